@@ -1,0 +1,157 @@
+"""`onnxforge.json`: the files in an output folder, and the errors that each model should have."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnxforge.errors import ForgeError
+from onnxforge.model.files import folder_lock, write_file
+from onnxforge.model.text import read_text
+
+INDEX_NAME = "onnxforge.json"
+INDEX_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """An error that a model has on purpose: a rule, and optionally the node that breaks it."""
+
+    rule: str
+    node: str | None = None
+
+    @classmethod
+    def parse(cls, text: str | Expectation) -> Expectation:
+        """Read `RULE` or `RULE@NODE`. The node's name may itself hold an `@`."""
+        if isinstance(text, Expectation):
+            return text
+        rule, at, node = text.partition("@")
+        if not rule.strip() or (at and not node):
+            raise ForgeError(f"{text!r} is not an expected error: write RULE or RULE@NODE.")
+        return cls(rule.strip(), node or None)
+
+    def to_json(self) -> dict[str, str | None]:
+        """The form that the index and the JSON reports use."""
+        return {"rule": self.rule, "node": self.node}
+
+    def __str__(self) -> str:
+        return self.rule if self.node is None else f"{self.rule}@{self.node}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What one recipe or fault wrote. Paths are relative to the folder, with forward slashes."""
+
+    files: Mapping[str, str]
+    """The SHA-256 of each file."""
+    expect: tuple[Expectation, ...] = ()
+    stale: tuple[str, ...] = ()
+    """Files that an earlier build wrote under this name, remembered until they are pruned."""
+
+    def to_json(self) -> dict[str, object]:
+        """The entry as the index stores it."""
+        stored: dict[str, object] = {
+            "files": dict(sorted(self.files.items())),
+            "expect": [expectation.to_json() for expectation in self.expect],
+        }
+        if self.stale:
+            stored["stale"] = sorted(self.stale)
+        return stored
+
+
+@dataclass(frozen=True)
+class Index:
+    """The entries of one folder, by model name."""
+
+    models: Mapping[str, Entry] = field(default_factory=dict)
+
+    def expectations(self) -> dict[str, tuple[Expectation, ...]]:
+        """The expected errors of each listed file."""
+        return {path: entry.expect for entry in self.models.values() for path in entry.files}
+
+    def merged(self, entries: Mapping[str, Entry]) -> Index:
+        """This index with `entries` added. Every file stays listed, under its newest writer."""
+        claimed = {path for entry in entries.values() for path in entry.files}
+        models = dict(entries)
+        for name, old in self.models.items():
+            if new := entries.get(name):
+                stale = {*old.files, *old.stale} - claimed
+                models[name] = Entry(new.files, new.expect, tuple(sorted(stale)))
+                continue
+            files = {path: digest for path, digest in old.files.items() if path not in claimed}
+            stale = set(old.stale) - claimed
+            if files or stale:
+                models[name] = Entry(files, old.expect, tuple(sorted(stale)))
+        return Index(models)
+
+    def to_bytes(self) -> bytes:
+        """The file's content, which does not depend on the order of the builds."""
+        models = {name: self.models[name].to_json() for name in sorted(self.models)}
+        return (json.dumps({"format": INDEX_FORMAT, "models": models}, indent=2) + "\n").encode()
+
+
+def read_index(folder: Path) -> Index:
+    """The index of `folder`, which is empty if the folder has none."""
+    path = folder / INDEX_NAME
+    if not path.exists():
+        return Index()
+    text = read_text(path)
+    try:
+        return _parse_index(json.loads(text), path)
+    except (ValueError, RecursionError) as error:
+        raise ForgeError(
+            f"{path} is not a valid index: {error}. Mend it, or delete it and build again."
+        ) from error
+
+
+def write_index(folder: Path, index: Index) -> None:
+    """Replace the index of `folder`. Hold the folder's lock from reading it until this returns."""
+    write_file(folder / INDEX_NAME, index.to_bytes(), keep_unchanged=True)
+
+
+def add_to_index(folder: Path, entries: Mapping[str, Entry]) -> None:
+    """Add `entries` to the index of `folder`, safely beside other processes that do the same."""
+    with folder_lock(folder):
+        write_index(folder, read_index(folder).merged(entries))
+
+
+def _parse_index(document: object, path: Path) -> Index:
+    fields = _checked(document, dict, "the top level")
+    version = _checked(fields.get("format"), int, '"format"')
+    if version != INDEX_FORMAT:
+        raise ForgeError(
+            f"{path} has format {version}, and this onnxforge reads format {INDEX_FORMAT}. "
+            "Upgrade onnxforge."
+        )
+    models = _checked(fields.get("models"), dict, '"models"')
+    return Index({name: _parse_entry(name, entry) for name, entry in models.items()})
+
+
+def _parse_entry(name: str, stored: object) -> Entry:
+    fields = _checked(stored, dict, f"the entry {name!r}")
+    files = _checked(fields.get("files"), dict, f'"files" of {name!r}')
+    for path, digest in files.items():
+        _checked(digest, str, f"the hash of {path!r}")
+    expect = []
+    for item in _checked(fields.get("expect", []), list, f'"expect" of {name!r}'):
+        _checked(item, dict, f"an expected error of {name!r}")
+        rule = _checked(item.get("rule"), str, f'a "rule" of {name!r}')
+        if item.get("node") is not None:
+            _checked(item["node"], str, f'a "node" of {name!r}')
+        expect.append(Expectation(rule, item.get("node")))
+    stale = _checked(fields.get("stale", []), list, f'"stale" of {name!r}')
+    for path in stale:
+        _checked(path, str, f"a stale file of {name!r}")
+    return Entry(files, tuple(expect), tuple(stale))
+
+
+_JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "a whole number"}
+
+
+def _checked(value: object, kind: type, what: str) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"{what} must be {_JSON_NAMES[kind]}")
+    return value
