@@ -1,0 +1,135 @@
+"""Finds the external data of a tensor, and refuses any that lies outside the model's folders."""
+
+import os
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Literal
+
+from onnx import TensorProto
+
+from onnxforge.errors import ForgeError
+from onnxforge.model.dtypes import DTYPES
+from onnxforge.model.payloads import FileSpan, SourceFile
+from onnxforge.model.tensors import expected_size
+from onnxforge.model.text import as_text
+
+Problem = Literal["missing", "short", "outside", "malformed"]
+
+
+class ExternalDataError(ForgeError):
+    """A tensor's external data cannot be used."""
+
+    def __init__(self, label: str, tensor: str, problem: Problem, cause: str) -> None:
+        super().__init__(f"{label}: tensor '{tensor}': {cause}")
+        self.tensor = tensor
+        self.problem = problem
+        self.cause = cause
+
+    def __reduce__(self) -> tuple[type[ForgeError], tuple[str]]:
+        return ForgeError, (str(self),)
+
+
+class _RefusalError(Exception):
+    """A problem and its cause, before we add whose they are."""
+
+
+def is_external(tensor: TensorProto) -> bool:
+    """Tell whether the tensor keeps its values in another file."""
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def external_entries(tensor: TensorProto) -> dict[str, str]:
+    """Return the tensor's `external_data` as a dict: location, offset, length and so on."""
+    return {as_text(entry.key): as_text(entry.value) for entry in tensor.external_data}
+
+
+def point_to(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    """Mark the tensor as external at this place. Entries that we do not know are kept."""
+    kept = [
+        (entry.key, entry.value)
+        for entry in tensor.external_data
+        if entry.key not in ("location", "offset", "length", "checksum", "basepath")
+    ]
+    del tensor.external_data[:]
+    for key, value in (("location", location), ("offset", offset), ("length", length), *kept):
+        tensor.external_data.add(key=key, value=str(value))
+    tensor.data_location = TensorProto.EXTERNAL
+
+
+class DataFiles:
+    """The data files of one model."""
+
+    def __init__(self, label: str, model_path: Path | None, data_dir: Path | None) -> None:
+        self._label = label
+        folders = [] if data_dir is None else [data_dir]
+        if model_path is not None:
+            # The Hugging Face cache links both the model and its data into one folder of blobs.
+            folders += [model_path.parent, Path(os.path.realpath(model_path)).parent]
+        self._search = folders[:1] if data_dir is not None else folders
+        self._allowed = [Path(os.path.realpath(folder)) for folder in folders]
+        self._files: dict[str, SourceFile] = {}
+
+    @property
+    def opened(self) -> list[Path]:
+        """The files that tensors were found in so far, with links resolved."""
+        return [file.path for file in self._files.values()]
+
+    @property
+    def named(self) -> list[Path]:
+        """The paths by which the model may have reached those files."""
+        return [folder / location for folder in self._search for location in self._files]
+
+    def span(self, tensor: TensorProto) -> FileSpan:
+        """Return the bytes of an external tensor, or raise ExternalDataError."""
+        try:
+            return self._span(tensor)
+        except _RefusalError as refusal:
+            raise ExternalDataError(self._label, as_text(tensor.name), *refusal.args) from None
+
+    def _span(self, tensor: TensorProto) -> FileSpan:
+        entries = external_entries(tensor)
+        location = entries.get("location", "")
+        if location not in self._files:
+            self._files[location] = self._find(location)
+        file = self._files[location]
+        offset = _number(entries, "offset") or 0
+        length = _number(entries, "length")
+        if length is None:
+            sized = tensor.data_type in DTYPES and min(tensor.dims, default=0) >= 0
+            length = expected_size(tensor) if sized else max(file.size - offset, 0)
+        if offset + length > file.size:
+            needed = f"{offset + length:,}" if length < 2**64 else "far more"
+            cause = f"its data file '{location}' has {file.size:,} bytes, but must have {needed}"
+            raise _RefusalError("short", cause)
+        return FileSpan(file, offset, length)
+
+    def _find(self, location: str) -> SourceFile:
+        if not location or "\0" in location:
+            raise _RefusalError("malformed", "it is marked external, but names no data file")
+        outside = f"its data file '{location}' lies outside the model's folder"
+        normal = PurePosixPath(os.path.normpath(location))
+        if PureWindowsPath(location).anchor or normal.parts[:1] == ("..",):
+            raise _RefusalError("outside", f"{outside}; a location must be a path inside it")
+        hint = "--external-data-dir says where the data lies"
+        for folder in self._search:
+            real = Path(os.path.realpath(folder / location))
+            if not os.path.lexists(folder / location):
+                continue
+            if not any(real.is_relative_to(root) for root in self._allowed):
+                raise _RefusalError("outside", f"{outside}, through a link; {hint}")
+            if os.path.isfile(real):
+                return SourceFile.of(real)
+        if not self._search:
+            cause = f"its data is in '{location}', but a model in memory has no folder"
+            raise _RefusalError("missing", f"{cause}; pass its path, or external_data_dir")
+        raise _RefusalError(
+            "missing", f"its data file '{self._search[0] / location}' is missing; {hint}"
+        )
+
+
+def _number(entries: dict[str, str], key: str) -> int | None:
+    text = entries.get(key)
+    if text is None:
+        return None
+    if not (text.isascii() and text.strip().isdigit() and len(text) <= 20):
+        raise _RefusalError("malformed", f"its external {key} '{text}' is not a number of bytes")
+    return int(text)

@@ -1,0 +1,16 @@
+"""The sizes past which a model is refused. docs/formats.md states them for users."""
+
+MAX_PROTOBUF_BYTES = 2**31 - 1
+"""protobuf's own limit on one message, and so on a model file."""
+
+MAX_MESSAGE_DEPTH = 100
+"""protobuf's own limit on nesting. A subgraph takes three levels, so about 30 can nest."""
+
+MAX_NODES = 5_000_000
+"""Nodes in one graph or function. The largest published models have a few hundred thousand."""
+
+MAX_TEXT_BYTES = 2**28
+"""The size of a text file: a model, a recipe, an index or a list."""
+
+MAX_RANK = 64
+"""numpy's limit on the axes of a tensor whose values we read."""

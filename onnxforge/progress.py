@@ -1,0 +1,34 @@
+"""Lets any layer announce long work, without knowing whether anyone draws it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+
+Advance = Callable[[int], None]
+Display = Callable[[str, int], AbstractContextManager[Advance]]
+
+_display: ContextVar[Display | None] = ContextVar("display", default=None)
+
+
+@contextmanager
+def task(description: str, total: int) -> Iterator[Advance]:
+    """Announce `total` units of work, and yield the function that counts finished ones.
+
+    Only the outermost task is shown: the steps of a long job do not each get a bar.
+    """
+    display = _display.get()
+    if display is None:
+        yield lambda _units: None
+        return
+    with shown_by(None), display(description, total) as advance:
+        yield advance
+
+
+@contextmanager
+def shown_by(display: Display | None) -> Iterator[None]:
+    """Hand the tasks announced inside this block to `display`."""
+    token = _display.set(display)
+    try:
+        yield
+    finally:
+        _display.reset(token)
