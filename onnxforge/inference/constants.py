@@ -1,0 +1,50 @@
+"""The Constant operator. Exported models are full of it, so it skips onnx's inference."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from onnx import AttributeProto
+
+from onnxforge.inference.call import Call
+from onnxforge.inference.results import (
+    ATTRIBUTE_VALUE,
+    MISSING_ATTRIBUTE,
+    Inference,
+    Problem,
+    listed,
+)
+from onnxforge.inference.values import Value
+
+if TYPE_CHECKING:
+    from onnxforge.model import Model
+
+_LITERAL_DTYPES = {
+    AttributeProto.INT: "int64",
+    AttributeProto.INTS: "int64",
+    AttributeProto.FLOAT: "float32",
+    AttributeProto.FLOATS: "float32",
+    AttributeProto.STRING: "object",
+    AttributeProto.STRINGS: "object",
+}
+
+
+def infer_constant(call: Call, model: Model | None) -> Inference:
+    """The value of a Constant node that fits its schema."""
+    choices = call.operator.attribute_types
+    given = [name for name in call.given if name in choices]
+    if not given:
+        message = f"Constant needs one of the attributes {listed(sorted(choices), 'or')}"
+        return Inference((), (Problem(MISSING_ATTRIBUTE, message),))
+    if len(given) > 1:
+        message = f"Constant takes one value, but the node has {listed(given)}"
+        return Inference((), (Problem(ATTRIBUTE_VALUE, message),))
+    kind, content = choices[given[0]], call.attributes[given[0]]
+    if kind == AttributeProto.TENSOR:
+        value = Value.from_tensor(content, model)
+    elif kind == AttributeProto.SPARSE_TENSOR:
+        value = Value.from_sparse(content)
+    else:
+        value = Value.from_array(np.array(content, _LITERAL_DTYPES[kind]))
+    return Inference((value,))

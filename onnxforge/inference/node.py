@@ -1,0 +1,127 @@
+"""Judge and infer one node, in stages that each trust the ones before."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from onnx import NodeProto
+
+from onnxforge.inference import signature
+from onnxforge.inference.call import Call
+from onnxforge.inference.constants import infer_constant
+from onnxforge.inference.control import CONTROL_FLOW, Body, infer_control_flow
+from onnxforge.inference.delegate import infer_with_onnx
+from onnxforge.inference.operators import (
+    deprecated_operator,
+    find_operator,
+    is_described,
+    opset_of,
+    unknown_operator,
+)
+from onnxforge.inference.results import Inference, Problem
+from onnxforge.inference.values import UNKNOWN, Value
+
+if TYPE_CHECKING:
+    from onnxforge.model import Model
+
+# The results of sound nodes. A problem names the node's own values, so it is not kept.
+_cache: dict[Hashable, Inference] = {}
+_CACHE_SIZE = 1 << 14
+
+# These depend on the model or on their bodies.
+_UNCACHED = frozenset({"Constant", *CONTROL_FLOW})
+
+
+def infer_node(
+    node: NodeProto,
+    inputs: Sequence[Value],
+    opsets: Mapping[str, int],
+    *,
+    bodies: Mapping[str, Body] | None = None,
+    model: Model | None = None,
+) -> Inference:
+    """Find a node's outputs and problems. What is unknown about an input never causes a problem.
+
+    `inputs` has an entry for each name in `node.input`, even an empty one. `bodies` describes the
+    subgraphs by attribute name, and `model` is where the node's tensor attributes keep their data.
+    """
+    op_type, domain = node.op_type, node.domain
+    opset = opset_of(domain, opsets)
+    operands = _operands(node, inputs)
+    if domain or op_type in _UNCACHED:
+        return _infer(node, operands, opset, bodies or {}, model)
+    attributes = [attribute.SerializeToString() for attribute in node.attribute]
+    key = (op_type, opset, operands, tuple(map(bool, node.output)), *attributes)
+    result = _cache.get(key)
+    if result is None:
+        result = _infer(node, operands, opset, {}, model)
+        if not result.problems:
+            if len(_cache) >= _CACHE_SIZE:
+                _cache.clear()
+            _cache[key] = result
+    return result
+
+
+def body_inputs(
+    node: NodeProto, inputs: Sequence[Value], opsets: Mapping[str, int]
+) -> dict[str, tuple[Value, ...]]:
+    """What the inputs of each subgraph receive, by attribute name; empty for other operators."""
+    flow = CONTROL_FLOW.get(node.op_type)
+    operator = find_operator(node.op_type, node.domain, opset_of(node.domain, opsets) or 0)
+    if flow is None or operator is None:
+        return {}
+    received = tuple(flow.received(Call(node, operator, _operands(node, inputs))))
+    return dict.fromkeys(flow.attributes, received)
+
+
+def _operands(node: NodeProto, inputs: Sequence[Value]) -> tuple[Value | None, ...]:
+    names = node.input
+    if all(names):
+        return tuple(inputs)
+    return tuple(value if name else None for name, value in zip(names, inputs, strict=True))
+
+
+def _infer(
+    node: NodeProto,
+    inputs: Sequence[Value | None],
+    opset: int | None,
+    bodies: Mapping[str, Body],
+    model: Model | None,
+) -> Inference:
+    unknown = (UNKNOWN,) * len(node.output)
+    if opset is None:
+        return Inference(unknown, checked=False)
+    operator = find_operator(node.op_type, node.domain, opset)
+    if operator is None:
+        if not is_described(node.domain, opset):
+            return Inference(unknown, checked=False)
+        return Inference(unknown, (unknown_operator(node.op_type, node.domain, opset),))
+    if operator.schema.deprecated:
+        return Inference(unknown, (deprecated_operator(operator),))
+    result = _judge(Call(node, operator, inputs), bodies, model)
+    if not result.problems:
+        return result
+    if not is_described(node.domain, opset):
+        # The operator may have changed in an opset that is newer than the installed onnx.
+        return Inference(unknown, checked=False)
+    return Inference(unknown, result.problems)
+
+
+def _judge(call: Call, bodies: Mapping[str, Body], model: Model | None) -> Inference:
+    miscounts = list(signature.check_counts(call))
+    problems: list[Problem] = [*miscounts, *signature.check_attributes(call)]
+    if not miscounts:
+        problems += signature.check_input_types(call)
+    if problems:
+        return Inference((), tuple(problems))
+    if any(attribute.ref_attr_name for attribute in call.given.values()):
+        return Inference((UNKNOWN,) * len(call.node.output))
+    if call.operator.name in CONTROL_FLOW:
+        result = infer_control_flow(call, bodies)
+    elif call.operator.name == "Constant":
+        result = infer_constant(call, model)
+    else:
+        result = infer_with_onnx(call)
+    problems += result.problems or signature.check_output_types(call, result.outputs)
+    return Inference(result.outputs, tuple(problems))

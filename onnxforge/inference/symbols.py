@@ -1,0 +1,122 @@
+"""Arithmetic on sizes that may be symbols: "seq" + "seq" is "2*seq".
+
+A size is read as a polynomial with positive coefficients. Whatever falls outside that form, such
+as "seq" - 1, becomes unknown.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import lru_cache, reduce
+
+from onnxforge.inference.values import Dim
+
+#: Coefficients by their sorted symbols: {("batch", "seq"): 2, (): 1} is "2*batch*seq+1".
+_Polynomial = Mapping[tuple[str, ...], int]
+
+_FACTOR = r"(?:[A-Za-z_][\w.]*|\d{1,18})"
+_EXPRESSION = re.compile(rf"{_FACTOR}(?:[*+]{_FACTOR})*", re.ASCII)
+_LONGEST_EXPRESSION = 120
+
+
+def add(first: Dim, second: Dim) -> Dim:
+    """The sum of two sizes."""
+    if isinstance(first, int) and isinstance(second, int):
+        return first + second
+    if first is None or second is None:
+        return None
+    return _write(_combine(_read(first), _read(second), 1))
+
+
+def subtract(first: Dim, second: Dim) -> Dim:
+    """The difference of two sizes."""
+    if isinstance(first, int) and isinstance(second, int):
+        return first - second
+    if first is None or second is None:
+        return None
+    return _write(_combine(_read(first), _read(second), -1))
+
+
+def multiply(first: Dim, second: Dim) -> Dim:
+    """The product of two sizes."""
+    if isinstance(first, int) and isinstance(second, int):
+        return first * second
+    if first == 0 or second == 0:
+        return 0
+    if first is None or second is None:
+        return None
+    terms: Counter[tuple[str, ...]] = Counter()
+    for symbols, coefficient in _read(first).items():
+        for other_symbols, other_coefficient in _read(second).items():
+            terms[tuple(sorted(symbols + other_symbols))] += coefficient * other_coefficient
+    return _write(terms)
+
+
+def divide(dividend: Dim, divisor: Dim) -> Dim:
+    """The quotient of two sizes, if it is whole whatever the symbols stand for."""
+    if dividend is None or divisor is None or divisor == 0:
+        return None
+    if dividend == divisor:
+        return 1
+    (by_symbols, by), *others = _read(divisor).items()
+    if others or not by:
+        return None
+    terms = {}
+    for symbols, coefficient in _read(dividend).items():
+        if coefficient % by or Counter(by_symbols) - Counter(symbols):
+            return None
+        terms[tuple((Counter(symbols) - Counter(by_symbols)).elements())] = coefficient // by
+    return _write(terms)
+
+
+def total(sizes: Iterable[Dim]) -> Dim:
+    """The sum of some sizes."""
+    return reduce(add, sizes, 0)
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    """The product of some sizes."""
+    return reduce(multiply, sizes, 1)
+
+
+def differ(first: Dim, second: Dim) -> bool:
+    """Whether two sizes are unequal whatever positive numbers their symbols stand for."""
+    if first is None or second is None or first == second:
+        return False
+    # A lone symbol may well be zero, as the length of an empty cache is.
+    if 0 in (first, second) and str in (type(first), type(second)):
+        return False
+    gaps = _combine(_read(first), _read(second), -1).values()
+    return len({gap > 0 for gap in gaps if gap}) == 1
+
+
+def _combine(first: _Polynomial, second: _Polynomial, sign: int) -> _Polynomial:
+    return {key: first.get(key, 0) + sign * second.get(key, 0) for key in {**first, **second}}
+
+
+@lru_cache(maxsize=4096)
+def _read(size: int | str) -> _Polynomial:
+    if isinstance(size, int):
+        return {(): size}
+    if size.isdigit() or len(size) > _LONGEST_EXPRESSION or not _EXPRESSION.fullmatch(size):
+        return {(size,): 1}
+    terms: Counter[tuple[str, ...]] = Counter()
+    for term in size.split("+"):
+        factors = term.split("*")
+        coefficient = reduce(int.__mul__, (int(f) for f in factors if f.isdigit()), 1)
+        terms[tuple(sorted(f for f in factors if not f.isdigit()))] += coefficient
+    return terms
+
+
+def _write(polynomial: _Polynomial) -> Dim:
+    terms = {symbols: coefficient for symbols, coefficient in polynomial.items() if coefficient}
+    if not any(terms):
+        return terms.get((), 0)
+    text = "+".join(
+        "*".join(symbols if coefficient == 1 and symbols else (str(coefficient), *symbols))
+        for symbols, coefficient in sorted(terms.items(), key=lambda term: (not term[0], term[0]))
+    )
+    # Text that would read back as something else, such as "2*past + 1", says nothing.
+    return text if _read(text) == terms else None
