@@ -13,12 +13,23 @@ _PUBLIC_NAMES = {
     "bundle": ("pack", "unpack"),
     "errors": ("ForgeError",),
     "faults": ("inject_fault",),
-    "graph": ("Graph", "register_ops"),
+    "graph": ("Graph", "Value", "register_ops"),
     "model": ("ExternalData",),
-    "recipes": ("Recipe", "recipe"),
+    "model.index": ("Expectation",),
+    "recipes": (
+        "BuildError",
+        "BuildResult",
+        "Context",
+        "Family",
+        "Recipe",
+        "RecipeResult",
+        "UnsupportedError",
+        "family",
+        "recipe",
+    ),
     "targets": ("build",),
     "validation": ("validate",),
-    "weights": ("restore_weights", "sparsify", "strip_weights"),
+    "weights": ("TensorReport", "WeightsResult", "restore_weights", "sparsify", "strip_weights"),
 }
 _LAYER_OF = {name: layer for layer, names in _PUBLIC_NAMES.items() for name in names}
 

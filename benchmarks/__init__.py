@@ -1,0 +1,1 @@
+"""Measures onnxforge beside its peers. `python -m benchmarks` regenerates docs/benchmarks.md."""

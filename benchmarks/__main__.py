@@ -1,0 +1,103 @@
+"""Runs benchmarks: `python -m benchmarks [AREA...] [--write]`.
+
+With `--write`, the sections that were run replace theirs in docs/benchmarks.md.
+"""
+
+import argparse
+import inspect
+import os
+import platform
+import re
+import sys
+import tempfile
+from importlib import import_module, metadata
+from pathlib import Path
+
+from benchmarks.harness import Figure
+
+PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+AREAS = (
+    "startup",
+    "builder",
+    "catalog",
+    "validate",
+    "mutants",
+    "weights",
+    "bundles",
+    "architectures",
+    "scaling",
+)
+LIBRARIES = ("onnx", "onnxruntime", "numpy", "ml_dtypes", "polygraphy")
+
+INTRODUCTION = """\
+# Benchmarks
+
+`make benchmarks` measures everything on this page and rewrites it; `python -m benchmarks AREA` \
+prints one section. Unless a section says otherwise, a figure is the processor time of a whole \
+process, imports included, with its wall time and peak memory. Times are the least of a few runs, \
+with the files in the page cache. They vary between runs, so compare only within a row.
+
+{machine}
+"""
+
+
+def describe_machine() -> str:
+    """Return the hardware and the versions that the figures belong to."""
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in LIBRARIES)
+    return (
+        f"Measured on {os.cpu_count()} cores of {named[1] if named else platform.machine()}, "
+        f"{platform.system()}, with Python {platform.python_version()}, {versions}."
+    )
+
+
+def format_row(figure: Figure) -> str:
+    """Return a figure as a row of a Markdown table."""
+    verdict = {True: ": met", False: ": **missed**", None: ""}[figure.met]
+    cells = (figure.job, figure.ours, figure.beside, figure.result, figure.target + verdict)
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def run_area(area: str) -> tuple[str, bool]:
+    """Run one benchmark, printing rows as they come. Return its section, and if its targets hold."""
+    module = import_module(f"benchmarks.{area}")
+    lines = [f"## {module.TITLE}", "", inspect.getdoc(module) or "", ""]
+    lines += ["| Job | onnxforge | Beside | Result | Target |", "|---|---|---|---|---|"]
+    print(lines[0], flush=True)
+    all_met = True
+    with tempfile.TemporaryDirectory(prefix="onnxforge-benchmark-") as scratch:
+        for figure in module.figures(Path(scratch)):
+            lines.append(format_row(figure))
+            print(lines[-1], flush=True)
+            all_met &= figure.met is None or bool(figure.met)
+    return "\n".join(lines) + "\n", all_met
+
+
+def write_section(area: str, section: str) -> None:
+    """Put one section on the page, and keep the others."""
+    parts = re.split(r"\n<!-- (\w+) -->\n", PAGE.read_text("utf-8") if PAGE.exists() else "")
+    sections = {**dict(zip(parts[1::2], parts[2::2], strict=True)), area: section}
+    body = "".join(f"\n<!-- {name} -->\n{sections[name]}" for name in AREAS if name in sections)
+    PAGE.write_text(INTRODUCTION.format(machine=describe_machine()) + body, "utf-8")
+
+
+def main() -> int:
+    """Run the benchmarks that the command line names. Return 1 if a target is missed."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("areas", nargs="*", metavar="AREA", help=", ".join(AREAS))
+    parser.add_argument("--write", action="store_true")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.areas) - set(AREAS):
+        parser.error(f"no such area: {', '.join(sorted(unknown))}")
+    status = 0
+    for area in arguments.areas or AREAS:
+        section, all_met = run_area(area)
+        if arguments.write:
+            write_section(area, section)
+        status |= not all_met
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,108 @@
+"""Gathers the commands, and turns their failures into a message and an exit status."""
+
+import os
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from onnxforge import __version__, progress
+from onnxforge.cli import console, options
+from onnxforge.cli.bar import progress_bar
+from onnxforge.errors import ForgeError
+
+# Each command's module and function, in the order of the help page.
+_COMMANDS = {
+    "build": ("build", "build"),
+    "list": ("listing", "list_recipes"),
+    "validate": ("validate", "validate"),
+    "explain": ("explain", "explain"),
+    "break": ("faults", "break_model"),
+    "strip-weights": ("weights", "strip_weights"),
+    "restore-weights": ("weights", "restore_weights"),
+    "sparsify": ("weights", "sparsify"),
+    "pack": ("bundle", "pack"),
+    "unpack": ("bundle", "unpack"),
+    "show": ("show", "show"),
+    "diff": ("diff", "diff"),
+}
+
+_CLOSED_PIPE_STATUS = 141  # What a shell reports for a process that SIGPIPE ended.
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        console.document(f"onnxforge {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Make ONNX models to test with.
+
+    Exit status: 0 for done or yes, 1 for no, 2 if the job could not be tried.
+
+    Example: onnxforge build 'weights/*' -o models
+    """
+
+
+def make_app(first_argument: str = "") -> typer.Typer:
+    """Return the application. If a command is named, only that one is loaded."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
+        module, function = _COMMANDS[name]
+        if not os.path.exists(os.path.join(os.path.dirname(__file__), f"{module}.py")):
+            continue
+        app.command(name)(getattr(import_module(f"onnxforge.cli.{module}"), function))
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line, and return its exit status."""
+    app = make_app(*arguments[:1])
+    try:
+        with progress.shown_by(progress_bar):
+            app(options.with_optional_values(arguments), prog_name="onnxforge")
+    except SystemExit as stop:
+        closed_pipe = isinstance(stop.__context__, BrokenPipeError)
+        return _CLOSED_PIPE_STATUS if closed_pipe else int(stop.code or 0)
+    except ForgeError as failure:
+        return _fail(str(failure), failure.exit_status)
+    except MemoryError:
+        return _fail("out of memory", ForgeError.exit_status)
+    finally:
+        console.set_quiet(False)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    # If standard error cannot be written either, the exit status is all that is left to say it.
+    with suppress(ForgeError, BrokenPipeError):
+        console.error(message)
+    return status
+
+
+def main() -> None:
+    """Run the command line of this process."""
+    # numpy's matrix library starts a thread for each core on import, and no command needs them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    status = run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # This was reported already, and Python would report it again as it shuts down.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

@@ -1,0 +1,80 @@
+"""The options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onnxforge.cli import console
+from onnxforge.errors import ForgeError
+
+if TYPE_CHECKING:
+    from onnxforge.model import ExternalData
+
+SAVE_EXTERNAL_DATA = "--save-external-data"
+
+_DATA_PANEL = "External data"
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmg])i?)?b?", re.IGNORECASE | re.ASCII)
+
+Quiet = Annotated[
+    bool, typer.Option("--quiet", "-q", help="Print only errors.", callback=console.set_quiet)
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Seed of every random choice.")]
+Output = Annotated[
+    Path,
+    typer.Option("--output", "-o", metavar="OUT", help="The file to write. It may be the input."),
+]
+ExternalDataDir = Annotated[
+    Path | None,
+    typer.Option(
+        "--external-data-dir",
+        metavar="DIR",
+        help="Where the input's data files lie, if not beside it.",
+        rich_help_panel=_DATA_PANEL,
+    ),
+]
+SaveExternalData = Annotated[
+    str | None,
+    typer.Option(
+        SAVE_EXTERNAL_DATA,
+        metavar="[NAME]",
+        help="Write tensors to a data file, by default the model's name and '.data'.",
+        rich_help_panel=_DATA_PANEL,
+    ),
+]
+SizeThreshold = Annotated[
+    str | None,
+    typer.Option(
+        "--external-data-size-threshold",
+        metavar="SIZE",
+        help="Write tensors of this size or more to the data file, such as 4K or 1M. Default: 1K.",
+        rich_help_panel=_DATA_PANEL,
+    ),
+]
+
+
+def external_data(save: str | None, threshold: str | None) -> "ExternalData | None":
+    """Return what the two external-data options ask for. Either of them turns it on."""
+    from onnxforge.model import ExternalData
+
+    if threshold is not None:
+        return ExternalData(save or None, parse_size(threshold))
+    return None if save is None else ExternalData(save or None)
+
+
+def parse_size(text: str) -> int:
+    """Return the bytes in a size such as "512", "4K" or "1.5MiB". Units are powers of 1024."""
+    match = _SIZE.fullmatch(text.strip())
+    if match is None:
+        raise ForgeError(f"'{text}' is not a size; write it as 1024, 4K, 16M or 1G")
+    return int(float(match[1]) * 1024 ** " kmg".index((match[2] or " ").lower()))
+
+
+def with_optional_values(arguments: list[str]) -> list[str]:
+    """Give a bare `--save-external-data` an empty value, since Typer has no optional ones."""
+    return [
+        f"{argument}=" if argument == SAVE_EXTERNAL_DATA and following.startswith("-") else argument
+        for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False)
+    ]

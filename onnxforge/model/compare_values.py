@@ -1,0 +1,61 @@
+"""Compares the values of two tensors of one type, a block at a time."""
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxforge.model.core import Model
+from onnxforge.model.dtypes import DTYPES, DType
+from onnxforge.model.payloads import Payload
+from onnxforge.model.tensors import decode, element_count
+from onnxforge.model.text import describe_size
+
+# A whole number of elements of every dtype, 6-bit ones included.
+_BLOCK_SIZE = 3 * 2**18
+
+
+def storage_of(model: Model, tensor: TensorProto) -> str:
+    """Name the place that holds the tensor's values."""
+    return model.stored_size(tensor)[0].replace("external_data", "external data")
+
+
+def value_differences(
+    old_model: Model, old: TensorProto, new_model: Model, new: TensorProto
+) -> str | None:
+    """Say how many values differ, by their bits, or return None if none does."""
+    dtype = DTYPES.get(old.data_type)
+    if dtype is not None and dtype.kind == "string":
+        before, after = old.string_data, new.string_data
+        if len(before) != len(after):
+            return f"{len(before):,} strings, now {len(after):,}"
+        changed = sum(was != now for was, now in zip(before, after, strict=True))
+        return _changed(changed, len(before))
+    old_data, new_data = old_model.payload(old), new_model.payload(new)
+    if old_data.size != new_data.size:
+        return f"holds {_amount(old_data)}, now {_amount(new_data)}"
+    count = element_count(old)
+    if dtype is None or count < 0 or dtype.raw_size(count) != old_data.size:
+        return None if old_data.sha256() == new_data.sha256() else "its bytes differ"
+    return _changed(_count_changed(old_data, new_data, dtype, count), count)
+
+
+def _amount(data: Payload) -> str:
+    if not data.size:
+        return "no values"
+    return describe_size(data.size) if data.size < 1024 else f"{data.size:,} B"
+
+
+def _changed(changed: int, count: int) -> str | None:
+    if not changed:
+        return None
+    return f"{changed:,} of {count:,} values differ{'s' if changed == 1 else ''}"
+
+
+def _count_changed(old: Payload, new: Payload, dtype: DType, count: int) -> int:
+    changed = 0
+    for before, after in zip(old.blocks(_BLOCK_SIZE), new.blocks(_BLOCK_SIZE), strict=True):
+        elements = min(len(before) * 8 // dtype.bits, count)
+        count -= elements
+        word = f"u{min(dtype.numpy.itemsize, 8)}"
+        was, now = (decode(block, dtype, [elements, 1]).view(word) for block in (before, after))
+        changed += int(np.count_nonzero((was != now).any(axis=1)))
+    return changed

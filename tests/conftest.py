@@ -1,0 +1,39 @@
+"""Fixtures and settings that all tests share."""
+
+import json
+import os
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+@pytest.fixture
+def forge(capsys, monkeypatch):
+    """Run a command line in this process."""
+    from onnxforge.cli.app import run
+
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+    def run_command(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    return run_command
