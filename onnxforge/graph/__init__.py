@@ -1,0 +1,21 @@
+"""The builder: a graphsurgeon graph with typed helpers, and its deterministic export."""
+
+from onnxforge.graph.builder import Graph
+from onnxforge.graph.collector import paused_gc
+from onnxforge.graph.errors import BuildError
+from onnxforge.graph.export import export_graph
+from onnxforge.graph.locations import locate
+from onnxforge.graph.plain import register_ops
+from onnxforge.graph.source import SourceLine
+from onnxforge.graph.values import Value
+
+__all__ = [
+    "BuildError",
+    "Graph",
+    "SourceLine",
+    "Value",
+    "export_graph",
+    "locate",
+    "paused_gc",
+    "register_ops",
+]

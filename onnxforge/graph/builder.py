@@ -1,0 +1,119 @@
+"""`Graph`, the class that recipes build on."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, Self
+
+import onnx
+
+from onnxforge.errors import suggest
+from onnxforge.graph import surgeon
+from onnxforge.graph.bodies import Bodies
+from onnxforge.graph.core import Outputs
+from onnxforge.graph.errors import BuildError
+from onnxforge.graph.export import export_graph
+from onnxforge.graph.operators import Operators
+from onnxforge.graph.signatures import signature
+from onnxforge.graph.values import Operand, Value, facts_of
+
+
+class Graph(Operators, Bodies):
+    """A graphsurgeon graph with a typed helper for every standard operator.
+
+    Each node is inferred as it is added, so every value has a `dtype` and a `shape`. A node that
+    inference refuses is kept, and listed in `failures`: a recipe may want an invalid model.
+    """
+
+    def Split(
+        self,
+        input: Operand,
+        split: Operand | None = None,
+        *,
+        axis: int | None = None,
+        num_outputs: int | None = None,
+        name: str | None = None,
+        outputs: Outputs | None = None,
+    ) -> tuple[Value, ...]:
+        """Cut a tensor into parts: of the sizes in `split`, or into equal ones at any opset."""
+        if outputs is None:
+            outputs = _length(split) if num_outputs is None else num_outputs
+        if "num_outputs" not in signature("Split", "", self.opset).attributes:
+            num_outputs = None
+        elif split is None and num_outputs is None:
+            num_outputs = outputs if isinstance(outputs, int) else len(outputs)
+        return self.node(
+            "Split",
+            input,
+            split=split,
+            axis=axis,
+            num_outputs=num_outputs,
+            name=name,
+            outputs=outputs,
+        )
+
+    def to_proto(self) -> onnx.ModelProto:
+        """Export the graph as a model with all its weights inside."""
+        return export_graph(self).to_proto()
+
+    def cleanup(self, *args: bool, **options: bool) -> Self:
+        """Remove what no output depends on, as graphsurgeon does, initializers included."""
+        self.declarations = [
+            dataclasses.replace(declaration, is_named=False) for declaration in self.declarations
+        ]
+        return super().cleanup(*args, **options)
+
+    def copy(self, tensor_map: dict[str, surgeon.Tensor] | None = None) -> Self:
+        """Copy the nodes and values, and keep the class and the model's fields."""
+        plain = super().copy(tensor_map)
+        twin = self._child(self.name)
+        vars(twin).update(vars(plain), _home=self._home)
+        twin.producer_name, twin.producer_version = self.producer_name, self.producer_version
+        twin.opsets, twin.metadata = dict(self.opsets), dict(self.metadata)
+        twin.failures = list(self.failures)
+        twin.declarations = list(self.declarations)
+        if self._root is self:
+            twin._become_root()
+        return twin
+
+    if not TYPE_CHECKING:  # a type checker that saw this would accept any name
+
+        def __getattr__(self, name):
+            """Find registered helpers, without the log that graphsurgeon prints for a miss."""
+            fields = vars(self)
+            if "_functions" in fields and (
+                name in self.GLOBAL_FUNC_MAP
+                or name in self.OPSET_FUNC_MAP.get(self.opset, ())
+                or any(function.name == name for function in self.functions)
+            ):
+                return super().__getattr__(name)
+            opsets = sorted(opset for opset, known in self.OPSET_FUNC_MAP.items() if name in known)
+            if opsets:
+                raise AttributeError(f"The helper {name!r} is registered for the opsets {opsets}.")
+            known = [*self.GLOBAL_FUNC_MAP, *(key for key in dir(self) if key[0] != "_")]
+            raise AttributeError(f"Graph has no operator or helper {name!r}.{suggest(name, known)}")
+
+        @classmethod
+        def register(cls, opsets=None):
+            """Add a helper to every graph, as graphsurgeon does, unless its name is taken."""
+            register = surgeon.SurgeonGraph.register(opsets)
+
+            def checked(helper):
+                if helper.__name__ in {*dir(cls), *vars(cls(opset=1))}:
+                    raise BuildError(
+                        f"The helper {helper.__name__!r} would never be called: "
+                        "Graph has that name already."
+                    )
+                return register(helper)
+
+            return checked
+
+
+def _length(split: Any) -> int:
+    if isinstance(split, surgeon.Tensor):
+        shape = facts_of(split).shape
+        if shape is not None and len(shape) == 1 and isinstance(shape[0], int):
+            return shape[0]
+    elif hasattr(split, "__len__"):
+        return len(split)
+    raise BuildError("Split cannot tell how many parts to make: give num_outputs or outputs.")

@@ -1,0 +1,282 @@
+"""The heart of the builder: `node`, through which every helper adds its operator."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeAlias, overload
+
+import numpy as np
+import numpy.typing as npt
+
+from onnxforge.graph import surgeon
+from onnxforge.graph.attributes import normalize
+from onnxforge.graph.errors import BuildError
+from onnxforge.graph.inferring import Inferrer
+from onnxforge.graph.literals import default_dtype, has_dtype, to_array
+from onnxforge.graph.names import Namespace
+from onnxforge.graph.signatures import Formal, Signature, default_version, signature
+from onnxforge.graph.source import SourceLine, call_site
+from onnxforge.graph.values import Initializer, Node, Operand, Value, Variable, facts_of
+from onnxforge.model.dtypes import dtype_of
+from onnxforge.model.seeded import DEFAULT_SEED
+
+Outputs: TypeAlias = int | list[str] | tuple[str, ...]
+"""How many outputs a node has, or their names."""
+
+_CAST_LIKE_OPSET = 15
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A node that inference refused, and the line that added it."""
+
+    node: str
+    message: str
+    source: SourceLine
+
+
+@dataclass
+class Shared:
+    """What a graph shares with its bodies and its functions."""
+
+    nodes: Namespace = field(default_factory=Namespace)
+    tensors: Namespace = field(default_factory=Namespace)
+    prefix: str = ""
+    literals: dict[object, tuple[Initializer, object]] = field(default_factory=dict)
+    shares_literals: bool = True
+    weights: dict[object, Initializer] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An initializer of a graph. One that the recipe named is written even if nothing uses it."""
+
+    value: Initializer
+    is_named: bool
+
+
+class GraphCore(surgeon.SurgeonGraph):
+    """A graphsurgeon graph that names, promotes and infers as nodes are added."""
+
+    def __init__(
+        self,
+        *,
+        opset: int,
+        name: str = "main",
+        seed: int = DEFAULT_SEED,
+        ir_version: int | None = None,
+    ) -> None:
+        super().__init__(name=name, opset=opset, ir_version=ir_version)
+        self.seed = seed
+        self.opsets: dict[str, int] = {}
+        self.metadata: dict[str, str] = {}
+        self.model_doc_string = ""
+        self.model_domain = ""
+        self.model_version: int | None = None
+        self.failures: list[Failure] = []
+        self.declarations: list[Declaration] = []
+        self._root = self
+        self._home = object()  # marks this graph's nodes, as against those of its bodies
+        self._shared = Shared()
+        self._inferrer = Inferrer(self.version_of, self.functions)
+
+    def version_of(self, domain: str) -> int:
+        """Give the version at which the model imports a domain."""
+        if not domain:
+            return self.opset
+        return self.opsets.get(domain) or default_version(domain, self.opset)
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        """Put `name.` before the names of the nodes, weights and constants made inside."""
+        outer = self._shared.prefix
+        self._shared.prefix = f"{outer}{name}." if name else outer
+        try:
+            yield
+        finally:
+            self._shared.prefix = outer
+
+    def scoped(self, name: str) -> str:
+        """Give a name as it stands in the current scope. An empty name stays empty."""
+        if not isinstance(name, str):
+            raise BuildError(f"A name is a str, not {type(name).__name__}.")
+        return self._shared.prefix + name if name else name
+
+    @overload
+    def node(
+        self,
+        op: str,
+        /,
+        *inputs: Operand | None,
+        outputs: str | None = None,
+        domain: str = "",
+        name: str | None = None,
+        **attributes: Any,
+    ) -> Value: ...
+    @overload
+    def node(
+        self,
+        op: str,
+        /,
+        *inputs: Operand | None,
+        outputs: Outputs,
+        domain: str = "",
+        name: str | None = None,
+        **attributes: Any,
+    ) -> tuple[Value, ...]: ...
+    def node(
+        self,
+        op: str,
+        /,
+        *inputs: Operand | None,
+        outputs: str | Outputs | None = None,
+        domain: str = "",
+        name: str | None = None,
+        **attributes: Any,
+    ) -> Value | tuple[Value, ...]:
+        """Add a node of any operator, custom ones included.
+
+        A keyword feeds the input of that name if the operator has one at this opset, and is an
+        attribute otherwise. The result is one value, or a tuple if `outputs` is a count or a
+        list of names.
+        """
+        formals = signature(op, domain, self.version_of(domain))
+        operands, attrs = formals.bind(inputs, attributes)
+        tensors = self._promote(operands, formals)
+        for key, value in attrs.items():
+            attrs[key] = normalize(key, value, formals.attributes.get(key))
+        node = self._new_node(op, domain, name, attrs)
+        vars(node)["home"] = self._home
+        results = self._new_outputs(node, outputs)
+        node.inputs.extend(tensors)
+        node.outputs.extend(results)
+        self._infer(node, results)
+        self.nodes.append(node)
+        return results[0] if outputs is None or isinstance(outputs, str) else results
+
+    def _new_node(self, op: str, domain: str, name: str | None, attrs: dict[str, Any]) -> Node:
+        names = self._shared.nodes
+        if name is not None:
+            return Node(op, domain, names.claim(self.scoped(name)), attrs, call_site())
+        node = Node(op, domain, names.numbered(self._shared.prefix + op), attrs, call_site())
+        names.lend(node)
+        return node
+
+    def _new_outputs(self, node: Node, outputs: str | Outputs | None) -> tuple[Variable, ...]:
+        if outputs is None or isinstance(outputs, int | np.integer):
+            stem = f"{node.name or self._shared.prefix + node.op}_out"
+            if outputs is None or outputs == 1:
+                return (self._new_variable(stem),)
+            return tuple(self._new_variable(f"{stem}{index}") for index in range(outputs))
+        names = [outputs] if isinstance(outputs, str) else outputs
+        return tuple(Variable(self._shared.tensors.claim(self.scoped(name))) for name in names)
+
+    def _new_variable(self, name: str) -> Variable:
+        variable = Variable(self._shared.tensors.free(name))
+        self._shared.tensors.lend(variable)
+        return variable
+
+    def _infer(self, node: Node, results: Sequence[Variable]) -> None:
+        inferred = self._inferrer.node(node)
+        for result, facts in zip(results, inferred.outputs, strict=True):
+            vars(result)["facts"] = facts
+        for problem in inferred.problems:
+            assert node.site is not None
+            self.failures.append(Failure(node.name, problem.message, SourceLine.at(node.site)))
+
+    def _promote(self, operands: list[Any], formals: Signature) -> list[surgeon.Tensor]:
+        """Turn literals into initializers, and each None into the empty name."""
+        tensors = []
+        for position, operand in enumerate(operands):
+            if isinstance(operand, surgeon.Tensor):
+                tensors.append(operand)
+            elif operand is None:
+                tensors.append(Variable(""))
+            elif has_dtype(operand):
+                tensors.append(self._literal(to_array(operand)))
+            else:
+                formal = formals.formal(position)
+                peers = [
+                    peer
+                    for index, peer in enumerate(operands)
+                    if formal.variable and formals.formal(index).variable == formal.variable
+                    if peer is not None
+                ]
+                tensors.append(self._like_peers(operand, formal, peers or [operand]))
+        return tensors
+
+    def _like_peers(self, literal: Any, formal: Formal, peers: list[Any]) -> surgeon.Tensor:
+        """Give a literal the dtype of the operands that share its type variable."""
+        untyped = None
+        for peer in peers:
+            if has_dtype(peer):
+                return self._literal(to_array(literal, dtype_of(peer.dtype).number))
+            if isinstance(peer, surgeon.Tensor):
+                facts = facts_of(peer)
+                if facts.kind == "tensor" and facts.dtype:
+                    return self._literal(to_array(literal, facts.dtype))
+                untyped = peer
+        if untyped is None:
+            return self._literal(to_array(literal, default_dtype(peers, formal.dtypes)))
+        if self.opset >= _CAST_LIKE_OPSET:
+            return self.node("CastLike", self._literal(to_array(literal)), untyped)
+        if self.failures:  # the peer may depend on a fault, and then any dtype will do
+            return self._literal(to_array(literal))
+        raise BuildError(
+            f"The dtype of {untyped.name!r} is unknown, so that of {literal!r} is too. "
+            "State it with g.declare, or give a numpy value such as np.float32(2)."
+        )
+
+    def _literal(self, array: npt.NDArray[Any]) -> Initializer:
+        """Store an array in the main graph, once however often it is used."""
+        shared = self._shared
+        content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+        key = (array.dtype, array.shape, hashlib.sha256(content).digest())
+        literal, values = shared.literals.get(key, (None, None))
+        if literal is None or vars(literal).get("_values") is not values:  # or it was edited
+            literal = Initializer(shared.tensors.numbered("const"), array)
+            shared.tensors.lend(literal)
+            self._root._declare(literal, is_named=False)
+            if shared.shares_literals:
+                shared.literals[key] = (literal, array)
+        return literal
+
+    def _declare(self, value: Initializer, is_named: bool) -> None:
+        value.site = call_site()
+        self.declarations.append(Declaration(value, is_named))
+
+    def _child(self, name: str) -> Self:
+        """Start a body that shares this graph's names, literals, weights and functions."""
+        child = object.__new__(type(self))
+        vars(child).update(
+            vars(self),
+            name=name,
+            doc_string="",
+            nodes=[],
+            inputs=[],
+            outputs=[],
+            declarations=[],
+            import_domains=None,
+            _home=object(),
+        )
+        return child
+
+    def _become_root(self) -> None:
+        """Make a copy of a main graph stand alone, with its own names and initializers."""
+        self._root = self
+        self._shared = Shared(prefix=self._shared.prefix)
+        self._inferrer = Inferrer(self.version_of, self.functions)
+        self._reserve_names()
+
+    def _reserve_names(self) -> None:
+        """Keep automatic names clear of whatever was added without this builder."""
+        graphs = [self, *self.subgraphs(recursive=True)]
+        nodes = [node for graph in graphs for node in graph.nodes]
+        edges = [[*item.inputs, *item.outputs] for item in graphs]
+        edges += [[*item.inputs, *item.outputs] for item in nodes]
+        self._shared.nodes.reserve(node.name for node in nodes)
+        self._shared.tensors.reserve(tensor.name for group in edges for tensor in group)
+        self._shared.tensors.reserve(declared.value.name for declared in self.declarations)

@@ -1,0 +1,134 @@
+"""Asks the inference layer about graphsurgeon nodes."""
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import onnx
+
+from onnxforge.graph import surgeon
+from onnxforge.graph.protos import node_fields, write_attributes, write_tensor
+from onnxforge.graph.signatures import signature
+from onnxforge.graph.values import Facts, Variable, facts_of
+from onnxforge.inference import UNKNOWN, Body, Inference, body_inputs, infer_node
+from onnxforge.model import Model
+
+_Known = MutableMapping[int, Facts]
+"""What is known of each tensor, by its id, in one call of a function."""
+
+
+class Inferrer:
+    """Infers nodes for one model, calls of its local functions included."""
+
+    def __init__(
+        self, version_of: Callable[[str], int], functions: Sequence[surgeon.Function]
+    ) -> None:
+        self._version_of = version_of
+        self._functions = functions
+
+    def node(self, node: surgeon.Node) -> Inference:
+        """Infer a node from what its inputs and its bodies say of themselves."""
+        bodies = {
+            key: Body(tuple(map(facts_of, body.inputs)), tuple(map(facts_of, body.outputs)))
+            for key, body in node.attrs.items()
+            if isinstance(body, surgeon.SurgeonGraph)
+        }
+        return self._infer(node, node.attrs, [facts_of(tensor) for tensor in node.inputs], bodies)
+
+    def refresh(self, graph: surgeon.SurgeonGraph) -> None:
+        """Infer a body again, after the types of its inputs changed."""
+        for node in graph.nodes:
+            for key, body in node.attrs.items():
+                if isinstance(body, surgeon.SurgeonGraph):
+                    self._refresh_inputs(node, key, body)
+                    self.refresh(body)
+            inferred = self.node(node)
+            for output, facts in zip(node.outputs, inferred.outputs, strict=True):
+                if isinstance(output, Variable) and not output.is_declared and inferred.checked:
+                    output.facts = facts
+
+    def _refresh_inputs(self, node: surgeon.Node, key: str, body: surgeon.SurgeonGraph) -> None:
+        if key == "body":
+            received = self.body_inputs(node.op, [facts_of(t) for t in node.inputs], node.attrs)
+            for value, facts in zip(body.inputs, received, strict=False):
+                if isinstance(value, Variable):
+                    value.facts = facts
+
+    def body_inputs(
+        self, op: str, inputs: Sequence[Facts], attrs: dict[str, Any]
+    ) -> tuple[Facts, ...]:
+        """Say what the `body` of a Loop, Scan or SequenceMap receives."""
+        proto = onnx.NodeProto(op_type=op, input=[f"input_{i}" for i in range(len(inputs))])
+        version = self._version_of("")
+        attrs = {**attrs, "body": onnx.GraphProto()}
+        write_attributes(proto, attrs, signature(op, "", version), lambda *_: None)
+        return body_inputs(proto, inputs, {"": version}).get("body", ())
+
+    def _infer(
+        self,
+        node: surgeon.Node,
+        attrs: dict[str, Any],
+        inputs: Sequence[Facts],
+        bodies: Mapping[str, Body],
+    ) -> Inference:
+        domain = node.domain or ""
+        for function in self._functions:
+            if function.name == node.op and function.domain == domain:
+                outputs = self._call(function, attrs, inputs) + [UNKNOWN] * len(node.outputs)
+                return Inference(tuple(outputs[: len(node.outputs)]), (), True)
+        version = self._version_of(domain)
+        proto = onnx.NodeProto(**node_fields(node))
+        model = None
+
+        def fill(message: Any, value: Any) -> None:
+            nonlocal model
+            if isinstance(value, surgeon.Constant):
+                model = model or Model(onnx.ModelProto())
+                write_tensor(message, value.name, value, model)
+
+        if attrs:
+            write_attributes(proto, attrs, signature(node.op, domain, version), fill)
+        opsets = {"": self._version_of(""), domain: version}
+        return infer_node(proto, inputs, opsets, bodies=bodies or None, model=model)
+
+    def _call(
+        self, function: surgeon.Function, attrs: dict[str, Any], inputs: Sequence[Facts]
+    ) -> list[Facts]:
+        """A function has no types of its own, so its body is inferred afresh for each call."""
+        # Hiding the function from its own body keeps a recursive one from looping.
+        others = [other for other in self._functions if other is not function]
+        inner = Inferrer(self._version_of, others)
+        return inner._walk(function, inputs, {**function.attrs, **attrs}, {})
+
+    def _walk(
+        self,
+        graph: surgeon.SurgeonGraph,
+        inputs: Sequence[Facts],
+        arguments: dict[str, Any],
+        outer: _Known,
+    ) -> list[Facts]:
+        known: _Known = ChainMap(dict(zip(map(id, graph.inputs), inputs, strict=False)), outer)
+
+        def facts(tensors: Sequence[surgeon.Tensor]) -> list[Facts]:
+            return [known.get(id(tensor)) or facts_of(tensor) for tensor in tensors]
+
+        for node in graph.nodes:
+            attrs = _substituted(node.attrs, arguments)
+            given = facts(node.inputs)
+            graphs = {k: v for k, v in attrs.items() if isinstance(v, surgeon.SurgeonGraph)}
+            received = self.body_inputs(node.op, given, attrs) if "body" in graphs else ()
+            bodies = {
+                key: Body(received, tuple(self._walk(body, received, arguments, known)))
+                for key, body in graphs.items()
+            }
+            outputs = self._infer(node, attrs, given, bodies).outputs
+            known.update(zip(map(id, node.outputs), outputs, strict=True))
+        return facts(graph.outputs)
+
+
+def _substituted(attrs: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    values = {
+        key: arguments.get(value.name) if isinstance(value, surgeon.Node.AttributeRef) else value
+        for key, value in attrs.items()
+    }
+    return {key: value for key, value in values.items() if value is not None}

@@ -1,0 +1,104 @@
+"""Turns Python numbers, strings and lists into arrays of the dtype that an operator wants."""
+
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from onnx import TensorProto
+
+from onnxforge.graph import surgeon
+from onnxforge.graph.errors import BuildError
+from onnxforge.model.dtypes import DType, dtype_of
+
+# For each kind of Python value, narrowest first, the dtypes that suit it, best first.
+_PREFERRED: dict[type, tuple[int, ...]] = {
+    bool: (TensorProto.BOOL, TensorProto.INT64, TensorProto.INT32, TensorProto.FLOAT),
+    int: (TensorProto.INT64, TensorProto.INT32, TensorProto.FLOAT),
+    float: (TensorProto.FLOAT, TensorProto.DOUBLE),
+    complex: (TensorProto.COMPLEX64,),
+    str: (TensorProto.STRING,),
+}
+_KINDS_BY_NUMPY = {"b": bool, "i": int, "u": int, "c": complex, "U": str, "S": str, "O": str}
+
+
+def has_dtype(literal: object) -> bool:
+    """Say whether a literal brings its own dtype, as numpy's do."""
+    return isinstance(literal, np.ndarray | np.generic)
+
+
+def default_dtype(literals: Iterable[object], allowed: tuple[int, ...] = ()) -> int:
+    """Choose one dtype for literals that no tensor lends its own, among those allowed."""
+    kinds = {_kind(item) for literal in literals for item in _items(literal)} or {int}
+    preferred = _PREFERRED[max(kinds, key=list(_PREFERRED).index)]
+    suitable = (dtype for dtype in preferred if dtype in allowed)
+    return next(suitable, allowed[0] if allowed else preferred[0])
+
+
+def to_array(literal: Any, dtype: int | None = None) -> npt.NDArray[Any]:
+    """Make an array that nothing else can change. Floats may be rounded; nothing else is lost."""
+    if dtype is None and has_dtype(literal):
+        dtype = dtype_of(literal.dtype).number
+    target = dtype_of(default_dtype([literal]) if dtype is None else dtype)
+    if target.number == TensorProto.STRING:
+        return _strings(literal)
+    if has_dtype(literal) and literal.dtype == target.numpy:
+        is_frozen = isinstance(literal, np.ndarray) and not literal.flags.writeable
+        return np.asarray(literal) if is_frozen else np.array(literal)
+    try:
+        return _numbers(literal, target)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise BuildError(f"{reprlib.repr(literal)} does not fit {target.name}: {error}") from None
+
+
+def _numbers(literal: Any, dtype: DType) -> npt.NDArray[Any]:
+    if not has_dtype(literal):
+        default_dtype([literal])  # refuses what is no literal at all
+    exact = np.asarray(literal)
+    if exact.dtype.kind in "USO":
+        raise ValueError("it holds text, or a number that is too large.")
+    if exact.dtype.kind == "c" and dtype.kind != "complex":
+        raise ValueError("it is complex.")
+    is_inexact = dtype.kind in ("float", "complex")
+    if exact.dtype.kind == "f" and not is_inexact and not has_dtype(literal):
+        exact = np.array(literal, dtype=object)  # numpy rounds [0, 2**64 - 1] to floats
+    with np.errstate(all="ignore"):
+        array = exact.astype(dtype.numpy)
+        if is_inexact:
+            if (np.isfinite(array) != np.isfinite(exact)).any():
+                raise ValueError("it is out of range.")
+        elif array.tolist() != exact.tolist():
+            raise ValueError("it is out of range, or not a whole number.")
+    return array
+
+
+def _strings(literal: Any) -> npt.NDArray[Any]:
+    array = np.array(literal, dtype=object)
+    if not all(isinstance(item, str | bytes) for item in array.flat):
+        raise BuildError(f"{reprlib.repr(literal)} does not fit string: it is not all text.")
+    return array
+
+
+def _items(literal: object) -> Iterable[object]:
+    if isinstance(literal, list | tuple | range):
+        for item in literal:
+            yield from _items(item)
+    else:
+        yield literal
+
+
+def _kind(item: object) -> type:
+    if isinstance(item, np.ndarray | np.generic):
+        return _KINDS_BY_NUMPY.get(item.dtype.kind, float)
+    for kind in _PREFERRED:
+        if isinstance(item, kind):
+            return kind
+    if isinstance(item, bytes):
+        return str
+    if isinstance(item, surgeon.Tensor):
+        raise BuildError(
+            f"A list holds the value {item.name!r}, but only literals may stand in one. "
+            "Join values with Concat, or unpack the list with *."
+        )
+    raise BuildError(f"{reprlib.repr(item)} is not a value, a number, a string or an array.")

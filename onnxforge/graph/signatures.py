@@ -1,0 +1,117 @@
+"""What each operator takes at an opset, and how a call's arguments bind to that."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from onnx.defs import OpSchema
+
+from onnxforge.graph.errors import BuildError
+from onnxforge.inference import find_schema
+
+ML_DOMAIN = "ai.onnx.ml"
+
+# Helpers use the newest name of each argument. These had another in older opsets.
+_FORMER_NAMES = {
+    ("BatchNormalization", "input_mean"): "mean",
+    ("BatchNormalization", "input_var"): "var",
+    ("Pad", "constant_value"): "value",
+    ("Pad", "pads"): "paddings",
+    ("TopK", "K"): "k",
+}
+
+# Always a vector, so a lone number can only mean a vector of one.
+_VECTORS = frozenset({"axes", "K", "starts", "ends", "steps"})
+
+
+@dataclass(frozen=True)
+class Formal:
+    """One input of an operator."""
+
+    name: str
+    variable: str | None
+    """The type variable that it shares with other inputs."""
+    dtypes: tuple[int, ...]
+    """The tensor types that it allows."""
+
+
+_ANY_INPUT = Formal("", None, ())
+
+
+@dataclass(frozen=True)
+class Signature:
+    """An operator's inputs and the types of its attributes; empty for a custom operator."""
+
+    op: str
+    inputs: tuple[Formal, ...]
+    is_variadic: bool
+    positions: dict[str, int]
+    attributes: dict[str, int]
+
+    def formal(self, position: int) -> Formal:
+        """Give the input that an argument at this position feeds."""
+        if position < len(self.inputs):
+            return self.inputs[position]
+        return self.inputs[-1] if self.is_variadic else _ANY_INPUT
+
+    def bind(
+        self, positional: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Sort arguments into inputs and attributes. None stands for one that is left out."""
+        inputs = list(positional)
+        attributes = {}
+        for key, value in named.items():
+            if value is None:
+                continue
+            if key in _VECTORS and isinstance(value, int) and self.inputs:
+                value = [value]
+            if key not in self.positions and key not in self.attributes:
+                key = _FORMER_NAMES.get((self.op, key), key)
+            position = self.positions.get(key)
+            if position is None:
+                attributes[key] = value
+                continue
+            inputs.extend([None] * (position + 1 - len(inputs)))
+            if inputs[position] is not None:
+                raise BuildError(f"{self.op} was given its input {key!r} twice.")
+            inputs[position] = value
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        return inputs, attributes
+
+
+@functools.cache
+def signature(op: str, domain: str, version: int) -> Signature:
+    """Look up an operator at one version of its domain."""
+    schema = find_schema(op, domain, {domain: version})
+    if schema is None:
+        return Signature(op, (), False, {}, {})
+    inputs = tuple(_formal(parameter) for parameter in schema.inputs)
+    options = [parameter.option for parameter in schema.inputs]
+    return Signature(
+        op,
+        inputs,
+        is_variadic=options[-1:] == [OpSchema.FormalParameterOption.Variadic],
+        positions={formal.name: position for position, formal in enumerate(inputs)},
+        attributes={name: int(attribute.type) for name, attribute in schema.attributes.items()},
+    )
+
+
+def _formal(parameter: OpSchema.FormalParameter) -> Formal:
+    prefix = "tensor("
+    names = [text[len(prefix) : -1] for text in parameter.types if text.startswith(prefix)]
+    dtypes = sorted(onnx.TensorProto.DataType.Value(name.upper()) for name in names)
+    is_shared = parameter.is_homogeneous and len(parameter.types) > 1
+    return Formal(parameter.name, parameter.type_str if is_shared else None, tuple(dtypes))
+
+
+@functools.cache
+def default_version(domain: str, opset: int) -> int:
+    """Give the version at which a domain is imported unless the recipe says otherwise."""
+    if domain in ("", "ai.onnx"):
+        return opset
+    if domain == ML_DOMAIN:
+        releases = onnx.helper.VERSION_TABLE
+        return max((int(row[3]) for row in releases if int(row[2]) <= opset), default=1)
+    return 1

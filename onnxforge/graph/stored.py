@@ -1,0 +1,123 @@
+"""Stored values that are not a numpy array: seeded, streamed, or a ready `TensorProto`."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+from onnxforge import inference
+from onnxforge.graph import surgeon
+from onnxforge.graph.errors import BuildError
+from onnxforge.model import Model
+from onnxforge.model.dtypes import DType, dtype_of
+from onnxforge.model.payloads import Payload, StreamedPayload
+from onnxforge.model.tensors import decode, encode, make_tensor
+
+Piece = npt.NDArray[Any] | bytes | bytearray | memoryview
+DataSource = Callable[[], Piece | Iterable[Piece]]
+
+
+class PayloadValues(surgeon.LazyValues):
+    """Values whose bytes are made or read only while they are written."""
+
+    def __init__(self, dtype: DType, shape: tuple[int, ...], payload: Payload) -> None:
+        self.element = dtype
+        self.dtype = dtype.numpy
+        self.shape = shape
+        self.payload = payload
+        self.nbytes = payload.size
+
+    @property
+    def tensor(self) -> onnx.TensorProto:
+        """The values as graphsurgeon's own exporter wants them."""
+        return make_tensor("", self.load())
+
+    def load(self) -> npt.NDArray[Any]:
+        """Make all the values."""
+        return np.array(decode(b"".join(self.payload.chunks()), self.element, self.shape))
+
+
+class ProtoValues(surgeon.LazyValues):
+    """A `TensorProto` that is written exactly as it was given, even if it is malformed."""
+
+    def __init__(self, tensor: onnx.TensorProto) -> None:
+        self._tensor = onnx.TensorProto()
+        self._tensor.CopyFrom(tensor)
+        self.shape = tuple(tensor.dims)
+        self.nbytes = tensor.ByteSize()
+
+    @property
+    def dtype(self) -> Any:  # type: ignore[override]
+        """The element type, as a numpy dtype."""
+        return dtype_of(self._tensor.data_type).numpy
+
+    @property
+    def tensor(self) -> onnx.TensorProto:
+        """The tensor as it was given."""
+        return self._tensor
+
+    def load(self) -> npt.NDArray[Any]:
+        """Decode the values."""
+        return np.array(Model(onnx.ModelProto()).array(self._tensor))
+
+
+def facts_of_stored(values: Any) -> inference.Value:
+    """Describe the values of a constant without making lazy ones."""
+    if isinstance(values, PayloadValues):
+        return inference.Value.tensor(values.element.number, values.shape)
+    if not isinstance(values, surgeon.LazyValues):
+        return inference.Value.from_array(values)
+    if isinstance(values.tensor, onnx.SparseTensorProto):
+        return inference.Value.from_sparse(values.tensor)
+    return inference.Value.from_tensor(values.tensor)
+
+
+def streamed(name: str, dtype: DType, shape: tuple[int, ...], source: DataSource) -> Payload:
+    """Wrap a callback that gives a weight's values, whole or in consecutive pieces."""
+    size = dtype.raw_size(math.prod(shape))
+
+    def produce() -> Iterator[Any]:
+        given = 0
+        for piece in _pieces(name, dtype, shape, source()):
+            given += len(piece)
+            if given > size:
+                break
+            yield piece
+        if given != size:
+            amount = "more" if given > size else f"{given} bytes"
+            raise BuildError(
+                f"The weight {name!r} is {dtype.name}{list(shape)}, which takes {size} bytes, "
+                f"but its data gave {amount}."
+            )
+
+    return StreamedPayload(size, produce)
+
+
+def _pieces(
+    name: str, dtype: DType, shape: tuple[int, ...], data: Piece | Iterable[Piece]
+) -> Iterator[memoryview]:
+    if isinstance(data, np.ndarray | np.generic) and data.shape != shape:
+        raise BuildError(
+            f"The weight {name!r} has the shape {list(shape)}, but its data has {list(data.shape)}."
+        )
+    is_whole = isinstance(data, np.ndarray | np.generic | bytes | bytearray | memoryview)
+    pieces: Iterable[Any] = [data] if is_whole else data
+    # Types narrower than a byte pack across pieces, so only whole groups of 8 are encoded early.
+    group = 1 if dtype.bits % 8 == 0 else 8
+    pending = np.empty(0, dtype.numpy)
+    for piece in pieces:
+        if not isinstance(piece, np.ndarray | np.generic):
+            yield memoryview(piece).cast("B")
+            continue
+        items = np.asarray(piece).astype(dtype.numpy, copy=False).reshape(-1)
+        if pending.size:
+            items = np.concatenate([pending, items])
+        whole = items.size - items.size % group
+        pending = items[whole:].copy()
+        if whole:
+            yield memoryview(encode(items[:whole])).cast("B")
+    if pending.size:
+        yield memoryview(encode(pending)).cast("B")

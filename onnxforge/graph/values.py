@@ -1,0 +1,222 @@
+"""The nodes and edges of a graph: graphsurgeon's, with what inference knows and their origin."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+from onnxforge import inference
+from onnxforge.graph import surgeon
+from onnxforge.graph.errors import BuildError
+from onnxforge.graph.source import CallSite
+from onnxforge.graph.stored import facts_of_stored
+from onnxforge.model.dtypes import dtype_of
+
+Facts: TypeAlias = inference.Value
+DTypeLike: TypeAlias = npt.DTypeLike | int | None
+Shape: TypeAlias = Sequence[int | str | None]
+Literal: TypeAlias = complex | str | bytes | np.generic | npt.NDArray[Any] | Sequence[Any]
+Operand: TypeAlias = surgeon.Tensor | Literal
+
+_SURGEON_KINDS = {"sequence": "sequence_type", "sparse_tensor": "sparse_tensor_type"}
+
+
+class Value(surgeon.Tensor):
+    """A tensor, sequence, optional or map in a graph.
+
+    `dtype` is a numpy dtype and `shape` a tuple of sizes, symbols and None. Either is None where
+    inference cannot tell. For a sequence or an optional they describe the element.
+    """
+
+    site: CallSite | None = None
+
+
+class _Inputs(surgeon.SynchronizedList):
+    """graphsurgeon's list, without the instance dictionary that doubles the cost of a node."""
+
+    __slots__ = ("parent_obj",)
+    field_name = "outputs"
+
+    def __init__(self, owner: object) -> None:
+        self.parent_obj = owner
+
+
+class _Outputs(_Inputs):
+    __slots__ = ()
+    field_name = "inputs"
+
+
+class Variable(Value, surgeon.Variable):
+    """A value that is fed in or computed."""
+
+    default: Initializer | None = None
+    """What a graph input holds when it is not fed."""
+
+    is_declared = False
+    """Whether the model states this value's type in a `value_info`."""
+
+    def __init__(self, name: str, facts: Facts = inference.UNKNOWN) -> None:
+        self.facts: Facts
+        vars(self).update(name=name, facts=facts, inputs=_Inputs(self), outputs=_Outputs(self))
+
+    @property
+    def dtype(self) -> Any:
+        """The element type, as a numpy dtype."""
+        number = innermost(self.facts).dtype
+        return dtype_of(number).numpy if number else None
+
+    @dtype.setter
+    def dtype(self, dtype: DTypeLike) -> None:
+        self.facts = _with_innermost(self.facts, dtype=0 if dtype is None else dtype_number(dtype))
+
+    @dtype.deleter
+    def dtype(self) -> None:  # graphsurgeon deletes it when it makes a variable a constant
+        self.dtype = None
+
+    @property
+    def shape(self) -> Any:
+        """The size of each axis: a number, a symbol or None."""
+        return innermost(self.facts).shape
+
+    @shape.setter
+    def shape(self, shape: Shape | None) -> None:
+        self.facts = _with_innermost(self.facts, shape=checked_shape(shape))
+
+    @shape.deleter
+    def shape(self) -> None:
+        self.shape = None
+
+    @property
+    def type(self) -> str:  # type: ignore[override]
+        """The kind of value, in graphsurgeon's words."""
+        return _SURGEON_KINDS.get(self.facts.kind, "tensor_type")
+
+    def copy(self) -> Variable:
+        """Copy the value without its edges."""
+        twin = Variable(self.name, self.facts)
+        vars(twin).update(site=self.site, default=self.default, is_declared=self.is_declared)
+        return twin
+
+
+class Initializer(Value, surgeon.Constant):
+    """A value that the model stores."""
+
+    def __init__(self, name: str, values: Any, *, typed_field: bool = False) -> None:
+        surgeon.Constant.__init__(self, name, values)
+        self.typed_field = typed_field
+        self._described: tuple[object, Facts] | None = None
+
+    @property
+    def facts(self) -> Facts:
+        """What inference knows of it, worked out again if its values were replaced."""
+        if self._described is None or self._described[0] is not self._values:
+            self._described = (self._values, facts_of_stored(self._values))
+        return self._described[1]
+
+    def copy(self) -> Initializer:
+        """Copy the value without its edges; the data is shared."""
+        twin = Initializer(self.name, self._values, typed_field=self.typed_field)
+        twin.site = self.site
+        return twin
+
+
+class Node(surgeon.Node):
+    """A node that knows the line that made it."""
+
+    home: object = None
+    """The mark of the graph that it was added to."""
+
+    def __init__(
+        self, op: str, domain: str, name: str, attrs: dict[str, Any], site: CallSite | None
+    ) -> None:
+        self.site: CallSite | None
+        vars(self).update(
+            op=op,
+            name=name,
+            domain=domain or None,
+            attrs=attrs,
+            inputs=_Inputs(self),
+            outputs=_Outputs(self),
+            site=site,
+        )
+
+    def copy(
+        self,
+        inputs: Sequence[surgeon.Tensor] | None = None,
+        outputs: Sequence[surgeon.Tensor] | None = None,
+        tensor_map: dict[str, surgeon.Tensor] | None = None,
+    ) -> Node:
+        """Copy the node and its bodies, between the given edges."""
+        attrs = {
+            key: value.copy(tensor_map) if isinstance(value, surgeon.SurgeonGraph) else value
+            for key, value in self.attrs.items()
+        }
+        twin = Node(self.op, self.domain or "", self.name, attrs, self.site)
+        twin.home = self.home
+        twin.inputs.extend(inputs or ())
+        twin.outputs.extend(outputs or ())
+        return twin
+
+
+def facts_of(tensor: surgeon.Tensor) -> Facts:
+    """Say what is known of a value, be it ours or plain graphsurgeon's."""
+    if isinstance(tensor, Variable | Initializer):
+        return tensor.facts
+    if isinstance(tensor, surgeon.Constant):
+        return facts_of_stored(tensor._values)
+    if tensor.dtype is None and tensor.shape is None:
+        return inference.UNKNOWN
+    dtype = 0 if tensor.dtype is None else dtype_number(tensor.dtype)
+    facts = Facts.tensor(dtype, checked_shape(tensor.shape))
+    kind = vars(tensor).get("type")
+    if kind == "sequence_type":
+        return Facts("sequence", element=facts)
+    return facts._replace(kind="sparse_tensor") if kind == "sparse_tensor_type" else facts
+
+
+def declared_facts(facts: Facts, dtype: DTypeLike | onnx.TypeProto, shape: Shape | None) -> Facts:
+    """Overrule what is known of a value with whichever of a type and a shape is given."""
+    if isinstance(dtype, onnx.TypeProto):
+        facts = Facts.from_type(dtype)
+    elif dtype is not None:
+        facts = _with_innermost(facts, dtype=dtype_number(dtype))
+    return facts if shape is None else _with_innermost(facts, shape=checked_shape(shape))
+
+
+def innermost(facts: Facts) -> Facts:
+    """Give the tensor inside any sequences, optionals and maps."""
+    while facts.element is not None:
+        facts = facts.element
+    return facts
+
+
+def _with_innermost(facts: Facts, **changes: Any) -> Facts:
+    if facts.element is not None:
+        return facts._replace(element=_with_innermost(facts.element, **changes))
+    if all(getattr(facts, field) == value for field, value in changes.items()):
+        return facts
+    kind = "tensor" if facts.kind == "unknown" else facts.kind
+    return facts._replace(kind=kind, contents=None, bounds=None, **changes)
+
+
+def dtype_number(dtype: DTypeLike) -> int:
+    """Give the `TensorProto` number of a numpy dtype, a number or a name."""
+    if dtype is None:
+        raise BuildError("A dtype is needed here, but it is None.")
+    return dtype_of(dtype).number
+
+
+def checked_shape(shape: Shape | None) -> tuple[int | str | None, ...] | None:
+    """Turn any sequence of sizes and symbols into a tuple of plain Python values."""
+    if shape is None:
+        return None
+    if isinstance(shape, str | int | np.integer):
+        raise BuildError(f"A shape is a list of sizes, such as [{shape!r}], not {shape!r}.")
+    for size in shape:
+        if not (size is None or isinstance(size, int | np.integer | str)):
+            raise BuildError(f"The shape {shape!r} holds {size!r}: use an int, a str or None.")
+    return tuple(size if size is None or isinstance(size, str) else int(size) for size in shape)
