@@ -2,7 +2,7 @@
 
 from onnxforge.graph.builder import Graph
 from onnxforge.graph.collector import paused_gc
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.graph.export import export_graph
 from onnxforge.graph.locations import locate
 from onnxforge.graph.plain import register_ops
@@ -10,8 +10,8 @@ from onnxforge.graph.source import SourceLine
 from onnxforge.graph.values import Value
 
 __all__ = [
-    "BuildError",
     "Graph",
+    "GraphError",
     "SourceLine",
     "Value",
     "export_graph",

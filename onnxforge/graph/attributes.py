@@ -14,7 +14,7 @@ import onnx
 from onnx import AttributeProto
 
 from onnxforge.graph import surgeon
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.graph.literals import to_array
 from onnxforge.graph.stored import ProtoValues
 from onnxforge.graph.values import Initializer, dtype_number
@@ -114,11 +114,11 @@ def attribute_type(key: str, value: Any, wanted: int | None = None) -> int:
         if isinstance(value, list) and all(isinstance(item, classes) for item in value):
             return plural
     if isinstance(value, surgeon.Variable):
-        raise BuildError(
+        raise GraphError(
             f"{key!r} is not an input at this opset, so it cannot take the computed value "
             f"{value.name!r}. Give a literal, or build for a newer opset."
         )
-    raise BuildError(f"The attribute {key!r} cannot hold {reprlib.repr(value)}.")
+    raise GraphError(f"The attribute {key!r} cannot hold {reprlib.repr(value)}.")
 
 
 def write_attribute(
@@ -138,7 +138,7 @@ def write_attribute(
         try:
             _write_value(proto, kind, value, fill)
         except ValueError as error:
-            raise BuildError(f"The attribute {key!r} cannot hold its value: {error}") from error
+            raise GraphError(f"The attribute {key!r} cannot hold its value: {error}") from error
     proto.type = kind  # type: ignore[assignment]
 
 

@@ -15,7 +15,7 @@ from onnxforge.graph import surgeon
 from onnxforge.graph.attributes import attribute_type, normalize
 from onnxforge.graph.core import Outputs
 from onnxforge.graph.edges import Edges
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.graph.literals import to_array
 from onnxforge.graph.values import Facts, Operand, Value, Variable, facts_of
 from onnxforge.inference import UNKNOWN
@@ -174,7 +174,7 @@ class Bodies(Edges):
         for key, value in attributes.items():
             if key not in function.attrs:
                 hint = suggest(key, function.attrs)
-                raise BuildError(f"The function {function.name!r} has no attribute {key!r}.{hint}")
+                raise GraphError(f"The function {function.name!r} has no attribute {key!r}.{hint}")
             if value is not None:
                 attributes[key] = normalize(key, value, _type_in(function, key))
         if outputs is None and len(function.outputs) != 1:
@@ -207,7 +207,7 @@ class Bodies(Edges):
     ) -> tuple[Self, bool]:
         """Build a body, and say whether its callback returned one value rather than several."""
         if not callable(build):
-            raise BuildError(f"{name} must be a function that takes the graph to build in.")
+            raise GraphError(f"{name} must be a function that takes the graph to build in.")
         graph = self._child(name)
         for stem, facts in received:
             value = Variable(self._shared.tensors.numbered(self.scoped(stem)), facts)
@@ -215,7 +215,7 @@ class Bodies(Edges):
             graph.inputs.append(value)
         returned = build(graph, *graph.inputs)
         if returned is None:
-            raise BuildError(f"{name} returned None: it must return its results.")
+            raise GraphError(f"{name} returned None: it must return its results.")
         results = returned if isinstance(returned, list | tuple) else [returned]
         graph.outputs = []  # those made with `output` come back among the results, in order
         for result in results:
@@ -243,11 +243,12 @@ def _parameters(
     function: str, body: Body
 ) -> tuple[list[str], dict[str, surgeon.Node.AttributeRef], dict[str, Any]]:
     """Read a function's inputs, attribute references and attribute defaults off its callback."""
-    inputs, references, defaults = [], {}, {}
+    inputs, references = [], {}
+    defaults: dict[str, Any] = {}
     for parameter in list(inspect.signature(body).parameters.values())[1:]:
         key = parameter.name
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise BuildError(f"The function {function!r} must name each parameter, not *{key}.")
+            raise GraphError(f"The function {function!r} must name each parameter, not *{key}.")
         if parameter.kind is not parameter.KEYWORD_ONLY:
             inputs.append(key)
             continue
@@ -257,7 +258,7 @@ def _parameters(
             defaults[key] = normalize(key, parameter.default, kind)
             kind = attribute_type(key, defaults[key], kind)
         if kind is None:
-            raise BuildError(
+            raise GraphError(
                 f"The attribute {key!r} of the function {function!r} needs a default, or an "
                 "annotation such as float or list[int]."
             )

@@ -11,7 +11,7 @@ from onnxforge.errors import suggest
 from onnxforge.graph import surgeon
 from onnxforge.graph.bodies import Bodies
 from onnxforge.graph.core import Outputs
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.graph.export import export_graph
 from onnxforge.graph.operators import Operators
 from onnxforge.graph.signatures import signature
@@ -100,7 +100,7 @@ class Graph(Operators, Bodies):
 
             def checked(helper):
                 if helper.__name__ in {*dir(cls), *vars(cls(opset=1))}:
-                    raise BuildError(
+                    raise GraphError(
                         f"The helper {helper.__name__!r} would never be called: "
                         "Graph has that name already."
                     )
@@ -116,4 +116,4 @@ def _length(split: Any) -> int:
             return shape[0]
     elif hasattr(split, "__len__"):
         return len(split)
-    raise BuildError("Split cannot tell how many parts to make: give num_outputs or outputs.")
+    raise GraphError("Split cannot tell how many parts to make: give num_outputs or outputs.")

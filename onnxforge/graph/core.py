@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from onnxforge.graph import surgeon
 from onnxforge.graph.attributes import normalize
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.graph.inferring import Inferrer
 from onnxforge.graph.literals import default_dtype, has_dtype, to_array
 from onnxforge.graph.names import Namespace
@@ -102,7 +102,7 @@ class GraphCore(surgeon.SurgeonGraph):
     def scoped(self, name: str) -> str:
         """Give a name as it stands in the current scope. An empty name stays empty."""
         if not isinstance(name, str):
-            raise BuildError(f"A name is a str, not {type(name).__name__}.")
+            raise GraphError(f"A name is a str, not {type(name).__name__}.")
         return self._shared.prefix + name if name else name
 
     @overload
@@ -225,7 +225,7 @@ class GraphCore(surgeon.SurgeonGraph):
             return self.node("CastLike", self._literal(to_array(literal)), untyped)
         if self.failures:  # the peer may depend on a fault, and then any dtype will do
             return self._literal(to_array(literal))
-        raise BuildError(
+        raise GraphError(
             f"The dtype of {untyped.name!r} is unknown, so that of {literal!r} is too. "
             "State it with g.declare, or give a numpy value such as np.float32(2)."
         )

@@ -9,7 +9,7 @@ import onnx
 
 from onnxforge.graph import surgeon
 from onnxforge.graph.core import GraphCore
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.graph.literals import has_dtype, to_array
 from onnxforge.graph.source import call_site
 from onnxforge.graph.stored import DataSource, PayloadValues, ProtoValues, streamed
@@ -66,7 +66,7 @@ class Edges(GraphCore):
         value.site = call_site()
         if default is not None:
             if facts.kind != "tensor":
-                raise BuildError(f"The input {name!r} is no tensor, so it cannot have a default.")
+                raise GraphError(f"The input {name!r} is no tensor, so it cannot have a default.")
             value.default = Initializer(name, to_array(default, facts.dtype or None))
         self.inputs.append(value)
         return value
@@ -118,9 +118,9 @@ class Edges(GraphCore):
         name, element = self.scoped(name), dtype_of(dtype_number(dtype))
         sizes = _static_shape(name, shape)
         if sum(choice is not None for choice in (fan_in, between, data)) > 1:
-            raise BuildError(f"The weight {name!r} takes only one of fan_in, between and data.")
+            raise GraphError(f"The weight {name!r} takes only one of fan_in, between and data.")
         if element.number == onnx.TensorProto.STRING:
-            raise BuildError(f"The weight {name!r} cannot hold strings: use g.constant.")
+            raise GraphError(f"The weight {name!r} cannot hold strings: use g.constant.")
         bounds = None if data is not None else _bounds(name, element, sizes, fan_in, between)
         key = (name, element.number, sizes, bounds)
         if key not in self._shared.weights:
@@ -141,7 +141,7 @@ class Edges(GraphCore):
     ) -> Value:
         """State a computed value's type, for inference and in the model's `value_info`."""
         if not isinstance(value, Variable):
-            raise BuildError("Only a computed value's type can be declared.")
+            raise GraphError("Only a computed value's type can be declared.")
         value.facts = declared_facts(value.facts, dtype, shape)
         value.is_declared = True
         value.site = call_site()
@@ -224,7 +224,7 @@ def _static_shape(name: str, shape: Sequence[int]) -> tuple[int, ...]:
     given = checked_shape(shape)
     sizes = tuple(size for size in given or () if isinstance(size, int) and size >= 0)
     if sizes != given:
-        raise BuildError(f"The weight {name!r} needs a shape of fixed sizes, not {shape!r}.")
+        raise GraphError(f"The weight {name!r} needs a shape of fixed sizes, not {shape!r}.")
     return sizes
 
 
@@ -238,11 +238,11 @@ def _bounds(
     if between is not None:
         low, high = between
         if not (math.isfinite(low) and math.isfinite(high) and low <= high):
-            raise BuildError(f"The weight {name!r} needs finite bounds in order, not {between}.")
+            raise GraphError(f"The weight {name!r} needs finite bounds in order, not {between}.")
         return low, high
     if fan_in is not None and fan_in < 1:
-        raise BuildError(f"The weight {name!r} needs a fan_in of 1 or more, not {fan_in}.")
+        raise GraphError(f"The weight {name!r} needs a fan_in of 1 or more, not {fan_in}.")
     if dtype.kind not in ("float", "complex"):
-        raise BuildError(f"The {dtype.name} weight {name!r} needs a range: between=(low, high).")
+        raise GraphError(f"The {dtype.name} weight {name!r} needs a range: between=(low, high).")
     bound = seeded.weight_bound(fan_in or seeded.fan_in(shape))
     return -bound, bound

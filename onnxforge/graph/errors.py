@@ -3,7 +3,7 @@
 from onnxforge.errors import ForgeError
 
 
-class BuildError(ForgeError):
+class GraphError(ForgeError):
     """A call to the builder that no model can express, valid or not."""
 
     exit_status = 1

@@ -16,7 +16,7 @@ from onnxforge.graph import surgeon
 from onnxforge.graph.attributes import normalize, write_attribute
 from onnxforge.graph.collector import paused_gc
 from onnxforge.graph.core import GraphCore
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.graph.protos import node_fields, sparse_tensor_of, write_attributes, write_tensor
 from onnxforge.graph.signatures import default_version, signature
 from onnxforge.graph.values import Variable, facts_of
@@ -32,7 +32,7 @@ _Path = tuple[Any, ...]
 def export_graph(graph: surgeon.SurgeonGraph) -> Model:
     """Export a graph as it stands, valid or not. Lazy weights stay lazy."""
     if not isinstance(graph, surgeon.SurgeonGraph):
-        raise BuildError(f"Expected a graph, not {type(graph).__name__}.")
+        raise GraphError(f"Expected a graph, not {type(graph).__name__}.")
     with paused_gc():
         return _Exporter(graph).export()
 
@@ -235,7 +235,7 @@ def _write_model_fields(proto: onnx.ModelProto, graph: surgeon.SurgeonGraph) -> 
             proto.model_version = graph.model_version
         for key, value in sorted(graph.metadata.items()):
             if not isinstance(value, str):
-                raise BuildError(f"The metadata {key!r} must be a str, not {value!r}.")
+                raise GraphError(f"The metadata {key!r} must be a str, not {value!r}.")
             proto.metadata_props.add(key=key, value=value)
     for field, text in fields.items():
         if text:

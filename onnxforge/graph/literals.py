@@ -9,7 +9,7 @@ import numpy.typing as npt
 from onnx import TensorProto
 
 from onnxforge.graph import surgeon
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.model.dtypes import DType, dtype_of
 
 # For each kind of Python value, narrowest first, the dtypes that suit it, best first.
@@ -49,7 +49,7 @@ def to_array(literal: Any, dtype: int | None = None) -> npt.NDArray[Any]:
     try:
         return _numbers(literal, target)
     except (ValueError, TypeError, OverflowError) as error:
-        raise BuildError(f"{reprlib.repr(literal)} does not fit {target.name}: {error}") from None
+        raise GraphError(f"{reprlib.repr(literal)} does not fit {target.name}: {error}") from None
 
 
 def _numbers(literal: Any, dtype: DType) -> npt.NDArray[Any]:
@@ -76,7 +76,7 @@ def _numbers(literal: Any, dtype: DType) -> npt.NDArray[Any]:
 def _strings(literal: Any) -> npt.NDArray[Any]:
     array = np.array(literal, dtype=object)
     if not all(isinstance(item, str | bytes) for item in array.flat):
-        raise BuildError(f"{reprlib.repr(literal)} does not fit string: it is not all text.")
+        raise GraphError(f"{reprlib.repr(literal)} does not fit string: it is not all text.")
     return array
 
 
@@ -97,8 +97,8 @@ def _kind(item: object) -> type:
     if isinstance(item, bytes):
         return str
     if isinstance(item, surgeon.Tensor):
-        raise BuildError(
+        raise GraphError(
             f"A list holds the value {item.name!r}, but only literals may stand in one. "
             "Join values with Concat, or unpack the list with *."
         )
-    raise BuildError(f"{reprlib.repr(item)} is not a value, a number, a string or an array.")
+    raise GraphError(f"{reprlib.repr(item)} is not a value, a number, a string or an array.")

@@ -203,8 +203,8 @@ class Operators(GraphCore):
         softcap: float | None = None,
         softmax_precision: DTypeLike = None,
         name: str | None = None,
-        outputs: str | Outputs | None = None,
-    ) -> Value | tuple[Value, ...]:
+        outputs: Any = None,
+    ) -> Any:
         """Since opset 23. Gives Y, present_key, present_value, qk_matmul_output."""
         return self.node(
             "Attention",
@@ -302,8 +302,8 @@ class Operators(GraphCore):
         spatial: int | None = None,
         training_mode: int | None = None,
         name: str | None = None,
-        outputs: str | Outputs | None = None,
-    ) -> Value | tuple[Value, ...]:
+        outputs: Any = None,
+    ) -> Any:
         """Since opset 1. Gives Y, running_mean, running_var."""
         return self.node(
             "BatchNormalization",
@@ -998,8 +998,8 @@ class Operators(GraphCore):
         *,
         seed: int | None = None,
         name: str | None = None,
-        outputs: str | Outputs | None = None,
-    ) -> Value | tuple[Value, ...]:
+        outputs: Any = None,
+    ) -> Any:
         """Since opset 1. Gives output, mask."""
         return self.node(
             "Dropout",
@@ -1653,8 +1653,8 @@ class Operators(GraphCore):
         epsilon: float | None = None,
         stash_type: DTypeLike = None,
         name: str | None = None,
-        outputs: str | Outputs | None = None,
-    ) -> Value | tuple[Value, ...]:
+        outputs: Any = None,
+    ) -> Any:
         """Since opset 17. Gives Y, Mean, InvStdDev."""
         return self.node(
             "LayerNormalization",
@@ -1926,8 +1926,8 @@ class Operators(GraphCore):
         storage_order: int | None = None,
         strides: Ints | None = None,
         name: str | None = None,
-        outputs: str | Outputs | None = None,
-    ) -> Value | tuple[Value, ...]:
+        outputs: Any = None,
+    ) -> Any:
         """Since opset 1. Gives Y, Indices."""
         return self.node(
             "MaxPool",
@@ -3301,8 +3301,8 @@ class Operators(GraphCore):
         ignore_index: int | None = None,
         reduction: str | bytes | None = None,
         name: str | None = None,
-        outputs: str | Outputs | None = None,
-    ) -> Value | tuple[Value, ...]:
+        outputs: Any = None,
+    ) -> Any:
         """Since opset 12. Gives output, log_prob."""
         return self.node(
             "SoftmaxCrossEntropyLoss",
@@ -3767,8 +3767,8 @@ class Operators(GraphCore):
         axis: int | None = None,
         sorted: int | None = None,
         name: str | None = None,
-        outputs: str | Outputs | None = None,
-    ) -> Value | tuple[Value, ...]:
+        outputs: Any = None,
+    ) -> Any:
         """Since opset 11. Gives Y, indices, inverse_indices, counts."""
         return self.node("Unique", X=X, axis=axis, sorted=sorted, name=name, outputs=outputs)
 

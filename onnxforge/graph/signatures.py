@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.inference import find_schema
 
 ML_DOMAIN = "ai.onnx.ml"
@@ -74,7 +74,7 @@ class Signature:
                 continue
             inputs.extend([None] * (position + 1 - len(inputs)))
             if inputs[position] is not None:
-                raise BuildError(f"{self.op} was given its input {key!r} twice.")
+                raise GraphError(f"{self.op} was given its input {key!r} twice.")
             inputs[position] = value
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -94,7 +94,7 @@ def signature(op: str, domain: str, version: int) -> Signature:
         inputs,
         is_variadic=options[-1:] == [OpSchema.FormalParameterOption.Variadic],
         positions={formal.name: position for position, formal in enumerate(inputs)},
-        attributes={name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        attributes={name: attribute.type.value for name, attribute in schema.attributes.items()},
     )
 
 

@@ -10,7 +10,7 @@ import onnx
 
 from onnxforge import inference
 from onnxforge.graph import surgeon
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.model import Model
 from onnxforge.model.dtypes import DType, dtype_of
 from onnxforge.model.payloads import Payload, StreamedPayload
@@ -50,7 +50,7 @@ class ProtoValues(surgeon.LazyValues):
         self.nbytes = tensor.ByteSize()
 
     @property
-    def dtype(self) -> Any:  # type: ignore[override]
+    def dtype(self) -> Any:
         """The element type, as a numpy dtype."""
         return dtype_of(self._tensor.data_type).numpy
 
@@ -88,7 +88,7 @@ def streamed(name: str, dtype: DType, shape: tuple[int, ...], source: DataSource
             yield piece
         if given != size:
             amount = "more" if given > size else f"{given} bytes"
-            raise BuildError(
+            raise GraphError(
                 f"The weight {name!r} is {dtype.name}{list(shape)}, which takes {size} bytes, "
                 f"but its data gave {amount}."
             )
@@ -100,7 +100,7 @@ def _pieces(
     name: str, dtype: DType, shape: tuple[int, ...], data: Piece | Iterable[Piece]
 ) -> Iterator[memoryview]:
     if isinstance(data, np.ndarray | np.generic) and data.shape != shape:
-        raise BuildError(
+        raise GraphError(
             f"The weight {name!r} has the shape {list(shape)}, but its data has {list(data.shape)}."
         )
     is_whole = isinstance(data, np.ndarray | np.generic | bytes | bytearray | memoryview)

@@ -11,7 +11,7 @@ import onnx
 
 from onnxforge import inference
 from onnxforge.graph import surgeon
-from onnxforge.graph.errors import BuildError
+from onnxforge.graph.errors import GraphError
 from onnxforge.graph.source import CallSite
 from onnxforge.graph.stored import facts_of_stored
 from onnxforge.model.dtypes import dtype_of
@@ -206,7 +206,7 @@ def _with_innermost(facts: Facts, **changes: Any) -> Facts:
 def dtype_number(dtype: DTypeLike) -> int:
     """Give the `TensorProto` number of a numpy dtype, a number or a name."""
     if dtype is None:
-        raise BuildError("A dtype is needed here, but it is None.")
+        raise GraphError("A dtype is needed here, but it is None.")
     return dtype_of(dtype).number
 
 
@@ -215,8 +215,8 @@ def checked_shape(shape: Shape | None) -> tuple[int | str | None, ...] | None:
     if shape is None:
         return None
     if isinstance(shape, str | int | np.integer):
-        raise BuildError(f"A shape is a list of sizes, such as [{shape!r}], not {shape!r}.")
+        raise GraphError(f"A shape is a list of sizes, such as [{shape!r}], not {shape!r}.")
     for size in shape:
         if not (size is None or isinstance(size, int | np.integer | str)):
-            raise BuildError(f"The shape {shape!r} holds {size!r}: use an int, a str or None.")
+            raise GraphError(f"The shape {shape!r} holds {size!r}: use an int, a str or None.")
     return tuple(size if size is None or isinstance(size, str) else int(size) for size in shape)

@@ -98,7 +98,7 @@ def _helper(history: list[OpSchema]) -> str:
     return (
         f"\n    @overload{header('str | None = None', 'Value')} ..."
         f"\n    @overload{header('Outputs', 'tuple[Value, ...]')} ..."
-        f"{header('str | Outputs | None = None', 'Value | tuple[Value, ...]')}{body}"
+        f"{header('Any = None', 'Any')}{body}"
     )
 
 
