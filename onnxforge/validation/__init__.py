@@ -1,0 +1,21 @@
+"""Finds every independent fault of a model in one pass, each under the name of a rule."""
+
+from onnxforge.validation.catalog import RULES, rule_named
+from onnxforge.validation.expectations import Mismatch, check_expectations, match_expectations
+from onnxforge.validation.findings import Finding, Position, Rule, Severity
+from onnxforge.validation.report import Report
+from onnxforge.validation.validator import validate
+
+__all__ = [
+    "RULES",
+    "Finding",
+    "Mismatch",
+    "Position",
+    "Report",
+    "Rule",
+    "Severity",
+    "check_expectations",
+    "match_expectations",
+    "rule_named",
+    "validate",
+]

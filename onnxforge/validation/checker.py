@@ -1,0 +1,166 @@
+"""The catch-all: onnx's own full checker, on a copy that gives it no cause for a false alarm."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import onnx
+from google.protobuf.message import EncodeError
+from onnx import GraphProto, ModelProto, TensorProto
+
+from onnxforge.inference import Value
+from onnxforge.model import ExternalDataError, Model
+from onnxforge.model.external import is_external
+from onnxforge.model.markers import is_stripped
+from onnxforge.model.tensors import TYPED_FIELDS, element_count
+from onnxforge.model.tokens import LAZY_FIELDS, token_in
+from onnxforge.model.walk import scope_tensors, scopes
+from onnxforge.validation import declarations, names, storage
+from onnxforge.validation.findings import Finding, Rule
+from onnxforge.validation.flow import CHECK_SKIPPED, MAX_DEPTH
+from onnxforge.validation.functions import CallGraph
+from onnxforge.validation.outline import Outline, found
+
+CHECKER_REJECTED = Rule(
+    "checker-rejected",
+    "error",
+    "coverage",
+    "onnx's full checker refuses the model for a reason that no other rule names.",
+    why="Many tools run that checker first, so nothing that it rightly refuses passes here. It "
+    "stops at its first error, so it is asked only when no other fault would stop it. A repeated "
+    "key in `metadata_props` is one such reason.",
+    fix="The message is onnx's own, and says what it objects to.",
+)
+
+# Faults that the checker does not see, or that the copy is cured of. Any other would stop it, and
+# it would only say the same thing again.
+_HARMLESS = frozenset(
+    rule.name
+    for rule in (
+        names.EMPTY_GRAPH_NAME,
+        names.DUPLICATE_NODE_NAME,
+        declarations.MISSING_SHAPE,
+        storage.MISSING_EXTERNAL_DATA,
+        storage.TRUNCATED_EXTERNAL_DATA,
+        storage.EXTERNAL_DATA_OUTSIDE_FOLDER,
+    )
+)
+_MAX_INLINED_NODES = 1_000_000
+# Inference reads the values of shapes, axes and scales, and fails on those that are not inline.
+_OPERAND_ELEMENTS = {TensorProto.INT32: 1 << 16, TensorProto.INT64: 1 << 16}
+_OTHER_OPERAND_ELEMENTS = 64
+_CHECKER_ERRORS = (
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    # C++ exceptions that onnx does not wrap arrive as these.
+    RuntimeError,
+    ValueError,
+    IndexError,
+    OverflowError,
+    MemoryError,
+)
+
+
+def can_judge(errors: Sequence[Finding]) -> bool:
+    """Whether the checker would get past all of `errors`, and so could find something new."""
+    return all(error.rule in _HARMLESS for error in errors)
+
+
+def check_with_onnx(
+    model: Model, outline: Outline, call_graph: CallGraph, errors: Sequence[Finding]
+) -> Iterator[Finding]:
+    """Report the first objection of onnx's checker. `can_judge(errors)` must hold."""
+    added_nodes, depth = call_graph.inlined(outline.main)
+    full = added_nodes <= _MAX_INLINED_NODES and depth <= MAX_DEPTH
+    if not full:
+        message = "onnx's own inference was not run: it would inline too many or too deep calls"
+        yield found(CHECK_SKIPPED, message)
+    proto = _checkable_copy(model)
+    try:
+        if any(error.rule == declarations.MISSING_SHAPE.name for error in errors):
+            _check_without_ranks(proto, full=full)
+        else:
+            onnx.checker.check_model(proto.SerializeToString(), full_check=full)
+    except EncodeError:
+        yield found(CHECK_SKIPPED, "onnx's checker was not run: the graph alone is past 2 GB")
+    except _CHECKER_ERRORS as error:
+        # A message that quotes a name that is not UTF-8 arrives inside the failure to decode it.
+        is_bytes = isinstance(error, UnicodeDecodeError)
+        words = error.object.decode(errors="backslashreplace") if is_bytes else str(error)
+        yield found(CHECKER_REJECTED, f"onnx's checker says: {' '.join(words.split())}")
+
+
+def _check_without_ranks(proto: ModelProto, *, full: bool) -> None:
+    """Run the two halves of the full check apart: only the first insists on shapes."""
+    shapeless = proto.SerializeToString()
+    for value in (*proto.graph.input, *proto.graph.output):
+        if (kind := value.type.WhichOneof("value")) in ("tensor_type", "sparse_tensor_type"):
+            getattr(value.type, kind).shape.SetInParent()
+    onnx.checker.check_model(proto.SerializeToString())
+    if full:
+        onnx.shape_inference.infer_shapes(shapeless, check_type=True, strict_mode=True)
+
+
+def _checkable_copy(model: Model) -> ModelProto:
+    """Return a copy in which no tensor needs a file, and none is sparse, stripped or lazy."""
+    proto = ModelProto()
+    proto.CopyFrom(model.proto)
+    for scope in scopes(proto):
+        body = scope.body
+        for site in scope_tensors(scope):
+            _settle(model, site.tensor)
+        if isinstance(body, GraphProto):
+            body.name = body.name if isinstance(body.name, str) and body.name else "unnamed"
+            _densify(body)
+    _hide_missing_values(proto.graph)
+    return proto
+
+
+def _settle(model: Model, tensor: TensorProto) -> None:
+    """Put a possible operand's values inline, and mark any other absent ones as elsewhere."""
+    if not is_stripped(tensor):
+        if not is_external(tensor) and not any(token_in(tensor, field) for field in LAZY_FIELDS):
+            return
+        limit = _OPERAND_ELEMENTS.get(tensor.data_type, _OTHER_OPERAND_ELEMENTS)
+        if element_count(tensor) <= limit:
+            with suppress(ExternalDataError):  # which has been reported
+                tensor.CopyFrom(model.inline(tensor))
+                return
+    model.clear_payload(tensor)
+    _mark_elsewhere(tensor)
+
+
+def _mark_elsewhere(tensor: TensorProto) -> None:
+    # The checker looks for no file at a location that starts with "#".
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="#")
+
+
+def _densify(graph: GraphProto) -> None:
+    """Turn sparse initializers into dense ones: onnx's inference lets no operator read them."""
+    densified = set()
+    for sparse in graph.sparse_initializer:
+        dense = graph.initializer.add()
+        dense.CopyFrom(sparse.values)
+        for field in ("dims", "raw_data", "external_data", *TYPED_FIELDS):
+            dense.ClearField(field)  # type: ignore[arg-type]
+        dense.dims.extend(sparse.dims)
+        _mark_elsewhere(dense)
+        densified.add(dense.name)
+    del graph.sparse_initializer[:]
+    for value in (*graph.input, *graph.value_info, *graph.output) if densified else ():
+        if value.name in densified and value.type.HasField("sparse_tensor_type"):
+            value.type.CopyFrom(Value.from_type(value.type)._replace(kind="tensor").to_type())
+
+
+def _hide_missing_values(graph: GraphProto) -> None:
+    """Turn initializers without values into inputs, which inference does not try to read."""
+    inputs = {value.name for value in graph.input}
+    for index in reversed(range(len(graph.initializer))):
+        tensor = graph.initializer[index]
+        if is_external(tensor) and isinstance(tensor.name, str):
+            if tensor.name not in inputs:
+                declared = Value.tensor(tensor.data_type, tensor.dims).to_type()
+                graph.input.add(name=tensor.name, type=declared)
+            del graph.initializer[index]

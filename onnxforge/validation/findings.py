@@ -1,0 +1,116 @@
+"""What validation speaks in: rules, the findings that cite them, and where a finding lies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+
+from onnxforge.model.index import Expectation
+from onnxforge.model.walk import subgraphs
+
+Severity = Literal["error", "warning", "note"]
+Stage = Literal["access", "file", "structure", "schema", "shapes", "usage", "coverage", "run"]
+FunctionKey = tuple[str, str, str]
+"""A local function's domain, name and overload."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One way in which a model can be wrong, with why it matters and how to mend it."""
+
+    name: str
+    severity: Severity
+    stage: Stage
+    summary: str
+    why: str
+    fix: str
+
+    @property
+    def static_error(self) -> bool:
+        """Whether a finding of this rule is a fault in the model itself, which makes it invalid."""
+        return self.severity == "error" and self.stage not in ("access", "run")
+
+
+@dataclass(frozen=True)
+class Position:
+    """The address of a node, which holds even where names are missing or repeated.
+
+    `route` alternates node indices and the names of graph attributes, as in
+    `(3, "else_branch", 0)`. It starts in `function`, or in the main graph when that is None.
+    A graph in a list of graphs is `"name[i]"`.
+    """
+
+    function: FunctionKey | None
+    route: tuple[int | str, ...]
+
+    def find(self, model: ModelProto) -> NodeProto:
+        """Return the node at this position of `model`."""
+        body: GraphProto | FunctionProto = model.graph
+        if self.function is not None:
+            body = next(f for f in model.functions if function_key(f) == self.function)
+        node: NodeProto = body.node[int(self.route[0])]
+        for attribute, index in zip(self.route[1::2], self.route[2::2], strict=True):
+            node = dict(subgraphs(node))[str(attribute)].node[int(index)]
+        return node
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that validation found, and where.
+
+    `callers` holds the calls, outermost first, when a fault in a function's body shows only with
+    their arguments.
+    """
+
+    rule: str
+    severity: Severity
+    message: str
+    node: str | None = None
+    tensor: str | None = None
+    graph: str | None = None
+    op_type: str | None = None
+    position: Position | None = None
+    callers: tuple[Position, ...] = ()
+
+    @property
+    def place(self) -> str:
+        """The place in words, such as `MatMul 'project' in main`; empty for the whole model."""
+        if self.node is not None:
+            subject = f"{self.op_type or 'node'} '{self.node}'"
+        elif self.tensor is not None:
+            subject = f"tensor '{self.tensor}'"
+        else:
+            return f"graph {self.graph}" if self.graph else ""
+        return f"{subject} in {self.graph}" if self.graph else subject
+
+    @property
+    def headline(self) -> str:
+        """The severity, the rule and the place, on one line."""
+        label = f"{self.severity}[{self.rule}]"
+        return f"{label}: {self.place}" if self.place else label
+
+    @property
+    def expectation(self) -> Expectation:
+        """The expectation that declares this finding."""
+        return Expectation(self.rule, self.node)
+
+    def to_json(self) -> dict[str, str | None]:
+        """Return the finding as the JSON report gives it."""
+        return {
+            "rule": self.rule,
+            "severity": self.severity,
+            "message": self.message,
+            "node": self.node,
+            "tensor": self.tensor,
+            "graph": self.graph,
+        }
+
+    def __str__(self) -> str:
+        return f"{self.headline}\n  {self.message}"
+
+
+def function_key(function: FunctionProto) -> FunctionKey:
+    """Return what a call must give to reach `function`."""
+    return (function.domain, function.name, function.overload)

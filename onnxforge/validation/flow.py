@@ -1,0 +1,258 @@
+"""Carries types, shapes and small values through a model, and collects what does not fit.
+
+A faulty node gives unknown results, and nothing unknown is ever a fault. That is how every
+independent fault shows in one pass, while no node is blamed for its inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
+
+from onnxforge import inference
+from onnxforge.inference import UNKNOWN, Problem, Value, conflict, merge
+from onnxforge.model import Model
+from onnxforge.validation import nodes
+from onnxforge.validation.calls import Binding, identity, seen_from
+from onnxforge.validation.declarations import Reconciler, declared_values
+from onnxforge.validation.findings import Finding, Rule
+from onnxforge.validation.functions import CallGraph
+from onnxforge.validation.outline import Body, Node, Outline, found
+from onnxforge.validation.versions import imports_of
+
+CHECK_SKIPPED = Rule(
+    "check-skipped",
+    "note",
+    "coverage",
+    "Part of a check was left out, because it would take too long or cannot judge this model.",
+    why="Calls are followed 100 deep, and following calls and trying branches together visit at "
+    "most 300,000 nodes beyond ten times the model's own. Every node is still checked once.",
+    fix="Nothing need be wrong. Inline the functions to have all their calls checked.",
+)
+
+MAX_DEPTH = 100
+"""How deep calls and subgraphs are followed."""
+_SPARE_VISITS = 300_000
+_VISITS_PER_NODE = 10
+
+_NODE_RULES = {rule.name: rule for rule in vars(nodes).values() if isinstance(rule, Rule)}
+_Values = tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """The state of one walk over the main graph, or over a function for one call."""
+
+    opsets: Mapping[str, int]
+    binding: Binding | None = None
+    depth: int = 0
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Given:
+    """What a body says of its values, before any of its nodes runs."""
+
+    inputs: _Values
+    constants: dict[str, Value]
+    declared: dict[str, list[Value]]
+
+
+class Flow:
+    """Walks one model, as often as asked. Walks share what they learn of its functions."""
+
+    def __init__(self, model: Model, outline: Outline, call_graph: CallGraph) -> None:
+        self._model = model
+        self._outline = outline
+        self._call_graph = call_graph
+        self._reconciler = Reconciler()
+        self._given: dict[Body, _Given] = {}
+        self._calls: dict[Hashable, tuple[_Values, list[Finding]]] = {}
+        self._own_faults: dict[Body, set[Hashable]] = {}
+        size = sum(len(body.nodes) for body in outline.bodies)
+        self._visits_left = _SPARE_VISITS + _VISITS_PER_NODE * size
+        self.cut_short = False
+        """Whether a limit kept some call or branch from being followed."""
+
+    def may_go_on(self, depth: int = 0) -> bool:
+        """Whether the limits allow one more walk. If they do not, that is remembered."""
+        allowed = self._visits_left > 0 and depth < MAX_DEPTH
+        self.cut_short |= not allowed
+        return allowed
+
+    def check_functions(self) -> list[Finding]:
+        """Find the faults that each function has whatever its arguments, called or not.
+
+        This comes first, so that no call reports them again.
+        """
+        findings = []
+        for group in self._call_graph.groups:
+            for body in group:
+                if body.function is not None:
+                    frame = _Frame(imports_of(self._outline.proto, body))
+                    self._walk(body, dict.fromkeys(body.inputs, UNKNOWN), frame)
+                    self._own_faults[body] = set(map(identity, frame.findings))
+                    findings += frame.findings
+        return findings
+
+    def check_main(self, fixed: Mapping[str, Value]) -> list[Finding]:
+        """Walk the main graph. `fixed` holds what is assumed of inputs, beyond their types."""
+        main = self._outline.main
+        frame = _Frame(imports_of(self._outline.proto, main))
+        given = self._given_of(main)
+        values = dict(zip(main.inputs, given.inputs, strict=True))
+        for name in main.inputs:
+            if name in given.constants and name not in main.unsound:
+                values[name] = self._with_default(name, values[name], frame)
+        self._walk(main, values | dict(fixed), frame)
+        return frame.findings
+
+    def _with_default(self, name: str, declared: Value, frame: _Frame) -> Value:
+        main = self._outline.main
+        default = self._given_of(main).constants[name]
+        agreed = self._reconciler.reconcile(main, name, declared, default, frame.findings)
+        if conflict(declared, default):
+            return agreed
+        # A model must work with its defaults, but a caller may pass another size or condition.
+        if declared.shape == default.shape and default.dtype != TensorProto.BOOL:
+            return default
+        return declared
+
+    def _given_of(self, body: Body) -> _Given:
+        if body not in self._given:
+            inputs: _Values = ()
+            constants = {}
+            if isinstance(graph := body.proto, GraphProto):
+                inputs = tuple(Value.from_type(value.type) for value in graph.input)
+                constants = {t.name: Value.from_tensor(t, self._model) for t in graph.initializer}
+                constants |= {s.values.name: Value.from_sparse(s) for s in graph.sparse_initializer}
+            self._given[body] = _Given(inputs, constants, declared_values(body))
+        return self._given[body]
+
+    def _walk(self, body: Body, known: dict[str, Value], frame: _Frame) -> _Values:
+        """Infer the outputs of `body` from its inputs and the outer values that it reads."""
+        self._visits_left -= len(body.nodes)
+        given = self._given_of(body)
+        declared, unsound = given.declared, body.unsound
+        values = given.constants | known | dict.fromkeys(unsound, UNKNOWN)
+        for name in dict.fromkeys([*body.inputs, *body.initializers]):
+            if name in declared and name not in unsound:
+                values[name] = self._as_declared(body, name, values[name], frame)
+        for node in body.order:
+            results = self._results(node, values, frame)
+            if results is None:
+                continue
+            for name, value in zip(node.outputs, results, strict=False):
+                if name not in unsound:
+                    is_declared = name in declared
+                    values[name] = (
+                        self._as_declared(body, name, value, frame) if is_declared else value
+                    )
+        return tuple(values.get(name, UNKNOWN) for name in body.outputs)
+
+    def _as_declared(self, body: Body, name: str, value: Value, frame: _Frame) -> Value:
+        for declared in self._given[body].declared[name]:
+            # A sparse initializer is declared as sparse, and its readers get the dense tensor.
+            if declared.kind == "sparse_tensor" and name in self._given[body].constants:
+                declared = declared._replace(kind=value.kind)
+            value = self._reconciler.reconcile(body, name, declared, value, frame.findings)
+        return value
+
+    def _results(self, node: Node, values: Mapping[str, Value], frame: _Frame) -> _Values | None:
+        """Return what `node` gives, or None when it is at fault."""
+        proto = frame.binding.resolve(node) if frame.binding else node.proto
+        inputs = [values.get(name, UNKNOWN) for name in node.inputs]
+        bodies = self._walk_bodies(node, proto, inputs, values, frame) if node.bodies else None
+        if callee := self._outline.callee(node):
+            return self._call(node, proto, callee, inputs, frame)
+        result = inference.infer_node(proto, inputs, frame.opsets, bodies=bodies, model=self._model)
+        if not result.problems:
+            return result.outputs
+        # A Constant with a damaged tensor has its finding already.
+        if node.inputs or node.body.unsound.isdisjoint(node.outputs):
+            frame.findings.extend(_findings(node, result.problems))
+        return None
+
+    def _walk_bodies(
+        self,
+        node: Node,
+        proto: NodeProto,
+        inputs: Sequence[Value],
+        values: Mapping[str, Value],
+        frame: _Frame,
+    ) -> dict[str, inference.Body]:
+        received = inference.body_inputs(proto, inputs, frame.opsets)
+        guarded = _guarded_branch(node, inputs)
+        inner = replace(frame, depth=frame.depth + 1)
+        bodies = {}
+        for body in node.bodies:
+            known = {name: values.get(name, UNKNOWN) for name in body.free}
+            if body.attribute == guarded:
+                known = {name: value.without_shape() for name, value in known.items()}
+            declared = self._given_of(body).inputs
+            known.update(
+                zip(body.inputs, _bound(declared, received.get(body.attribute)), strict=True)
+            )
+            bodies[body.attribute] = inference.Body(declared, self._walk(body, known, inner))
+        return bodies
+
+    def _call(
+        self, node: Node, call: NodeProto, callee: Body, inputs: Sequence[Value], frame: _Frame
+    ) -> _Values | None:
+        assert isinstance(callee.proto, FunctionProto)
+        if problems := list(nodes.call_problems(call, callee.proto)):
+            frame.findings.extend(_findings(node, problems))
+            return None
+        if callee in self._call_graph.recursive:
+            return None
+        binding = Binding.of(call, callee.proto)
+        key = (callee, tuple(inputs), binding.key)
+        if key not in self._calls:
+            if not self.may_go_on(frame.depth):
+                return None
+            inner = _Frame(imports_of(self._outline.proto, callee), binding, frame.depth + 1)
+            known = dict.fromkeys(callee.inputs, UNKNOWN)
+            known.update(zip(callee.inputs, inputs, strict=False))
+            outputs = self._walk(callee, known, inner)
+            # One finding for each fault, however many inner calls lead to it.
+            faults = {identity(finding): finding for finding in reversed(inner.findings)}
+            own = self._own_faults[callee]
+            self._calls[key] = (
+                outputs,
+                [f for fault, f in reversed(faults.items()) if fault not in own],
+            )
+        outputs, findings = self._calls[key]
+        frame.findings.extend(seen_from(node, finding) for finding in findings)
+        return outputs
+
+
+def _findings(node: Node, problems: Iterable[Problem]) -> list[Finding]:
+    return [found(_NODE_RULES[problem.rule], problem.message, node) for problem in problems]
+
+
+def _bound(declared: _Values, received: _Values | None) -> _Values:
+    """Return the inputs of a subgraph. Where its node disagrees, the node is blamed, not they."""
+    if received is None or len(received) != len(declared):
+        return declared
+    return tuple(
+        UNKNOWN if conflict(said, given) else merge(said, given)
+        for said, given in zip(declared, received, strict=True)
+    )
+
+
+def _guarded_branch(node: Node, inputs: Sequence[Value]) -> str | None:
+    """Name the branch that a computed condition rules out.
+
+    An exporter writes "if the size is 1, squeeze it", so the shapes need not suit that branch.
+    """
+    if not inputs or inputs[0].scalar is None or not node.is_standard("If"):
+        return None
+    name = node.inputs[0]
+    scope = node.body.scope_of(name)
+    if scope is not None and name not in scope.inputs:
+        producer = scope.definitions[name]
+        if producer is None or producer.is_standard("Constant"):
+            return None
+    return "else_branch" if inputs[0].scalar else "then_branch"

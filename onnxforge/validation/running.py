@@ -1,0 +1,112 @@
+"""Rules on whether onnxruntime loads and runs a model, which is apart from the spec's verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from onnxforge.model import Model
+from onnxforge.validation import storage
+from onnxforge.validation.findings import Finding, Rule
+from onnxforge.validation.outline import Outline, found
+
+if TYPE_CHECKING:
+    from onnxforge.runtime import OnnxRuntime
+
+RUNTIME_LOAD_FAILED = Rule(
+    "runtime-load-failed",
+    "error",
+    "run",
+    "onnxruntime refuses to load the model.",
+    why="It has checks of its own, beyond the spec's. The message is onnxruntime's.",
+    fix="Mend the static errors first, since they usually are the cause.",
+)
+RUNTIME_RUN_FAILED = Rule(
+    "runtime-run-failed",
+    "error",
+    "run",
+    "onnxruntime loads the model and fails to run it.",
+    why="Some faults show only with data. The inputs are seeded and chosen to suit their use, "
+    "and other sizes and values are tried before the model is blamed.",
+    fix="Look at the node in the message. If the model needs certain sizes, give them with "
+    "`--input-shapes`.",
+)
+RUNTIME_CRASHED = Rule(
+    "runtime-crashed",
+    "error",
+    "run",
+    "onnxruntime's process died on the model.",
+    why="The model would take down any program that loads it. Here it ran in a child process.",
+    fix="Mend any static errors. A crash on a valid model is worth reporting to onnxruntime.",
+)
+RUNTIME_TIMED_OUT = Rule(
+    "runtime-timed-out",
+    "error",
+    "run",
+    "onnxruntime did not finish within the time limit.",
+    why="A Loop may never end, or the model may just be large.",
+    fix="Check the conditions of its loops, or raise `--time-limit`.",
+)
+RUNTIME_TOO_NEW = Rule(
+    "runtime-too-new",
+    "error",
+    "run",
+    "The model's opset or IR version is newer than the installed onnxruntime.",
+    why="onnx writes its newest versions by default, and runtimes follow some months later. "
+    "Nothing need be wrong with the model.",
+    fix="Upgrade onnxruntime, or build the model for an older opset and IR version.",
+)
+RUNTIME_UNSUPPORTED = Rule(
+    "runtime-unsupported",
+    "error",
+    "run",
+    "onnxruntime has no kernel for a node, or cannot take the type of an input.",
+    why="Its processor build covers only part of the spec's operators and types, and no custom "
+    "operators but its own. Nothing need be wrong with the model.",
+    fix="Use another type or operator, or ignore the rule if the model is for another runtime.",
+)
+RUN_SKIPPED = Rule(
+    "run-skipped",
+    "warning",
+    "run",
+    "The model was not run, so there is no verdict on whether it runs.",
+    why="Its weights are stripped, or no inputs could be made for it.",
+    fix="Restore the weights, or give smaller sizes with `--input-shapes`.",
+)
+
+_RULE_OF_STATUS = {
+    "load-failed": RUNTIME_LOAD_FAILED,
+    "run-failed": RUNTIME_RUN_FAILED,
+    "crashed": RUNTIME_CRASHED,
+    "timed-out": RUNTIME_TIMED_OUT,
+    "too-new": RUNTIME_TOO_NEW,
+    "unsupported": RUNTIME_UNSUPPORTED,
+    "no-inputs": RUN_SKIPPED,
+}
+
+
+def check_run(
+    model: Model,
+    outline: Outline,
+    static: Sequence[Finding],
+    runtime: OnnxRuntime,
+    *,
+    seed: int,
+    shapes: Mapping[str, Sequence[int]],
+) -> tuple[bool | None, list[Finding]]:
+    """Return whether the model runs, or None if it could not be tried, and the findings on that."""
+    from onnxforge.runtime import InputSpec, Status, try_model
+
+    rules = {finding.rule for finding in static}
+    if storage.STRIPPED_WEIGHTS.name in rules:
+        return None, [found(RUN_SKIPPED, "it was not run, because its weights are stripped")]
+    if storage.EXTERNAL_DATA_OUTSIDE_FOLDER.name in rules:
+        message = "it was not given to onnxruntime, because its data lies outside its folder"
+        return False, [found(RUNTIME_LOAD_FAILED, message)]
+    trial = try_model(model, runtime, InputSpec(seed=seed, shapes=shapes))
+    if trial.status is Status.OK:
+        return True, []
+    nodes = (node for body in outline.bodies for node in body.nodes)
+    blamed = next((node for node in nodes if trial.node and node.proto.name == trial.node), None)
+    rule = _RULE_OF_STATUS[trial.status.value]
+    return None if rule is RUN_SKIPPED else False, [found(rule, trial.message, blamed)]

@@ -1,0 +1,166 @@
+"""Runs the stages of validation on one model, each trusting what the earlier ones found sound."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, get_args
+
+from onnxforge.model import Model, ModelSource, NotAModelError, load_model
+from onnxforge.model.index import Expectation
+from onnxforge.validation import checker
+from onnxforge.validation.branches import check_branches
+from onnxforge.validation.catalog import rule_named
+from onnxforge.validation.declarations import check_declarations
+from onnxforge.validation.expectations import check_expectations
+from onnxforge.validation.findings import Finding, Severity
+from onnxforge.validation.flow import CHECK_SKIPPED, Flow
+from onnxforge.validation.functions import CallGraph, check_functions
+from onnxforge.validation.names import check_names
+from onnxforge.validation.nodes import check_attributes, note_custom_operators
+from onnxforge.validation.order import check_order
+from onnxforge.validation.outline import Outline, found
+from onnxforge.validation.reading import NOT_A_MODEL
+from onnxforge.validation.report import Report
+from onnxforge.validation.running import check_run
+from onnxforge.validation.shapes import InputShapes, fixed_inputs
+from onnxforge.validation.storage import check_storage
+from onnxforge.validation.usage import check_usage
+from onnxforge.validation.versions import check_versions
+
+if TYPE_CHECKING:
+    from onnxforge.runtime import OnnxRuntime
+
+DEFAULT_TIME_LIMIT = 60.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to validate, whichever the model."""
+
+    ignore: frozenset[str] = frozenset()
+    strict: bool = False
+    input_shapes: InputShapes = field(default_factory=dict)
+    run: bool = False
+    seed: int = 42
+    time_limit: float = DEFAULT_TIME_LIMIT
+    external_data_dir: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        for name in sorted(self.ignore):
+            rule_named(name)
+
+    def runtime(self) -> AbstractContextManager[OnnxRuntime | None]:
+        """Return the child process that models run in, if they are to be run."""
+        if not self.run:
+            return nullcontext()
+        from onnxforge.runtime import OnnxRuntime, require_onnxruntime
+
+        require_onnxruntime("--run")
+        return OnnxRuntime(time_limit=self.time_limit)
+
+
+def validate(
+    model: ModelSource,
+    *,
+    expect: Iterable[Expectation | str] = (),
+    ignore: Iterable[str] = (),
+    strict: bool = False,
+    input_shapes: InputShapes | None = None,
+    run: bool = False,
+    seed: int = 42,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+    external_data_dir: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Find every independent fault of a model, given as a path, bytes or a ModelProto.
+
+    The report passes when the errors are exactly those in `expect`, each `RULE` or `RULE@NODE`.
+    `ignore` leaves rules out, and `strict` fails on warnings too. `input_shapes` fixes the shapes
+    of inputs by name. `run` also loads and runs the model in onnxruntime, on inputs from `seed`,
+    for at most `time_limit` seconds.
+
+    Bytes that are no model give an invalid report. A file that cannot be read raises ForgeError.
+    """
+    ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
+    settings = Settings(
+        ignored, strict, input_shapes or {}, run, seed, time_limit, external_data_dir
+    )
+    expected = check_expectations(expect)
+    with settings.runtime() as runtime:
+        return judge(read(model, settings), expected, settings, runtime)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a source turned out to hold: a model, or the finding that it is none."""
+
+    path: str | None
+    content: Model | Finding
+
+
+def read(source: ModelSource, settings: Settings) -> Subject:
+    """Load a model to validate. Validation edits nothing, so a Model is taken as it is."""
+    if isinstance(source, Model):
+        return Subject(None if source.path is None else str(source.path), source)
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    try:
+        return Subject(path, load_model(source, settings.external_data_dir))
+    except NotAModelError as error:
+        return Subject(path, found(NOT_A_MODEL, error.cause))
+
+
+def judge(
+    subject: Subject,
+    expected: Iterable[Expectation],
+    settings: Settings,
+    runtime: OnnxRuntime | None,
+) -> Report:
+    """Check a subject, run it if there is a runtime, and report."""
+    model = subject.content
+    runs = None if runtime is None else False
+    if isinstance(model, Finding):
+        findings = [model]
+    else:
+        outline = Outline.of(model.proto)
+        findings = _static_findings(model, outline, settings)
+        if runtime is not None:
+            runs, more = check_run(
+                model, outline, findings, runtime, seed=settings.seed, shapes=settings.input_shapes
+            )
+            findings += more
+    kept = [finding for finding in findings if finding.rule not in settings.ignore]
+    kept.sort(key=lambda finding: get_args(Severity).index(finding.severity))
+    wanted = tuple(item for item in expected if item.rule not in settings.ignore)
+    return Report(subject.path, tuple(kept), runs, wanted, settings.strict)
+
+
+def _static_findings(model: Model, outline: Outline, settings: Settings) -> list[Finding]:
+    fixed = fixed_inputs(model, settings.input_shapes)
+    call_graph = CallGraph.of(outline)
+    findings = [
+        *check_versions(outline),
+        *check_names(outline),
+        *check_order(outline),
+        *check_usage(outline),
+        *check_storage(model, outline),
+        *check_declarations(outline),
+        *check_functions(outline, call_graph),
+        *check_attributes(outline),
+        *note_custom_operators(outline),
+    ]
+    flow = Flow(model, outline, call_graph)
+    findings += flow.check_functions()
+    findings += flow.check_main(fixed)
+    findings += list(check_branches(outline, flow, fixed, findings))
+    if flow.cut_short:
+        message = "there are too many different calls or branches to follow shapes through all"
+        findings.append(found(CHECK_SKIPPED, message))
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if checker.can_judge(errors):
+        findings += checker.check_with_onnx(model, outline, call_graph, errors)
+    elif all(error.rule in settings.ignore for error in errors):
+        message = "onnx's checker was not run, because it would stop at an ignored error"
+        findings.append(found(CHECK_SKIPPED, message))
+    return findings
