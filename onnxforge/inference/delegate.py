@@ -43,6 +43,18 @@ _SETS_THE_RANK = {
     "Unsqueeze": (1,),
 }
 
+# onnx refuses a one-element vector here, but only when it can see the value. We see many more
+# values than it does, such as those in its own definition of AffineGrid, and runtimes take them.
+_WANTS_SCALARS = {
+    "Range": (0, 1, 2),
+    "DFT": (1, 2),
+    "STFT": (1, 3),
+    "BlackmanWindow": (0,),
+    "HammingWindow": (0,),
+    "HannWindow": (0,),
+    "MelWeightMatrix": (0, 1),
+}
+
 
 def infer_with_onnx(call: Call) -> Inference:
     """What onnx infers for a node that fits its schema, or why it refuses the node."""
@@ -109,10 +121,14 @@ def _stand_in(parameter: Parameter, value: Value) -> Value | None:
 
 
 def _tame(call: Call, index: int, value: Value) -> Value:
-    """Forget a size that would make onnx build a shape with that many axes."""
-    if index in _SETS_THE_RANK.get(call.operator.name, ()) and value.shape:
-        if isinstance(value.shape[0], int) and value.shape[0] > MAX_INDEX_ITEMS:
-            return Value.tensor(value.dtype, [None] * len(value.shape))
+    """Put an input in a form that onnx can take."""
+    name = call.operator.name
+    if value.shape == (1,) and index in _WANTS_SCALARS.get(name, ()):
+        return value._replace(shape=())
+    length = value.shape[0] if value.shape else None
+    is_long = isinstance(length, int) and length > MAX_INDEX_ITEMS
+    if is_long and index in _SETS_THE_RANK.get(name, ()):
+        return Value.tensor(value.dtype, [None])
     return value
 
 

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from onnx import NodeProto
 
 from onnxforge.inference import signature
+from onnxforge.inference.attribute_values import check_attribute_values
 from onnxforge.inference.call import Call
 from onnxforge.inference.constants import infer_constant
+from onnxforge.inference.contents import with_contents
 from onnxforge.inference.control import CONTROL_FLOW, Body, infer_control_flow
 from onnxforge.inference.delegate import infer_with_onnx
 from onnxforge.inference.operators import (
@@ -19,8 +21,12 @@ from onnxforge.inference.operators import (
     opset_of,
     unknown_operator,
 )
+from onnxforge.inference.relations import RELATIONS
 from onnxforge.inference.results import Inference, Problem
-from onnxforge.inference.values import UNKNOWN, Value
+from onnxforge.inference.rows import check_rows
+from onnxforge.inference.shapes import OUTPUT_SHAPES
+from onnxforge.inference.tables import OPERANDS
+from onnxforge.inference.values import UNKNOWN, Value, merge
 
 if TYPE_CHECKING:
     from onnxforge.model import Model
@@ -110,18 +116,38 @@ def _infer(
 
 def _judge(call: Call, bodies: Mapping[str, Body], model: Model | None) -> Inference:
     miscounts = list(signature.check_counts(call))
-    problems: list[Problem] = [*miscounts, *signature.check_attributes(call)]
+    problems = [*miscounts, *signature.check_attributes(call), *check_attribute_values(call)]
+    # Attributes that refer to those of an enclosing function have no value yet.
+    is_complete = not problems and not any(given.ref_attr_name for given in call.given.values())
     if not miscounts:
         problems += signature.check_input_types(call)
-    if problems:
-        return Inference((), tuple(problems))
-    if any(attribute.ref_attr_name for attribute in call.given.values()):
-        return Inference((UNKNOWN,) * len(call.node.output))
+    if is_complete and (problem := _check_operands(call)):
+        problems.append(problem)
+    if problems or not is_complete:
+        return Inference((UNKNOWN,) * len(call.node.output), tuple(problems))
     if call.operator.name in CONTROL_FLOW:
         result = infer_control_flow(call, bodies)
     elif call.operator.name == "Constant":
         result = infer_constant(call, model)
     else:
-        result = infer_with_onnx(call)
+        result = _infer_outputs(call)
     problems += result.problems or signature.check_output_types(call, result.outputs)
     return Inference(result.outputs, tuple(problems))
+
+
+def _check_operands(call: Call) -> Problem | None:
+    """The first way in which the operands' shapes or values do not fit."""
+    name = call.operator.name
+    if problem := check_rows(call, OPERANDS.get(name, ())):
+        return problem
+    return next(RELATIONS[name](call), None) if name in RELATIONS else None
+
+
+def _infer_outputs(call: Call) -> Inference:
+    result = infer_with_onnx(call)
+    if result.problems or not result.outputs:
+        return result
+    first, *others = result.outputs
+    if call.operator.name in OUTPUT_SHAPES:
+        first = merge(first, Value.tensor(first.dtype, OUTPUT_SHAPES[call.operator.name](call)))
+    return Inference(tuple(with_contents(call, [first, *others])))

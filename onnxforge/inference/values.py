@@ -222,10 +222,13 @@ def union(first: Value, second: Value) -> Value:
     if first.kind != second.kind:
         return UNKNOWN
     shape = None
-    if first.shape is not None and second.shape is not None:
-        if len(first.shape) == len(second.shape):
-            pairs = zip(first.shape, second.shape, strict=True)
-            shape = tuple(one if one == other else None for one, other in pairs)
+    if (
+        first.shape is not None
+        and second.shape is not None
+        and len(first.shape) == len(second.shape)
+    ):
+        pairs = zip(first.shape, second.shape, strict=True)
+        shape = tuple(one if one == other else None for one, other in pairs)
     element = None
     if first.element is not None and second.element is not None:
         element = union(first.element, second.element)
