@@ -1,0 +1,1 @@
+"""The mathematics that architectures share. A block takes a `Net` and values, and adds nodes."""

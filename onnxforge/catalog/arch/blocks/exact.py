@@ -1,0 +1,21 @@
+"""Powers and logarithms for stored tables, with the same bits on every processor.
+
+The C library and numpy round these differently from one machine to the next, and that would
+change a model's bytes. Decimal arithmetic is done in integers.
+"""
+
+from decimal import Context, Decimal
+from fractions import Fraction
+
+_DIGITS = Context(prec=30)
+
+
+def power(base: float, exponent: Fraction) -> float:
+    """A positive `base` to the power of `exponent`."""
+    quotient = _DIGITS.divide(Decimal(exponent.numerator), Decimal(exponent.denominator))
+    return float(_DIGITS.power(Decimal(base), quotient))
+
+
+def log(value: float) -> float:
+    """The natural logarithm."""
+    return float(_DIGITS.ln(Decimal(value)))

@@ -1,0 +1,26 @@
+"""Pieces of the heads that turn hidden states of [batch, tokens, width] into answers."""
+
+import numpy as np
+
+from onnxforge.catalog.arch.blocks.layers import linear
+from onnxforge.catalog.arch.blocks.shapes import length, width
+from onnxforge.catalog.arch.net import Net
+from onnxforge.graph import Value
+
+
+def first_token(net: Net, hidden: Value) -> Value:
+    """The state of each sequence's first token."""
+    return net.g.Gather(hidden, 0, axis=1)
+
+
+def last_token(net: Net, hidden: Value, where: Value) -> Value:
+    """The state of the last token for which `where` holds, or the first token's if none does."""
+    g = net.g
+    indices = g.Range(0, length(net, where, 1), 1)
+    last = g.ReduceMax(g.Mul(indices, g.Cast(where, to=np.int64)), axes=[1], keepdims=1)
+    return g.GatherND(hidden, last, batch_dims=1)
+
+
+def pooler(net: Net, hidden: Value) -> Value:
+    """The first token's state through the linear module `net` and a tanh."""
+    return net.g.Tanh(linear(net, first_token(net, hidden), width(hidden)))

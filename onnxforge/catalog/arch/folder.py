@@ -1,0 +1,142 @@
+"""Make the recipe of an architecture: from parameters to the files of one folder."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from onnxforge.catalog.arch.architecture import Architecture, Files
+from onnxforge.catalog.arch.checkpoint import Checkpoint, open_checkpoint
+from onnxforge.catalog.arch.net import Job
+from onnxforge.catalog.arch.preprocessors import with_published_files
+from onnxforge.catalog.arch.table import all_architectures
+from onnxforge.catalog.arch.weights import Weights
+from onnxforge.graph import Graph
+from onnxforge.recipes import Context, Recipe, UnsupportedError, recipe
+
+OPSET = 18
+# Room for the special tokens and a few others.
+_SMALLEST_VOCABULARY = 16
+
+
+def folder_recipe(architecture: Architecture) -> Recipe:
+    """The recipe that builds an architecture, with the parameters that apply to it."""
+    parameters = _parameters(architecture)
+
+    def build(ctx: Context, **given: Any) -> None:
+        defaults = {name: default for name, (_, default) in parameters.items()}
+        _write_folder(ctx, architecture, **{**defaults, **given})
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    arguments = [inspect.Parameter("ctx", keyword, annotation=Context)] + [
+        inspect.Parameter(name, keyword, annotation=annotation, default=default)
+        for name, (annotation, default) in parameters.items()
+    ]
+    build.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
+    build.__annotations__ = {argument.name: argument.annotation for argument in arguments}
+    declare = recipe(name=architecture.key, summary=architecture.summary, opset=OPSET, folder=True)
+    return declare(build)
+
+
+def planned_recipe(key: str) -> Recipe:
+    """A recipe that only says that its key is still to come."""
+
+    def refuse() -> None:
+        raise UnsupportedError(
+            "this architecture is not supported yet; `onnxforge list 'arch/*'` shows those that are"
+        )
+
+    return recipe(name=key, summary="Not supported yet.", opset=OPSET, folder=True)(refuse)
+
+
+def _parameters(architecture: Architecture) -> dict[str, tuple[Any, Any]]:
+    """The type and the default of each parameter."""
+
+    def one_of(values: tuple[str, ...]) -> tuple[Any, str]:
+        return Literal[values], values[0]
+
+    sizes = asdict(architecture.sizes)
+    return {
+        "task": one_of(tuple(architecture.tasks)),
+        **{name: (int, size) for name, size in sizes.items() if name not in architecture.without},
+        **{name: one_of(values) for name, values in architecture.choices.items()},
+        "dtype": one_of(("float32", "float16")),
+        "checkpoint": (Path | None, None),
+    }
+
+
+def _write_folder(
+    ctx: Context,
+    architecture: Architecture,
+    task: str,
+    dtype: str,
+    checkpoint: Path | None,
+    **shape: Any,
+) -> None:
+    if checkpoint is None:
+        stored = None
+        document, source = _tiny_document(architecture, shape), "the tiny configuration"
+    else:
+        stored = open_checkpoint(Path(checkpoint))
+        _check_fit(architecture, stored, shape)
+        document, source = stored.config, str(stored.folder / "config.json")
+    config = architecture.schema.read(document, source)
+    job = Job(config, np.dtype(dtype), Weights(stored), ctx.graph)
+
+    files = {**architecture.tasks[task](job), "config.json": _with_dtype(document, dtype)}
+    for preprocessor in architecture.preprocessors:
+        files.update(preprocessor(config))
+    for name, content in (with_published_files(files, stored.folder) if stored else files).items():
+        ctx.write(name, content)
+    _describe_test_data(ctx, job, files)
+
+
+def _tiny_document(architecture: Architecture, shape: Mapping[str, Any]) -> dict[str, Any]:
+    choices = {name: shape[name] for name in architecture.choices}
+    sizes = {name: size for name, size in shape.items() if name not in choices}
+    for name, size in sizes.items():
+        least = _SMALLEST_VOCABULARY if name == "vocab_size" else 1
+        if size < least:
+            raise UnsupportedError(f"{name} is {size}, but must be at least {least}")
+    settings = architecture.tiny(replace(architecture.sizes, **sizes), **choices)
+    return architecture.schema.document(settings)
+
+
+def _check_fit(architecture: Architecture, stored: Checkpoint, shape: Mapping[str, Any]) -> None:
+    """Refuse a checkpoint of another model type, and parameters that its settings overrule."""
+    path = stored.folder / "config.json"
+    defaults = _parameters(architecture)
+    for name, value in shape.items():
+        if value != defaults[name][1]:
+            raise UnsupportedError(f"{name} cannot be set with a checkpoint: {path} decides it")
+    expected = architecture.schema.model_type
+    actual = stored.config.get("model_type", expected)
+    if actual != expected:
+        keys = [
+            key for key, other in all_architectures().items() if other.schema.model_type == actual
+        ]
+        advice = f"build it as arch/{keys[0]}" if keys else "that type is not supported yet"
+        raise UnsupportedError(f"{path}: model_type is {actual!r}, not {expected!r}; {advice}")
+
+
+def _with_dtype(document: Mapping[str, Any], dtype: str) -> dict[str, Any]:
+    """The settings with the dtype that the folder really has, under its old name or its new."""
+    names = [name for name in ("torch_dtype", "dtype") if name in document] or ["torch_dtype"]
+    return dict(sorted({**document, **dict.fromkeys(names, dtype)}.items()))
+
+
+def _describe_test_data(ctx: Context, job: Job, files: Files) -> None:
+    """Give each model inputs that belong together: ids in range, and masks that fit the cache."""
+    for file_name, graph in files.items():
+        if not isinstance(graph, Graph):
+            continue
+        inputs, dims = {}, {}
+        for value in graph.inputs:
+            dims.update({axis: job.axes[axis] for axis in value.shape if isinstance(axis, str)})
+            if value.name in job.examples:
+                shape = tuple(dims.get(axis, axis) for axis in value.shape)
+                inputs[value.name] = job.examples[value.name](shape)
+        ctx.test_data(inputs, dims=dims, model=file_name)

@@ -1,0 +1,1 @@
+"""Models of images: transformers and convolutional networks."""
