@@ -11,12 +11,14 @@ import re
 
 from onnx import AttributeProto, ModelProto, TensorProto
 
+from onnxforge.model.tensors import TYPED_FIELDS
+from onnxforge.model.walk import scopes, tensors
+
 MARKER = "TRT_WEIGHTLESS"
 
 # Polygraphy only knows 2:4; other patterns are spelt the same way.
 _SPARSITY = re.compile(rf"{MARKER}/SPARSE_(\d{{1,4}})_(\d{{1,4}})", re.ASCII)
 _MODEL_MARKERS = re.compile(rf"(?:^|-){MARKER}(?:-{MARKER})*\Z")
-_TYPED_FIELDS = ("float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 
 
 def has_marker(holder: TensorProto | AttributeProto) -> bool:
@@ -35,13 +37,11 @@ def is_stripped(tensor: TensorProto) -> bool:
         return False
     if tensor.HasField("raw_data"):
         return not tensor.raw_data
-    return not any(getattr(tensor, field) for field in _TYPED_FIELDS)
+    return not any(getattr(tensor, field) for field in TYPED_FIELDS)
 
 
 def is_stripped_model(model: ModelProto) -> bool:
     """Whether any weight of a model is stripped, whatever the model's own `doc_string` says."""
-    from onnxforge.model.walk import scopes, tensors
-
     if any(is_stripped(site.tensor) for site in tensors(model)):
         return True
     # Only we strip list attributes, and we always mark the model.

@@ -1,0 +1,234 @@
+"""The commands `strip-weights`, `restore-weights` and `sparsify`."""
+
+import enum
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onnxforge.cli import console, options
+from onnxforge.errors import ForgeError
+
+if TYPE_CHECKING:
+    from onnxforge.weights import TensorReport, WeightsResult
+
+# A table shows this many of the largest tensors for each action, unless --verbose is given.
+_ROWS = 10
+_FILTER_PANEL = "Choosing tensors"
+
+
+class Select(enum.StrEnum):
+    """The sets of tensors that can be stripped."""
+
+    ALL = "all"
+    POLYGRAPHY = "polygraphy"
+
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The model to read.")]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="List every tensor, not just the largest.")
+]
+Include = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--include",
+        metavar="GLOB",
+        help="Touch only tensors with this name or glob. Repeatable.",
+        rich_help_panel=_FILTER_PANEL,
+    ),
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--exclude",
+        metavar="GLOB",
+        help="Leave tensors with this name or glob as they are. Repeatable.",
+        rich_help_panel=_FILTER_PANEL,
+    ),
+]
+ExcludeList = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--exclude-list",
+        metavar="FILE",
+        help="Leave the tensors that this file names, one a line. Repeatable.",
+        rich_help_panel=_FILTER_PANEL,
+    ),
+]
+
+
+def strip_weights(
+    model: ModelPath,
+    output: options.Output,
+    select: Annotated[
+        Select, typer.Option(help="Strip every learned value, or only what Polygraphy would.")
+    ] = Select.ALL,
+    no_stats: Annotated[
+        bool, typer.Option("--no-stats", help="Leave out each tensor's coarse mean and deviation.")
+    ] = False,
+    include: Include = None,
+    exclude: Exclude = None,
+    exclude_list: ExcludeList = None,
+    external_data_dir: options.ExternalDataDir = None,
+    save_external_data: options.SaveExternalData = None,
+    size_threshold: options.SizeThreshold = None,
+    verbose: Verbose = False,
+    quiet: options.Quiet = False,
+    as_json: options.Json = False,
+) -> None:
+    """Remove a model's learned values, so that it can be shared.
+
+    Shapes, indices, masks and small scalars stay, and the report names the largest of them.
+    restore-weights makes the result run again.
+
+    Example: onnxforge strip-weights model.onnx -o stripped.onnx
+    """
+    from onnxforge import weights
+
+    result = weights.strip_weights(
+        model,
+        output,
+        select=select.value,
+        stats=not no_stats,
+        include=include or (),
+        exclude=exclude or (),
+        exclude_list=exclude_list,
+        external_data_dir=external_data_dir,
+        external_data=options.external_data(save_external_data, size_threshold),
+    )
+    _report(result, output, verbose=verbose, as_json=as_json)
+
+
+def restore_weights(
+    model: ModelPath,
+    output: options.Output,
+    seed: options.Seed = 42,
+    max_size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="Refuse to write more weights than this. Default: 1024G."
+        ),
+    ] = None,
+    external_data_dir: options.ExternalDataDir = None,
+    save_external_data: options.SaveExternalData = None,
+    size_threshold: options.SizeThreshold = None,
+    verbose: Verbose = False,
+    quiet: options.Quiet = False,
+    as_json: options.Json = False,
+) -> None:
+    """Fill a stripped model with seeded weights, so that it runs.
+
+    The values follow the statistics that strip-weights recorded, or else each weight's role.
+    Models that Polygraphy stripped are read too.
+
+    Example: onnxforge restore-weights stripped.onnx -o runnable.onnx --seed 7
+    """
+    from onnxforge import weights
+    from onnxforge.weights.restoring import MAX_RESTORED_BYTES
+
+    result = weights.restore_weights(
+        model,
+        output,
+        seed=seed,
+        max_size=MAX_RESTORED_BYTES if max_size is None else options.parse_size(max_size),
+        external_data_dir=external_data_dir,
+        external_data=options.external_data(save_external_data, size_threshold),
+    )
+    _report(result, output, verbose=verbose, as_json=as_json)
+
+
+def sparsify(
+    model: ModelPath,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="OUT", help="The file to write. It may be the input."
+        ),
+    ] = None,
+    pattern: Annotated[
+        str, typer.Option(metavar="N:M", help="Keep the N largest of every M values.")
+    ] = "2:4",
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check", help="Write nothing; exit 1 if a weight is dense or none is eligible."
+        ),
+    ] = False,
+    include: Include = None,
+    exclude: Exclude = None,
+    exclude_list: ExcludeList = None,
+    external_data_dir: options.ExternalDataDir = None,
+    save_external_data: options.SaveExternalData = None,
+    size_threshold: options.SizeThreshold = None,
+    verbose: Verbose = False,
+    quiet: options.Quiet = False,
+    as_json: options.Json = False,
+) -> None:
+    """Prune the weights of MatMul, Gemm and Conv to an N:M pattern, or check them.
+
+    Pruning by magnitude costs accuracy until the model is tuned again.
+
+    Example: onnxforge sparsify model.onnx -o sparse.onnx
+
+    Example: onnxforge sparsify sparse.onnx --check --pattern 2:4
+    """
+    if check == (output is not None):
+        raise ForgeError("give either -o OUT to write a pruned model, or --check to write nothing")
+    from onnxforge import weights
+
+    result = weights.sparsify(
+        model,
+        output,
+        pattern=pattern,
+        check=check,
+        include=include or (),
+        exclude=exclude or (),
+        exclude_list=exclude_list,
+        external_data_dir=external_data_dir,
+        external_data=options.external_data(save_external_data, size_threshold),
+    )
+    _report(result, output, verbose=verbose, as_json=as_json)
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_json: bool) -> None:
+    from onnxforge.model.text import describe_size
+
+    if as_json:
+        console.print_json({"tensors": [vars(tensor) for tensor in result.tensors]})
+    elif not console.is_quiet():
+        by_action: dict[str, list[TensorReport]] = {}
+        for tensor in sorted(result.tensors, key=lambda t: (t.action == "kept", t.action)):
+            by_action.setdefault(tensor.action, []).append(tensor)
+        for index, (action, tensors) in enumerate(by_action.items()):
+            if index:
+                console.result("")
+            _print_action(action, tensors, verbose)
+    for warning in result.warnings:
+        console.warn(warning)
+    if output is not None and output.is_file():
+        console.info(f"wrote {output} ({describe_size(output.stat().st_size)})")
+
+
+def _print_action(action: str, tensors: Sequence["TensorReport"], verbose: bool) -> None:
+    from onnxforge.model.text import count_of, describe_size
+
+    total = describe_size(sum(tensor.bytes for tensor in tensors))
+    heading = f"{action.capitalize()}: {count_of(len(tensors), 'tensor')}, {total}"
+    shown = tensors
+    if not verbose and len(tensors) > _ROWS:
+        shown = sorted(tensors, key=lambda tensor: -tensor.bytes)[:_ROWS]
+        heading += f". The largest {_ROWS} (-v lists all):"
+    columns: dict[str, Callable[[TensorReport], str]] = {
+        "tensor": lambda t: t.name if t.graph == "main" else f"{t.name} in {t.graph}",
+        "type": lambda t: f"{t.dtype}[{','.join(map(str, t.shape))}]",
+        "size": lambda t: describe_size(t.bytes),
+        "energy left": lambda t: "" if t.energy is None else f"{t.energy:.1%}",
+        "reason": lambda t: t.reason,
+    }
+    if action != "pruned":
+        del columns["energy left"]
+    console.result(console.style(heading, "bold"))
+    console.table(list(columns), [[cell(t) for cell in columns.values()] for t in shown])

@@ -1,0 +1,92 @@
+"""Tells a model's learned values from those that its graph needs in order to run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import AttributeProto
+
+from onnxforge.model.dtypes import DType
+from onnxforge.model.tensors import decode
+from onnxforge.weights.analysis import Weight
+from onnxforge.weights.roles import LAYER_ROLES, QUANTIZATION_ROLES, Role
+from onnxforge.weights.stored import Stored
+
+# Up to this many elements, a tensor that may be a setting is taken for one.
+SMALL = 16
+# From this many on, a 32-bit input of a custom operator is taken for packed weights.
+LARGE = 1024
+# An additive mask holds zeros and values at least this far below.
+_MASKED = -100.0
+_MASK_BLOCK = 1 << 14
+
+_STRUCTURE = "a shape, axis, index or setting"
+
+
+def why_kept(weight: Weight) -> str | None:
+    """Say why a tensor is not a learned one, or return None if it is."""
+    stored, dtype = weight.stored, weight.stored.dtype
+    if dtype is None:
+        return "its dtype is unknown"
+    if stored.count == 0:
+        return "empty"
+    if dtype.kind == "string":
+        return "text"
+    if dtype.kind == "bool":
+        return "a mask or condition"
+    if Role.STRUCTURE in weight.roles and not weight.roles & ~Role.STRUCTURE:
+        return _STRUCTURE
+    if isinstance(stored.holder, AttributeProto) and dtype.kind != "float":
+        return "a list of integers"
+    is_parameter = any(use.role & LAYER_ROLES for use in weight.uses)
+    if stored.count == 1 and stored.sparse is None:
+        return None if is_parameter and stored.dims else "a scalar"
+    if dtype.kind in ("int", "uint") and dtype.bits >= 32:
+        return _why_wide_integers_stay(weight, dtype, is_parameter)
+    if stored.count <= SMALL and not is_parameter:
+        if Role.STRUCTURE in weight.roles:
+            return _STRUCTURE
+        if weight.roles == Role.CUSTOM:
+            return "a small input of a custom operator"
+    # A mask is added or multiplied, which looks like a bias. No other parameter can be one.
+    if not weight.roles & (LAYER_ROLES & ~Role.BIAS | QUANTIZATION_ROLES) and _is_mask(
+        stored, dtype
+    ):
+        return "a mask"
+    return None
+
+
+def _why_wide_integers_stay(weight: Weight, dtype: DType, is_parameter: bool) -> str | None:
+    if Role.STRUCTURE in weight.roles:
+        return _STRUCTURE
+    may_be_packed = dtype.bits == 32 and (Role.CUSTOM in weight.roles or not weight.roles)
+    if is_parameter or (may_be_packed and weight.stored.count >= LARGE):
+        return None
+    return "integers, taken for shapes or indices"
+
+
+def _is_mask(stored: Stored, dtype: DType) -> bool:
+    """Whether a tensor holds just zeros and ones, or just zeros and one value far below."""
+    if dtype.kind == "complex" or dtype.bits < 8:
+        return False
+    other = None
+    has_zero = False
+    for values in _blocks(stored, dtype):
+        nonzero = values[values != 0]
+        has_zero |= nonzero.size < values.size
+        if nonzero.size:
+            other = float(nonzero[0]) if other is None else other
+            if not (other == 1 or other <= _MASKED) or (nonzero != other).any():
+                return False
+    # Ones alone are a gain that was never trained, but minus infinity alone is still a mask.
+    return other is not None and (has_zero or other != 1)
+
+
+def _blocks(stored: Stored, dtype: DType) -> Iterator[NDArray[Any]]:
+    for block in stored.payload.blocks(dtype.raw_size(_MASK_BLOCK)):
+        with np.errstate(invalid="ignore"):
+            values = decode(block, dtype, [-1]).astype(np.float64)
+        yield values

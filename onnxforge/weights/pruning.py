@@ -1,0 +1,236 @@
+"""Prunes a weight to a pattern, or checks it against one, a block at a time."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxforge.errors import ForgeError
+from onnxforge.model.payloads import MemoryPayload, Payload, StreamedPayload
+from onnxforge.weights.kernel import fits, survivors
+from onnxforge.weights.layout import Channels, Layout, NotPrunableError
+from onnxforge.weights.stored import Stored
+
+# Elements handled at once: few enough that a block and its temporaries stay in the cache.
+BLOCK = 1 << 17
+# A slab of more elements than this is never held whole.
+LARGEST_SLAB = 1 << 21
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Whole groups of a tensor: their bit patterns, and the flat ranges that they come from."""
+
+    bits: Array
+    ranges: Sequence[range]
+    stride: int
+
+
+@dataclass
+class Energy:
+    """The squared magnitude of a tensor's finite values, before and after pruning."""
+
+    before: float = 0.0
+    after: float = 0.0
+
+    @property
+    def share(self) -> float | None:
+        """The share that is left, if it can be told."""
+        if not 0 < self.before < math.inf:
+            return None
+        return round(self.after / self.before, 4)
+
+
+def has_pattern(stored: Stored, layout: Layout) -> bool:
+    """Whether a weight is sparse already. Reading stops at the first dense group."""
+    if stored.sparse is None:
+        return is_sparse(stored.payload, layout)
+    groups, grouped_layout, _ = _gather_groups(stored, layout)
+    return groups.size == 0 or is_sparse(groups, grouped_layout)
+
+
+def prune(stored: Stored, layout: Layout) -> Energy:
+    """Give a weight the pattern. The energy is known once its new values have been read."""
+    energy = Energy()
+    if stored.sparse is None:
+        stored.replace(pruned(stored.payload, layout, energy))
+    elif stored.count:
+        groups, grouped_layout, places = _gather_groups(stored, layout)
+        bits = np.frombuffer(pruned(groups, grouped_layout, energy).read(), _bit_type(layout.dtype))
+        stored.replace(MemoryPayload(bits[places].tobytes()))
+    return energy
+
+
+def _gather_groups(stored: Stored, layout: Layout) -> tuple[Payload, Layout, Array]:
+    """Lay the groups that a sparse tensor has entries in end to end, and place each entry."""
+    if layout.zero_point is not None:
+        raise NotPrunableError("it is a sparse tensor, whose gaps are not its zero point")
+    flat = _flat_indices(stored, layout)
+    position = flat // layout.stride % layout.pattern.group
+    firsts, group = np.unique(flat - position * layout.stride, return_inverse=True)
+    places = group * layout.pattern.group + position
+    bits = np.zeros(firsts.size * layout.pattern.group, _bit_type(layout.dtype))
+    bits[places] = np.frombuffer(stored.payload.read(), bits.dtype)
+    scale = None
+    if layout.scale is not None:
+        scale = Channels(np.ones(bits.size, np.float32), bits.shape, (1,))
+        scale.array[places] = layout.scale.at(flat)
+    grouped_layout = replace(layout, shape=bits.shape, axis=0, scale=scale)
+    return MemoryPayload(bits.view(np.uint8).data), grouped_layout, places
+
+
+def _flat_indices(stored: Stored, layout: Layout) -> Array:
+    assert stored.sparse is not None
+    indices = stored.model.array(stored.sparse.indices) if stored.count else np.zeros(0, np.int64)
+    try:
+        coordinates = indices.T if indices.ndim == 2 else np.unravel_index(indices, layout.shape)
+        return np.ravel_multi_index(tuple(coordinates), layout.shape).reshape(stored.count)
+    except (TypeError, ValueError) as error:
+        raise ForgeError(
+            f"{stored.model.label}: the indices of sparse tensor '{stored.name}' do not fit its "
+            "shape and its values"
+        ) from error
+
+
+def is_sparse(payload: Payload, layout: Layout) -> bool:
+    """Whether the bytes of a dense tensor have the pattern."""
+
+    def block_fits(block: _Block) -> bool:
+        return fits(_values(block, layout) != 0, layout.pattern, block.stride)
+
+    if layout.slab <= LARGEST_SLAB:
+        # A dense tensor nearly always gives itself away in its first slab.
+        first = range(layout.slab)
+        if not block_fits(_Block(_read(payload, layout, first), [first], layout.stride)):
+            return False
+        return all(map(block_fits, _blocks(payload, layout)))
+    return all(
+        block_fits(_strip(payload, layout, start, columns))
+        for start in range(0, layout.size, layout.slab)
+        for columns in _column_ranges(layout)
+    )
+
+
+def pruned(payload: Payload, layout: Layout, energy: Energy) -> Payload:
+    """A tensor's bytes once pruned. They are worked out as they are read, and so is `energy`."""
+    pieces = _prune_blocks if layout.slab <= LARGEST_SLAB else _prune_slabs
+
+    def produce() -> Iterator[memoryview]:
+        energy.before = energy.after = 0.0
+        for bits in pieces(payload, layout, energy):
+            yield bits.view(np.uint8).data
+
+    return StreamedPayload(payload.size, produce)
+
+
+def _prune_blocks(payload: Payload, layout: Layout, energy: Energy) -> Iterator[Array]:
+    for block in _blocks(payload, layout):
+        yield _zero_the_rest(block, _choose(block, layout, energy), layout)
+
+
+def _prune_slabs(payload: Payload, layout: Layout, energy: Energy) -> Iterator[Array]:
+    """Prune slabs too large to hold: choose by strips of columns, then write row by row."""
+    strips = _column_ranges(layout)
+    for start in range(0, layout.size, layout.slab):
+        chosen = []
+        for columns in strips:
+            keep = _choose(_strip(payload, layout, start, columns), layout, energy)
+            chosen.append(np.packbits(keep.reshape(layout.pattern.group, -1), axis=1))
+        for row in range(layout.pattern.group):
+            first = start + row * layout.stride
+            for columns, packed in zip(strips, chosen, strict=True):
+                span = range(first + columns.start, first + columns.stop)
+                keep = np.unpackbits(packed[row], count=len(span)).view(np.bool_)
+                piece = _Block(_read(payload, layout, span), [span], len(span))
+                yield _zero_the_rest(piece, keep, layout)
+
+
+def _blocks(payload: Payload, layout: Layout) -> Iterator[_Block]:
+    length = max(1, BLOCK // layout.slab) * layout.slab
+    for index, buffer in enumerate(payload.blocks(length * layout.dtype.itemsize)):
+        bits = np.frombuffer(buffer, _bit_type(layout.dtype))
+        yield _Block(bits, [range(index * length, index * length + bits.size)], layout.stride)
+
+
+def _column_ranges(layout: Layout) -> list[range]:
+    width = max(8, BLOCK // layout.pattern.group)
+    return [range(at, min(at + width, layout.stride)) for at in range(0, layout.stride, width)]
+
+
+def _strip(payload: Payload, layout: Layout, start: int, columns: range) -> _Block:
+    """Some columns of the slab that begins at `start`."""
+    rows = range(start, start + layout.slab, layout.stride)
+    spans = [range(row + columns.start, row + columns.stop) for row in rows]
+    bits = np.concatenate([_read(payload, layout, span) for span in spans])
+    return _Block(bits, spans, len(columns))
+
+
+def _read(payload: Payload, layout: Layout, span: range) -> Array:
+    width = layout.dtype.itemsize
+    return np.frombuffer(
+        payload.read(span.start * width, len(span) * width), _bit_type(layout.dtype)
+    )
+
+
+def _choose(block: _Block, layout: Layout, energy: Energy) -> NDArray[np.bool_]:
+    """Mark the values of a block that survive, and add them to the tally."""
+    with np.errstate(all="ignore"):
+        values = _values(block, layout)
+        if layout.scale is not None:
+            values = values * layout.scale.over(block.ranges)
+        magnitudes = np.abs(values)
+        # Without their signs, floats are ordered as their bit patterns are, NaN last.
+        order = magnitudes.view(f"i{magnitudes.itemsize}")
+        before = float(np.dot(magnitudes, magnitudes))
+        if not 1e-20 < before < math.inf:
+            # There is a NaN or an infinity, or float32 cannot hold the squares. All NaNs tie.
+            order = np.minimum(order, np.array(np.inf, magnitudes.dtype).view(order.dtype) + 1)
+            magnitudes = np.where(np.isfinite(magnitudes), magnitudes, 0).astype(np.float64)
+            before = float(np.dot(magnitudes, magnitudes))
+        keep = survivors(order, layout.pattern, block.stride)
+        magnitudes *= keep
+        energy.before += before
+        energy.after += float(np.dot(magnitudes, magnitudes))
+    return keep
+
+
+def _zero_the_rest(block: _Block, keep: NDArray[np.bool_], layout: Layout) -> Array:
+    if layout.zero_point is None:
+        return np.multiply(block.bits, keep)
+    zero = layout.zero_point.over(block.ranges).view(block.bits.dtype)
+    return np.bitwise_xor((block.bits ^ zero) * keep, zero)
+
+
+def _values(block: _Block, layout: Layout) -> Array:
+    """A block's distances from zero, as float32 or float64."""
+    values = _as_float(block.bits.view(layout.dtype))
+    if layout.zero_point is None:
+        return values
+    return np.subtract(values, _as_float(layout.zero_point.over(block.ranges)))
+
+
+def _as_float(values: Array) -> Array:
+    if values.dtype in (np.float32, np.float64):
+        return values
+    if values.dtype.kind in "iu":
+        return values.astype(np.float32)
+    return _float32_table(values.dtype).take(values.view(_bit_type(values.dtype)), mode="wrap")
+
+
+@functools.cache
+def _float32_table(dtype: np.dtype[Any]) -> NDArray[np.float32]:
+    """Every value of a narrow float type; looking them up is quicker than converting."""
+    with np.errstate(invalid="ignore"):
+        return np.arange(1 << 8 * dtype.itemsize, dtype=_bit_type(dtype)).view(dtype).astype("f4")
+
+
+def _bit_type(dtype: np.dtype[Any]) -> str:
+    return f"u{dtype.itemsize}"

@@ -1,0 +1,141 @@
+"""Fills a stripped model with seeded values that let it run."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from onnx import TensorProto
+
+from onnxforge.errors import ForgeError, file_errors
+from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
+from onnxforge.model.dtypes import dtype_of
+from onnxforge.model.files import is_stream
+from onnxforge.model.limits import MAX_RANK
+from onnxforge.model.seeded import DEFAULT_SEED
+from onnxforge.model.text import describe_size
+from onnxforge.model.walk import MAIN
+from onnxforge.weights.analysis import Analysis, Weight, analyse
+from onnxforge.weights.kernel import Pattern
+from onnxforge.weights.layout import NotPrunableError, layout_for, summing_uses
+from onnxforge.weights.pruning import prune
+from onnxforge.weights.record import Record, read_record, unmark
+from onnxforge.weights.report import PathLike, TensorReport, WeightsResult, deliver, describe
+from onnxforge.weights.stored import Stored
+from onnxforge.weights.synthesis import Ranges, SeededPayload, comes_first
+
+MAX_RESTORED_BYTES = 2**40
+"""A file of a few bytes can claim tensors of any size. Real models stay well below this."""
+
+
+def restore_weights(
+    model: ModelSource,
+    output: PathLike | None = None,
+    *,
+    seed: int = DEFAULT_SEED,
+    max_size: int = MAX_RESTORED_BYTES,
+    external_data_dir: PathLike | None = None,
+    external_data: ExternalData | None = None,
+) -> WeightsResult:
+    """Give each stripped weight seeded values, and remove the markers.
+
+    The values follow the recorded statistics and sparsity, or else the weight's role. A model
+    whose weights would take more than `max_size` bytes is refused.
+    """
+    loaded = load_model(model, external_data_dir=external_data_dir)
+    analysis = analyse(loaded)
+    stripped = [weight for weight in analysis.weights if weight.stored.is_stripped]
+    _check_size(loaded, [weight.stored for weight in stripped], max_size, output)
+
+    restorer = _Restorer(analysis, seed)
+    reports = {w: restorer.restore(w) for w in sorted(stripped, key=comes_first, reverse=True)}
+    for weight in analysis.weights:
+        holder = weight.stored.holder
+        if markers.has_marker(holder):
+            unmark(holder, read_record(holder) or Record())
+            reports[weight] = describe(weight, "kept", "it had values, so only its marker went")
+    markers.unmark_model(loaded.proto)
+
+    warnings = restorer.warnings
+    if not stripped:
+        warnings.append(f"{loaded.label}: nothing was restored: it has no stripped weight")
+    in_order = [reports[weight] for weight in analysis.weights if weight in reports]
+    return deliver(loaded, output, external_data, lambda: in_order, warnings)
+
+
+class _Restorer:
+    """Restores one weight at a time, and collects what the user should know."""
+
+    def __init__(self, analysis: Analysis, seed: int) -> None:
+        self._analysis = analysis
+        self._ranges = Ranges(analysis)
+        self._seed = seed
+        self.warnings: list[str] = []
+
+    def restore(self, weight: Weight) -> TensorReport:
+        stored = weight.stored
+        record = read_record(stored.holder)
+        if record is None:
+            self._warn(stored, "has statistics that cannot be read, so it follows its role")
+            record = Record()
+        sparsity = markers.recorded_sparsity(stored.holder)
+        unmark(stored.holder, record)
+        if isinstance(stored.holder, TensorProto) and stored.data_type == TensorProto.STRING:
+            # Polygraphy marks the strings that a plugin reads, and leaves them where they are.
+            stored.holder.ClearField("raw_data")
+            return describe(weight, "kept", "text, so only its marker went")
+
+        name = stored.name if stored.graph == MAIN else f"{stored.graph}/{stored.name}"
+        bounds = self._ranges.of(weight, record.statistics)
+        values = SeededPayload(self._seed, name, dtype_of(stored.data_type), stored.count, bounds)
+        stored.replace(values, keep_field=False)
+        reason = "from its statistics" if record.statistics else "from its role"
+        if sparsity is not None and stored.count and self._prune(weight, Pattern(*sparsity)):
+            reason += f", {Pattern(*sparsity)} sparse"
+        return describe(weight, "restored", reason)
+
+    def _prune(self, weight: Weight, pattern: Pattern) -> bool:
+        try:
+            uses = summing_uses(weight)
+            if not uses:
+                raise NotPrunableError("no operator sums over it")
+            prune(weight.stored, layout_for(uses[-1], weight, self._analysis, pattern))
+        except NotPrunableError as error:
+            self._warn(weight.stored, f"is marked {pattern} sparse, but stays dense: {error}")
+            return False
+        return True
+
+    def _warn(self, stored: Stored, problem: str) -> None:
+        self.warnings.append(f"{stored.model.label}: tensor '{stored.name}' {problem}")
+
+
+def _check_size(
+    model: Model, stripped: list[Stored], max_size: int, output: PathLike | None
+) -> None:
+    for stored in stripped:
+        if stored.dtype is None or len(stored.dims) > MAX_RANK or min(stored.dims, default=0) < 0:
+            raise ForgeError(
+                f"{model.label}: tensor '{stored.name}' cannot be restored: "
+                f"its {'dtype' if stored.dtype is None else 'shape'} is not valid"
+            )
+    size = sum(stored.size for stored in stripped)
+    if size > max_size:
+        largest = max(stripped, key=lambda stored: stored.size)
+        raise ForgeError(
+            f"{model.label}: its weights would take {describe_size(size)}, and the limit is "
+            f"{describe_size(max_size)}; the largest is '{largest.name}'. "
+            "--max-size raises the limit"
+        )
+    if output is not None and size > (free := _free_space(Path(output))):
+        raise ForgeError(
+            f"{output}: the restored weights take {describe_size(size)}, "
+            f"but the disk has only {describe_size(int(free))} free"
+        )
+
+
+def _free_space(output: Path) -> float:
+    if is_stream(output):
+        return float("inf")
+    with file_errors("write", output):
+        folder = next(parent for parent in output.absolute().parents if parent.exists())
+        return shutil.disk_usage(folder).free

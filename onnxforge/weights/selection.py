@@ -1,0 +1,83 @@
+"""Narrow a command to some tensors, by name or by glob."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxforge.errors import suggest
+from onnxforge.model.text import read_text
+
+# Looking for a near name reads all names, so a list for another model gets only a few looks.
+_MOST_SUGGESTIONS = 10
+
+Patterns = str | Iterable[str]
+Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The names that the user left out, each with the reason."""
+
+    left_out: dict[str, str]
+    warnings: tuple[str, ...]
+
+
+def select_names(
+    names: Iterable[str],
+    include: Patterns,
+    exclude: Patterns,
+    exclude_list: Files,
+) -> Selection:
+    """Apply the filters to a model's tensor names. Excluding wins over including."""
+    matcher = _Matcher(names)
+    left_out: dict[str, str] = {}
+    if included := _listed(include):
+        chosen = matcher.match(included, "--include")
+        left_out = dict.fromkeys(matcher.names - chosen, "not included")
+    excluded = matcher.match(_listed(exclude), "--exclude")
+    for file in (
+        [exclude_list] if isinstance(exclude_list, str | os.PathLike) else exclude_list or ()
+    ):
+        lines = [line.strip() for line in read_text(Path(file)).split("\n")]
+        excluded |= matcher.match(filter(None, lines), f"{file}:")
+    return Selection(left_out | dict.fromkeys(excluded, "excluded"), tuple(matcher.warnings))
+
+
+def _listed(patterns: Patterns) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+class _Matcher:
+    """Finds the names that patterns stand for, and remembers those that stand for none."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = set(names)
+        self.warnings: list[str] = []
+        self._by_trimmed_name: dict[str, list[str]] = {}
+        for name in self.names:
+            self._by_trimmed_name.setdefault(name.strip(), []).append(name)
+
+    def match(self, patterns: Iterable[str], source: str) -> set[str]:
+        matched: set[str] = set()
+        for pattern in dict.fromkeys(patterns):
+            found = self._find(pattern)
+            matched.update(found)
+            if not found:
+                few = len(self.warnings) < _MOST_SUGGESTIONS
+                hint = suggest(pattern, sorted(self.names)) if few else ""
+                self.warnings.append(f"{source} {pattern!r} matches no tensor.{hint}")
+        return matched
+
+    def _find(self, pattern: str) -> list[str]:
+        # A name comes before a glob, since names such as `layers[0].w` look like globs.
+        if pattern in self.names:
+            return [pattern]
+        if pattern in self._by_trimmed_name:
+            return self._by_trimmed_name[pattern]
+        if not any(character in pattern for character in "*?["):
+            return []
+        return [name for name in self.names if fnmatch.fnmatchcase(name, pattern)]

@@ -1,0 +1,151 @@
+"""Prunes a model's weights to an N:M pattern, or checks them against one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from onnxforge import progress
+from onnxforge.errors import ForgeError
+from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
+from onnxforge.weights.analysis import Analysis, Weight, analyse
+from onnxforge.weights.kernel import Pattern
+from onnxforge.weights.layout import NotPrunableError, agreed_axis, pruning_layout, summing_uses
+from onnxforge.weights.pruning import Energy, has_pattern, prune
+from onnxforge.weights.report import PathLike, TensorReport, WeightsResult, deliver, describe
+from onnxforge.weights.roles import Role
+from onnxforge.weights.selection import Files, Patterns, select_names
+
+
+def sparsify(
+    model: ModelSource,
+    output: PathLike | None = None,
+    *,
+    pattern: str = "2:4",
+    check: bool = False,
+    include: Patterns = (),
+    exclude: Patterns = (),
+    exclude_list: Files = None,
+    external_data_dir: PathLike | None = None,
+    external_data: ExternalData | None = None,
+) -> WeightsResult:
+    """Keep the N largest of every M values along the axis that each weight is summed over.
+
+    With `check` nothing changes, and the result's `ok` says whether there are eligible weights
+    and all have the pattern. `include` and `exclude` are names or globs.
+    """
+    parsed = Pattern.parse(pattern)
+    if check and output is not None:
+        raise ForgeError("a check writes nothing, so it takes no output")
+    loaded = load_model(model, external_data_dir=external_data_dir)
+    analysis = analyse(loaded)
+    if stripped := next((w.stored for w in analysis.weights if w.stored.is_stripped), None):
+        raise ForgeError(
+            f"{loaded.label}: the model is stripped, so tensor '{stripped.name}' has no values to "
+            f"{'check' if check else 'prune'}; run restore-weights first"
+        )
+    selection = select_names(
+        (w.stored.name for w in analysis.weights), include, exclude, exclude_list
+    )
+    warnings = list(selection.warnings)
+    if check:
+        return _check(loaded, analysis, parsed, selection.left_out, warnings)
+
+    outcomes = dict(_prune_all(analysis, parsed, selection.left_out))
+    pruned = [weight for weight, (_, energy) in outcomes.items() if energy is not None]
+    if not pruned:
+        done = any(reason == _already(parsed) for reason, _ in outcomes.values())
+        cause = f"it is {parsed} sparse already" if done else f"no weight is eligible for {parsed}"
+        warnings.append(f"{loaded.label}: nothing was pruned: {cause}")
+    if output is None:  # Nothing else reads the new values, and reading them measures them.
+        for weight in pruned:
+            for _ in weight.stored.payload.chunks():
+                pass
+
+    def reports() -> Iterator[TensorReport]:
+        for weight, (reason, energy) in outcomes.items():
+            if energy is None:
+                yield describe(weight, "kept", reason)
+            else:
+                yield describe(weight, "pruned", reason, energy.share)
+
+    return deliver(loaded, output, external_data, reports, warnings)
+
+
+def sparse_weights(model: Model, pattern: str = "2:4") -> tuple[TensorReport, ...]:
+    """Say of each eligible weight whether it is "sparse" or "dense".
+
+    A stripped weight goes by its marker, and one whose values cannot be read is left out.
+    """
+    parsed = Pattern.parse(pattern)
+    analysis = analyse(model)
+    reports = []
+    for weight in analysis.weights:
+        with suppress(NotPrunableError, ForgeError):
+            reports.append(_verdict(weight, analysis, parsed))
+    return tuple(reports)
+
+
+def _prune_all(
+    analysis: Analysis, pattern: Pattern, left_out: Mapping[str, str]
+) -> Iterator[tuple[Weight, tuple[str, Energy | None]]]:
+    for weight in filter(_may_be_a_weight, analysis.weights):
+        try:
+            if reason := left_out.get(weight.stored.name):
+                raise NotPrunableError(reason)
+            layout = pruning_layout(weight, analysis, pattern)
+            if has_pattern(weight.stored, layout):
+                raise NotPrunableError(_already(pattern))
+            yield weight, (_along(weight, layout.axis, pattern), prune(weight.stored, layout))
+        except NotPrunableError as error:
+            yield weight, (str(error), None)
+
+
+def _check(
+    model: Model,
+    analysis: Analysis,
+    pattern: Pattern,
+    left_out: Mapping[str, str],
+    warnings: list[str],
+) -> WeightsResult:
+    candidates = list(filter(summing_uses, analysis.weights))
+    reports = []
+    with progress.task("Checking", sum(weight.stored.size for weight in candidates)) as advance:
+        for weight in candidates:
+            try:
+                if reason := left_out.get(weight.stored.name):
+                    raise NotPrunableError(reason)
+                reports.append(_verdict(weight, analysis, pattern))
+            except NotPrunableError as error:
+                reports.append(describe(weight, "kept", str(error)))
+            advance(weight.stored.size)
+    verdicts = {report.action for report in reports} - {"kept"}
+    if not verdicts:
+        warnings.append(f"{model.label}: no weight is eligible for {pattern}")
+    return WeightsResult(tuple(reports), tuple(warnings), verdicts == {"sparse"}, lambda: model)
+
+
+def _verdict(weight: Weight, analysis: Analysis, pattern: Pattern) -> TensorReport:
+    axis = agreed_axis(weight, pattern)
+    if weight.stored.is_stripped:
+        sparse = markers.recorded_sparsity(weight.stored.holder) == (pattern.kept, pattern.group)
+    else:
+        sparse = has_pattern(weight.stored, pruning_layout(weight, analysis, pattern))
+    if sparse:
+        return describe(weight, "sparse", _along(weight, axis, pattern))
+    return describe(weight, "dense", f"not {pattern} along axis {axis}")
+
+
+def _may_be_a_weight(weight: Weight) -> bool:
+    """Whether a user could expect it to be pruned, as nobody would of a shape or a scalar."""
+    is_data = weight.stored.count > 1 and Role.STRUCTURE not in weight.roles
+    return is_data or bool(summing_uses(weight))
+
+
+def _along(weight: Weight, axis: int, pattern: Pattern) -> str:
+    grouped = any(use.is_grouped for use in weight.uses)
+    return f"{pattern} along axis {axis}{', in a grouped Conv' if grouped else ''}"
+
+
+def _already(pattern: Pattern) -> str:
+    return f"already {pattern} sparse"

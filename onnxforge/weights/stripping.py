@@ -1,0 +1,137 @@
+"""Takes the learned values out of a model."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from onnx import AttributeProto, TensorProto
+
+from onnxforge.errors import ForgeError, suggest
+from onnxforge.model import ExternalData, ModelSource, load_model, markers
+from onnxforge.model.dtypes import dtype_of
+from onnxforge.model.payloads import MemoryPayload
+from onnxforge.model.text import as_text
+from onnxforge.weights import learned
+from onnxforge.weights.analysis import Analysis, Weight, analyse
+from onnxforge.weights.kernel import TWO_OF_FOUR
+from onnxforge.weights.layout import NotPrunableError, layout_for, summing_uses
+from onnxforge.weights.polygraphy import PolygraphySelection
+from onnxforge.weights.pruning import has_pattern
+from onnxforge.weights.record import Record, mark, read_record
+from onnxforge.weights.report import PathLike, WeightsResult, deliver, describe
+from onnxforge.weights.selection import Files, Patterns, select_names
+from onnxforge.weights.statistics import measure
+from onnxforge.weights.stored import Stored, is_constant
+
+_SELECTIONS = ("all", "polygraphy")
+
+_Marks = tuple[tuple[int, int] | None, Record]
+
+
+def strip_weights(
+    model: ModelSource,
+    output: PathLike | None = None,
+    *,
+    select: Literal["all", "polygraphy"] = "all",
+    stats: bool = True,
+    include: Patterns = (),
+    exclude: Patterns = (),
+    exclude_list: Files = None,
+    external_data_dir: PathLike | None = None,
+    external_data: ExternalData | None = None,
+) -> WeightsResult:
+    """Remove every learned value from a model, and keep what its graph needs in order to run.
+
+    `select="polygraphy"` removes only what Polygraphy would. With `stats`, each tensor keeps a
+    coarse mean and deviation for `restore_weights`. `include` and `exclude` are names or globs.
+    """
+    if select not in _SELECTIONS:
+        raise ForgeError(
+            f"select is all or polygraphy, not {select!r}.{suggest(select, _SELECTIONS)}"
+        )
+    loaded = load_model(model, external_data_dir=external_data_dir)
+    analysis = analyse(loaded)
+    selection = select_names(
+        (w.stored.name for w in analysis.weights), include, exclude, exclude_list
+    )
+    why_kept = learned.why_kept
+    if select == "polygraphy":
+        why_kept = PolygraphySelection(loaded.proto.graph).why_kept
+
+    # All is measured before anything goes, since a weight's sparsity depends on its zero point.
+    reports = []
+    marks: dict[Stored, _Marks] = {}
+    stripped_now = 0
+    for weight in analysis.weights:
+        stored = weight.stored
+        if stored.is_stripped:
+            marks[stored] = _earlier_marks(stored, stats)
+            reports.append(describe(weight, "stripped", "it was stripped before"))
+        elif reason := selection.left_out.get(stored.name) or why_kept(weight):
+            reports.append(describe(weight, "kept", reason))
+            if isinstance(stored.holder, TensorProto):
+                loaded.make_inline(stored.holder)
+        else:
+            marks[stored] = _new_marks(weight, analysis, stats)
+            reports.append(describe(weight, "stripped", _reason(weight, marks[stored])))
+            stripped_now += 1
+    for stored, (sparsity, record) in marks.items():
+        _empty(stored)
+        mark(stored.holder, sparsity, record)
+
+    warnings = list(selection.warnings)
+    if stripped_now:
+        markers.mark_model(loaded.proto)
+    else:
+        cause = "it is stripped already" if marks else "no weight was found to strip"
+        warnings.append(f"{loaded.label}: nothing was stripped: {cause}")
+    return deliver(loaded, output, external_data, lambda: reports, warnings)
+
+
+def _earlier_marks(stored: Stored, stats: bool) -> _Marks:
+    record = read_record(stored.holder) or Record()
+    return markers.recorded_sparsity(stored.holder), record if stats else Record(
+        None, record.doc_string
+    )
+
+
+def _new_marks(weight: Weight, analysis: Analysis, stats: bool) -> _Marks:
+    stored = weight.stored
+    payload = stored.payload  # Missing data is an error with or without statistics.
+    statistics = measure(payload, dtype_of(stored.data_type), stored.count) if stats else None
+    doc_string = as_text(stored.holder.doc_string)
+    if markers.has_marker(stored.holder):  # Polygraphy leaves it on what it reconstructs.
+        doc_string = (read_record(stored.holder) or Record()).doc_string
+    sparsity = (TWO_OF_FOUR.kept, TWO_OF_FOUR.group) if _is_sparse(weight, analysis) else None
+    return sparsity, Record(statistics, doc_string)
+
+
+def _is_sparse(weight: Weight, analysis: Analysis) -> bool:
+    """Whether a weight is 2:4 sparse for the use that `restore_weights` will go by."""
+    uses = summing_uses(weight)
+    try:
+        layout = uses and layout_for(uses[-1], weight, analysis, TWO_OF_FOUR)
+        return has_pattern(weight.stored, layout) if layout else False
+    except NotPrunableError:
+        return False
+
+
+def _reason(weight: Weight, marks: _Marks) -> str:
+    role = weight.role.label if weight.roles else "unused"
+    return role if marks[0] is None else f"{role}, {TWO_OF_FOUR} sparse"
+
+
+def _empty(stored: Stored) -> None:
+    holder = stored.holder
+    if isinstance(holder, AttributeProto):
+        if not is_constant(stored.node):
+            # An operator's attribute has no other form, and must keep its length.
+            stored.replace(MemoryPayload(bytes(stored.size)))
+            return
+        holder.Clear()
+        holder.name, holder.type = "value", AttributeProto.TENSOR
+        holder.t.data_type = stored.data_type
+        holder.t.dims[:] = stored.dims
+        holder = stored.holder = holder.t
+    stored.model.clear_payload(holder)
+    holder.raw_data = b""

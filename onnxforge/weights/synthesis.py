@@ -1,0 +1,196 @@
+"""Chooses values for a stripped weight: from its statistics, or else from its role and fan-in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import ml_dtypes
+import numpy as np
+
+from onnxforge.model import seeded
+from onnxforge.model.dtypes import DType, dtype_of
+from onnxforge.model.payloads import Buffer, Payload
+from onnxforge.model.tensors import encode
+from onnxforge.weights.analysis import Analysis, Parameter, Weight
+from onnxforge.weights.layout import parameter_values, summing_uses
+from onnxforge.weights.roles import QUANTIZATION_ROLES, Flow, Role
+from onnxforge.weights.statistics import Statistics
+
+Range = tuple[float, float]
+
+# Each block of a tensor has its own stream, so any part can be made without what precedes it.
+_BLOCK = 1 << 17
+
+_ROLE_RANGES: dict[Role, Range] = {
+    Role.VARIANCE: (0.5, 1.5),
+    Role.NORMALISATION: (0.75, 1.25),
+    Role.FACTOR: (0.75, 1.25),
+    Role.SLOPE: (0.1, 0.3),
+    Role.BIAS: (-0.1, 0.1),
+    Role.OFFSET: (-0.1, 0.1),
+    Role.EMBEDDING: (-1.0, 1.0),
+}
+_POSITIVE_ROLES = Role.SCALE | Role.VARIANCE
+# Quantized weights span this many steps to each side of zero, or fewer if their type has fewer.
+_STEPS = 64
+# The scale of 8-bit weights with a fan-in of a few hundred, for when its weight is unknown.
+_USUAL_SCALE = 2**-9
+
+
+class SeededPayload(Payload):
+    """Values spread evenly over a range, which depend only on a seed and a name."""
+
+    def __init__(self, seed: int, name: str, dtype: DType, count: int, bounds: Range) -> None:
+        self._seed, self._name, self._dtype, self._count = seed, name, dtype, count
+        self._bounds = bounds
+        self.size = dtype.raw_size(count)
+
+    def chunks(self) -> Iterator[Buffer]:
+        return map(self._block, range(-(-self._count // _BLOCK)))
+
+    def read(self, start: int = 0, length: int | None = None) -> Buffer:
+        step, stop = self._dtype.raw_size(_BLOCK), self._stop(start, length)
+        data = b"".join(map(self._block, range(start // step, -(-stop // step))))
+        return memoryview(data)[start % step :][: max(stop - start, 0)]
+
+    def _block(self, index: int) -> memoryview:
+        stream = seeded.bit_stream(self._seed, f"{self._name}\0{index}")
+        count = min(_BLOCK, self._count - index * _BLOCK)
+        return encode(seeded.draw(stream, self._dtype, count, *self._bounds))
+
+
+class Ranges:
+    """Gives the range of each weight. Scales and zero points must be restored before the rest."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._scaled_by = {
+            analysis.sources.get(use.route.scale.value): (weight, use.route.quantization)
+            for weight in analysis.weights
+            for use in weight.uses
+            if use.route.scale is not None
+        }
+
+    def of(self, weight: Weight, statistics: Statistics | None) -> Range:
+        """The range to draw a weight from, within what its dtype can hold."""
+        dtype = dtype_of(weight.stored.data_type)
+        if dtype.kind == "bool":
+            return 1, 1
+        if dtype.kind in ("int", "uint"):
+            return _fit_integers(self._integer_range(weight, dtype, statistics), dtype)
+        if weight.role is Role.ZERO_POINT:
+            return 0, 0  # Float types have no other.
+        bounds = _following(statistics) if statistics else self._float_range(weight)
+        return _fit_floats(bounds, dtype, positive=bool(weight.roles & _POSITIVE_ROLES))
+
+    def _integer_range(self, weight: Weight, dtype: DType, statistics: Statistics | None) -> Range:
+        if Role.STRUCTURE in weight.roles and dtype.bits >= 32:
+            return 0, 0  # The one index that is in range for any tensor.
+        middle = 2 ** (dtype.bits - 1) if dtype.kind == "uint" and dtype.bits <= 16 else 0
+        if weight.role is Role.ZERO_POINT:
+            # Some kernels need all channels to have one zero point.
+            centre = round(statistics.mean) if statistics else middle
+            return centre, centre
+        if statistics:
+            return _following(statistics)
+        if weight.role in (Role.CUSTOM, Role.OTHER) and dtype.bits >= 32:
+            return 0, 1
+        zero_point = self._mean(next((use.route.zero_point for use in weight.uses), None))
+        around = middle if zero_point is None else zero_point
+        return around - _steps(dtype), around + _steps(dtype)
+
+    def _float_range(self, weight: Weight) -> Range:
+        if weight.role is Role.SCALE:
+            scale = self._scale(weight)
+            return 0.75 * scale, 1.25 * scale
+        low, high = _by_role(weight)
+        for route in (use.route for use in weight.uses):
+            if route.quantization is Flow.DEQUANTIZED:
+                steps = _steps(dtype_of(weight.stored.data_type))
+                return -steps, steps
+            # Values far below the scale would all be quantized to zero.
+            if (kept_scale := self._mean(route.scale)) and high < 2 * kept_scale:
+                return -2 * kept_scale, 2 * kept_scale
+        return low, high
+
+    def _scale(self, scale: Weight) -> float:
+        if scale not in self._scaled_by:
+            return _USUAL_SCALE
+        weight, quantization = self._scaled_by[scale]
+        dtype = weight.stored.dtype
+        is_stored_quantized = dtype is not None and quantization is Flow.DEQUANTIZED
+        return _by_role(weight)[1] / (_steps(dtype) if dtype and is_stored_quantized else _STEPS)
+
+    def _mean(self, parameter: Parameter | None) -> float | None:
+        values = parameter_values(parameter, self._analysis)
+        if values is None:
+            return None
+        sample = values.reshape(-1)[:_BLOCK].astype(np.float64)
+        return math.fsum(sample.tolist()) / sample.size if np.isfinite(sample).all() else None
+
+
+def comes_first(weight: Weight) -> bool:
+    """Whether the ranges of other weights depend on this one's values."""
+    return bool(weight.roles & QUANTIZATION_ROLES)
+
+
+def _following(statistics: Statistics) -> Range:
+    mean, reach = statistics.mean, math.sqrt(3) * statistics.std
+    if statistics.sign == 0:
+        return mean - reach, mean + reach
+    # Narrowing both ends keeps the mean, and stays clear of zero for whoever divides by it.
+    size = abs(mean) or statistics.std / 4
+    reach = min(reach, 0.875 * size)
+    return statistics.sign * size - reach, statistics.sign * size + reach
+
+
+def _by_role(weight: Weight) -> Range:
+    shape = weight.stored.shape
+    # A factor with several long axes is a matrix that is scaled before it is used.
+    is_matrix = weight.role is Role.FACTOR and sum(length > 1 for length in shape) > 1
+    if weight.role in _ROLE_RANGES and not is_matrix:
+        return _ROLE_RANGES[weight.role]
+    bound = seeded.weight_bound(max(_fan_in(weight), 1))
+    return -bound, bound
+
+
+def _fan_in(weight: Weight) -> int:
+    shape = weight.stored.shape
+    if uses := summing_uses(weight):
+        use = uses[-1]
+        summed = use.route.axes[1:] if use.role is Role.KERNEL else [use.summed_axis or 0]
+        return math.prod(shape[axis] for axis in summed)
+    if weight.role is Role.RECURRENT and shape:
+        return shape[-1]
+    return seeded.fan_in(shape)
+
+
+def _steps(dtype: DType) -> int:
+    if dtype.kind == "float":
+        return int(min(_float_limits(dtype)[1], _STEPS))
+    return min(1 << max(dtype.bits - 2, 0), _STEPS)
+
+
+def _float_limits(dtype: DType) -> Range:
+    """The smallest and the largest positive value of a float type."""
+    limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    return float(limits.smallest_subnormal), float(limits.max)
+
+
+def _fit_integers(bounds: Range, dtype: DType) -> Range:
+    least = -(2 ** (dtype.bits - 1)) if dtype.kind == "int" else 0
+    low, high = (round(min(max(bound, least), least + 2**dtype.bits - 1)) for bound in bounds)
+    return low, high
+
+
+def _fit_floats(bounds: Range, dtype: DType, *, positive: bool) -> Range:
+    smallest, largest = _float_limits(dtype)
+    if dtype.bits >= 16:
+        largest /= 2  # The width of the range must be finite too.
+    low, high = bounds
+    if positive or dtype.name == "float8e8m0":
+        high = max(abs(low), abs(high), smallest) if high > 0 or low < 0 else 1.0
+        low = max(low, high / 16, smallest)
+    low, high = (min(max(bound, -largest), largest) for bound in (low, high))
+    return low, high
