@@ -28,7 +28,7 @@ class Binding:
     @property
     def key(self) -> Hashable:
         """Equal for calls that bind alike."""
-        return (self.omitted, *(a.SerializeToString() for a in self.attributes.values()))
+        return self.omitted, tuple(a.SerializeToString() for a in self.attributes.values())
 
     def resolve(self, node: Node) -> NodeProto:
         """Return a node of the body as it stands in this call."""

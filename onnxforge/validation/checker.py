@@ -14,6 +14,7 @@ from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.external import is_external
 from onnxforge.model.markers import is_stripped
 from onnxforge.model.tensors import TYPED_FIELDS, element_count
+from onnxforge.model.text import as_text
 from onnxforge.model.tokens import LAZY_FIELDS, token_in
 from onnxforge.model.walk import scope_tensors, scopes
 from onnxforge.validation import declarations, names, storage
@@ -48,7 +49,7 @@ _HARMLESS = frozenset(
 )
 _MAX_INLINED_NODES = 1_000_000
 # Inference reads the values of shapes, axes and scales, and fails on those that are not inline.
-_OPERAND_ELEMENTS = {TensorProto.INT32: 1 << 16, TensorProto.INT64: 1 << 16}
+_OPERAND_ELEMENTS: dict[int, int] = {TensorProto.INT32: 1 << 16, TensorProto.INT64: 1 << 16}
 _OTHER_OPERAND_ELEMENTS = 64
 _CHECKER_ERRORS = (
     onnx.checker.ValidationError,
@@ -86,8 +87,7 @@ def check_with_onnx(
         yield found(CHECK_SKIPPED, "onnx's checker was not run: the graph alone is past 2 GB")
     except _CHECKER_ERRORS as error:
         # A message that quotes a name that is not UTF-8 arrives inside the failure to decode it.
-        is_bytes = isinstance(error, UnicodeDecodeError)
-        words = error.object.decode(errors="backslashreplace") if is_bytes else str(error)
+        words = as_text(error.object) if isinstance(error, UnicodeDecodeError) else str(error)
         yield found(CHECKER_REJECTED, f"onnx's checker says: {' '.join(words.split())}")
 
 
@@ -144,7 +144,7 @@ def _densify(graph: GraphProto) -> None:
         dense = graph.initializer.add()
         dense.CopyFrom(sparse.values)
         for field in ("dims", "raw_data", "external_data", *TYPED_FIELDS):
-            dense.ClearField(field)  # type: ignore[arg-type]
+            dense.ClearField(field)
         dense.dims.extend(sparse.dims)
         _mark_elsewhere(dense)
         densified.add(dense.name)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, get_args
 
+from onnxforge.errors import ForgeError
 from onnxforge.model import Model, ModelSource, NotAModelError, load_model
 from onnxforge.model.index import Expectation
 from onnxforge.validation import checker
@@ -51,6 +53,10 @@ class Settings:
     def __post_init__(self) -> None:
         for name in sorted(self.ignore):
             rule_named(name)
+        if not 0 < self.time_limit < math.inf:
+            raise ForgeError(f"the time limit must be above zero seconds, not {self.time_limit}")
+        if self.external_data_dir is not None and not os.path.isdir(self.external_data_dir):
+            raise ForgeError(f"{self.external_data_dir}: there is no such folder of external data")
 
     def runtime(self) -> AbstractContextManager[OnnxRuntime | None]:
         """Return the child process that models run in, if they are to be run."""

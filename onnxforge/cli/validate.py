@@ -1,0 +1,130 @@
+"""The `validate` command."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onnxforge.cli import console, reports
+from onnxforge.cli.options import ExternalDataDir, Json, Quiet, Seed
+from onnxforge.errors import ForgeError
+
+if TYPE_CHECKING:
+    from onnxforge.validation import Report
+
+
+class Format(StrEnum):
+    """The formats of the report."""
+
+    TEXT = "text"
+    JSON = "json"
+    GITHUB = "github"
+    JUNIT = "junit"
+
+
+_DOCUMENTS = {
+    Format.JSON: reports.as_json,
+    Format.GITHUB: reports.as_github,
+    Format.JUNIT: reports.as_junit,
+}
+
+Paths = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="PATH...", help="Models, and folders to search for .onnx and .onnxtxt files."
+    ),
+]
+Run = Annotated[bool, typer.Option("--run", help="Also load and run each model in onnxruntime.")]
+InputShapes = Annotated[
+    list[str] | None,
+    typer.Option("--input-shapes", metavar="NAME:[1,3]", help="Fix an input's shape. Repeatable."),
+]
+Expect = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--expect", metavar="RULE[@NODE]", help="Pass only with exactly these errors. Repeatable."
+    ),
+]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option("--ignore", metavar="RULE", help="Leave a rule out. Repeatable."),
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")]
+ReportFormat = Annotated[
+    Format | None,
+    typer.Option("--format", metavar="FORMAT", help="text (the default), json, github or junit."),
+]
+ReportFile = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the report to a file.")
+]
+TimeLimit = Annotated[
+    float, typer.Option("--time-limit", metavar="SECONDS", help="How long --run waits for a model.")
+]
+
+
+def validate(
+    paths: Paths,
+    run: Run = False,
+    input_shapes: InputShapes = None,
+    expect: Expect = None,
+    ignore: Ignore = None,
+    strict: Strict = False,
+    form: ReportFormat = None,
+    output: ReportFile = None,
+    seed: Seed = 42,
+    time_limit: TimeLimit = 60,
+    external_data_dir: ExternalDataDir = None,
+    quiet: Quiet = False,
+    as_json: Json = False,
+) -> None:
+    """Find every fault of a model in one pass.
+
+    A model that a folder's onnxforge.json lists passes when its errors are exactly those expected.
+
+    Example: onnxforge validate model.onnx --run
+
+    Example: onnxforge validate models --format junit -o report.xml
+    """
+    from onnxforge.validation import batch, check_expectations
+    from onnxforge.validation.shapes import parse_input_shapes
+    from onnxforge.validation.validator import Settings
+
+    if as_json and form not in (None, Format.JSON):
+        raise ForgeError(f"--json and --format {form} ask for different reports: give one")
+    shapes = parse_input_shapes(input_shapes or ())
+    settings = Settings(
+        frozenset(ignore or ()), strict, shapes, run, seed, time_limit, external_data_dir
+    )
+    expected = check_expectations(expect or ())
+    jobs = [replace(job, expected=expected or job.expected) for job in batch.find_jobs(paths)]
+    if output is not None and os.path.realpath(output) in {os.path.realpath(j.path) for j in jobs}:
+        raise ForgeError(f"{output}: the report would replace a model that it is about")
+    for path in (absent for folder in paths for absent in batch.absent_models(folder)):
+        console.warn(f"{path} is in its folder's index, but is not there")
+    results = batch.validate_jobs(jobs, settings)
+    _deliver(results, Format.JSON if as_json else form or Format.TEXT, output, quiet=quiet)
+    if not all(report.passed for report in results):
+        raise typer.Exit(1 if all(report.checked for report in results) else 2)
+
+
+def _deliver(
+    results: Sequence["Report"], form: Format, output: Path | None, *, quiet: bool
+) -> None:
+    from onnxforge.model.files import write_file
+
+    if output is not None:
+        text = (
+            _DOCUMENTS[form](results)
+            if form in _DOCUMENTS
+            else console.unstyled(reports.as_text(results))
+        )
+        write_file(output, f"{text}\n".encode(errors="backslashreplace"))
+        console.info(f"{reports.summary(results)}; the report is in {output}")
+    elif form in _DOCUMENTS:
+        console.document(_DOCUMENTS[form](results))
+    elif text := reports.as_text(results, only_failures=quiet):
+        console.result(text, always=True)
