@@ -60,7 +60,7 @@ def format_row(figure: Figure) -> str:
 
 
 def run_area(area: str) -> tuple[str, bool]:
-    """Run one benchmark, printing rows as they come. Return its section, and if its targets hold."""
+    """Run a benchmark, printing rows as they come. Return its section, and if targets hold."""
     module = import_module(f"benchmarks.{area}")
     lines = [f"## {module.TITLE}", "", inspect.getdoc(module) or "", ""]
     lines += ["| Job | onnxforge | Beside | Result | Target |", "|---|---|---|---|---|"]

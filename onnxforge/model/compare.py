@@ -249,7 +249,7 @@ def _unknown_fields(message: Message) -> list[object]:
     return _field_contents(UnknownFieldSet(message))
 
 
-def _field_contents(fields: Iterable[Any]) -> list[object]:
+def _field_contents(fields: Any) -> list[object]:
     return [
         (field.field_number, field.data)
         if isinstance(field.data, int | bytes)

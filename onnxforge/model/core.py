@@ -1,5 +1,6 @@
 """The `Model` type: a ModelProto whose large payloads stay on disk, or are yet to be computed."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from onnxforge.model import walk
 from onnxforge.model.dtypes import DTYPES, DType, describe_dtype
 from onnxforge.model.external import DataFiles, is_external, point_to
 from onnxforge.model.limits import MAX_PROTOBUF_BYTES, MAX_RANK
-from onnxforge.model.payloads import Buffer, JoinedPayload, MemoryPayload, Payload
+from onnxforge.model.payloads import Buffer, MemoryPayload, Payload
 from onnxforge.model.tensors import (
     TYPED_FIELDS,
     decode,
@@ -28,6 +29,21 @@ from onnxforge.model.wire import splice_payloads
 _ENTRY_SIZES = {"raw_data": 1, "float_data": 4, "double_data": 8}
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The bytes that a model was read from."""
+
+    content: Payload
+    skeleton: bytes
+    """The same, with tokens for the large payloads."""
+
+    def matches(self, serialized: bytes) -> bool:
+        """Tell whether a proto that serializes like this is still the one that was read."""
+        if serialized == self.skeleton:
+            return True
+        return serialized == ModelProto.FromString(self.skeleton).SerializeToString()
+
+
 class Model:
     """A model of any size. Edit `proto` freely, but reach tensors' values through the methods.
 
@@ -41,14 +57,14 @@ class Model:
         *,
         path: Path | None = None,
         external_data_dir: Path | None = None,
-        skeleton: bytes | None = None,
+        origin: Origin | None = None,
     ) -> None:
         self.proto = proto
         self.payloads = {} if payloads is None else payloads
         self.path = path
         self.external_data_dir = external_data_dir
         self.data_files = DataFiles(self.label, path, external_data_dir)
-        self._skeleton = skeleton
+        self._origin = origin
 
     @property
     def label(self) -> str:
@@ -64,7 +80,7 @@ class Model:
             dict(self.payloads),
             path=self.path,
             external_data_dir=self.external_data_dir,
-            skeleton=self._skeleton,
+            origin=self._origin,
         )
         twin.data_files = self.data_files
         return twin
@@ -159,7 +175,7 @@ class Model:
     def clear_payload(self, tensor: TensorProto) -> None:
         """Remove the tensor's values from every field, and its link to external data."""
         for field in ("raw_data", *TYPED_FIELDS, "external_data"):
-            tensor.ClearField(field)  # type: ignore[arg-type]
+            tensor.ClearField(field)
         if is_external(tensor):
             tensor.ClearField("data_location")
 
@@ -170,13 +186,12 @@ class Model:
             self.clear_payload(tensor)
             self.set_payload(tensor, payload)
 
-    def serialized(self) -> JoinedPayload:
+    def serialized(self) -> Payload:
         """Return the bytes of the model's file, with external tensors as `proto` has them."""
         data = self.proto.SerializeToString()
-        original = self._skeleton
         # Other writers order and pack fields in other ways. An unedited model keeps their bytes.
-        if original and original != data and _reserialized(original) == data:
-            data = original
+        if self._origin is not None and self._origin.matches(data):
+            return self._origin.content
         return splice_payloads(data, self.payloads)
 
     def to_proto(self) -> ModelProto:
@@ -219,10 +234,6 @@ class Model:
 
     def _tensor_error(self, tensor: TensorProto, cause: str) -> ForgeError:
         return ForgeError(f"{self.label}: tensor '{as_text(tensor.name)}' {cause}")
-
-
-def _reserialized(data: bytes) -> bytes:
-    return ModelProto.FromString(data).SerializeToString()
 
 
 def _field_in_use(tensor: TensorProto) -> str:

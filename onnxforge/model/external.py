@@ -64,7 +64,7 @@ class DataFiles:
         if model_path is not None:
             # The Hugging Face cache links both the model and its data into one folder of blobs.
             folders += [model_path.parent, Path(os.path.realpath(model_path)).parent]
-        self._search = folders[:1] if data_dir is not None else folders
+        self._search = folders
         self._allowed = [Path(os.path.realpath(folder)) for folder in folders]
         self._files: dict[str, SourceFile] = {}
 

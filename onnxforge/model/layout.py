@@ -60,7 +60,7 @@ def render(
     name = data_name or (external_data and external_data.name) or f"{path.name}.data"
     threshold = None if external_data is None else external_data.size_threshold
     placed, data = _place(model, name, threshold)
-    content: Payload = placed.serialized()
+    content = placed.serialized()
     if content.size > MAX_PROTOBUF_BYTES:
         placed, data = _place(model, name, ExternalData().size_threshold)
         content = placed.serialized()

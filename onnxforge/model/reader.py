@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import formats, sniff, wire
-from onnxforge.model.core import Model
+from onnxforge.model.core import Model, Origin
 from onnxforge.model.limits import MAX_MESSAGE_DEPTH, MAX_PROTOBUF_BYTES
 from onnxforge.model.payloads import FileSpan, MemoryPayload, Payload
 from onnxforge.model.text import decode_text, read_text_bytes
@@ -97,11 +97,13 @@ def _from_binary(
         if cause is not None or not proto.HasField("graph"):
             raise NotAModelError(label, cause or "it has no graph; it may be truncated")
     payloads = {token: source.part(*span) for token, span in skeleton.spans.items()}
-    return Model(proto, payloads, path=path, external_data_dir=data_dir, skeleton=skeleton.data)
+    origin = Origin(source, skeleton.data)
+    return Model(proto, payloads, path=path, external_data_dir=data_dir, origin=origin)
 
 
 def _looks_intended(proto: ModelProto) -> bool:
-    return bool(proto.opset_import or proto.graph.node or proto.graph.output)
+    imports_something = any(entry.version for entry in proto.opset_import)
+    return imports_something or bool(proto.graph.node or proto.graph.output)
 
 
 def _why_unreadable(source: Payload, error: Exception) -> str:

@@ -80,7 +80,7 @@ def draw(
     halves = stream.random_raw((count + 1) // 2).view(np.uint32)[:count]
     halves >>= 8
     working = np.float64 if dtype.bits == 64 else np.float32
-    values = halves.view(np.int32).astype(working)
+    values: NDArray[Any] = halves.view(np.int32).astype(working)
     values *= working((high - low) / 2**24)
     values += working(low)
     return values.astype(dtype.numpy, copy=False)

@@ -25,7 +25,8 @@ def canonical_domain(domain: str | bytes) -> str:
 def lowest_ir_version(proto: ModelProto) -> int:
     """Return the lowest IR version that allows the model's opsets and the features that it uses."""
     needed = [_FIRST_IR_WITH_OPSETS]
-    for owner in (proto, *proto.functions):
+    importers: list[ModelProto | FunctionProto] = [proto, *proto.functions]
+    for owner in importers:
         needed += [_opset_ir_version(*entry) for entry in opsets(owner).items()]
     if proto.training_info:
         needed.append(7)

@@ -14,19 +14,19 @@ _LONGEST_LIST = 16
 
 
 def describe_type(value_type: TypeProto) -> str:
-    """Return a type as "float32[batch,3]" or "sequence(int64[?])". An unknown rank is "[...]"."""
+    """Return a type as "float32[batch,3]" or "sequence<int64[?]>". An unknown rank is "[...]"."""
     match value_type.WhichOneof("value"):
         case "tensor_type":
             return _tensor_type(value_type.tensor_type)
         case "sparse_tensor_type":
-            return f"sparse({_tensor_type(value_type.sparse_tensor_type)})"
+            return f"sparse<{_tensor_type(value_type.sparse_tensor_type)}>"
         case "sequence_type":
-            return f"sequence({describe_type(value_type.sequence_type.elem_type)})"
+            return f"sequence<{describe_type(value_type.sequence_type.elem_type)}>"
         case "optional_type":
-            return f"optional({describe_type(value_type.optional_type.elem_type)})"
+            return f"optional<{describe_type(value_type.optional_type.elem_type)}>"
         case "map_type":
             key = describe_dtype(value_type.map_type.key_type)
-            return f"map({key}, {describe_type(value_type.map_type.value_type)})"
+            return f"map<{key},{describe_type(value_type.map_type.value_type)}>"
         case None:
             return "untyped"
     return "opaque"

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: models test lint generate benchmarks
+
+# Install onnxforge into .venv, and build a folder of models with it.
+models: .venv/.core
+	$(BIN)/onnxforge build 'basic/*' 'weights/*' 'invalid/*' -o models
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m scripts.generate --check
+
+generate: .venv/.dev
+	$(BIN)/python -m scripts.generate
+
+benchmarks: .venv/.dev .venv-transformers4/.ready
+	ONNXFORGE_OPTIMUM_PYTHON=$(CURDIR)/.venv-transformers4/bin/python $(BIN)/python -m benchmarks --write
+
+.venv/.core: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e '.[runtime]'
+	touch $@
+
+.venv/.dev: .venv/.core
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+# The environments that hold torch, one for each file .ci/transformers*.txt.
+.venv-transformers%/.ready: .ci/transformers%.txt pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q torch==2.13.0
+	$(@D)/bin/pip install -q -r $< -e '.[runtime]'
+	touch $@

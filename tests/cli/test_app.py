@@ -1,0 +1,111 @@
+import os
+import subprocess
+import sys
+
+import onnx
+import pytest
+from onnx import helper
+
+import onnxforge
+from onnxforge.cli import console
+from onnxforge.cli.options import parse_size
+from onnxforge.errors import ForgeError
+from tests.model.helpers import adder, model_of
+
+COMMANDS = [
+    *("build", "list", "validate", "explain", "break", "strip-weights", "restore-weights"),
+    *("sparsify", "pack", "unpack", "show", "diff"),
+]
+FORGE = [sys.executable, "-m", "onnxforge"]
+
+
+def test_the_version_is_printed(forge):
+    assert forge("--version").stdout == f"onnxforge {onnxforge.__version__}\n"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_help_has_an_example_and_the_shared_flags(forge, command):
+    outcome = forge(command, "--help")
+    assert outcome.status == 0
+    for text in (f"Example: onnxforge {command}", "--json", "--quiet"):
+        assert text in outcome.stdout
+
+
+def test_usage_errors_exit_with_two_and_suggest(forge):
+    outcome = forge("valdate")
+    assert (outcome.status, outcome.stdout) == (2, "")
+    assert "validate" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    "code", ["import onnxforge", "import onnxforge.cli.app as a; a.run(['-h'])"]
+)
+def test_importing_and_help_load_neither_numpy_nor_onnx(code):
+    check = "; import sys; assert not {'numpy', 'onnx'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code + check], check=True, capture_output=True)
+
+
+def test_the_shell_completes_commands():
+    asked = {"_ONNXFORGE_COMPLETE": "complete_bash", "COMP_WORDS": "onnxforge s", "COMP_CWORD": "1"}
+    done = subprocess.run(FORGE, env={**os.environ, **asked}, capture_output=True, text=True)
+    assert sorted(done.stdout.split()) == ["show", "sparsify", "strip-weights"]
+
+
+def test_a_closed_pipe_ends_the_command_in_silence(tmp_path):
+    onnx.save(model_of([helper.make_node("Relu", ["x"], ["y"])] * 20_000), tmp_path / "m.onnx")
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*FORGE, "show", tmp_path / "m.onnx"], stdout=writing, stderr=-1)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_standard_output_is_reported_once(tmp_path):
+    onnx.save(adder(), tmp_path / "m.onnx")
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*FORGE, "show", tmp_path / "m.onnx"], stdout=full, stderr=-1)
+    assert done.returncode == 2
+    assert done.stderr == b"error: standard output: cannot write: no space left on device\n"
+
+
+def test_quiet_leaves_errors(forge, tmp_path):
+    onnx.save(adder(), tmp_path / "m.onnx")
+    assert forge("diff", "-q", tmp_path / "m.onnx", tmp_path / "m.onnx").stderr == ""
+    assert "no such file" in forge("show", "-q", tmp_path / "none.onnx").stderr
+
+
+def test_colour_follows_the_environment(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    console.result(console.style("a\x1b[31m", "bold"))
+    monkeypatch.setenv("NO_COLOR", "1")
+    console.result(console.style("b", "bold"))
+    assert capsys.readouterr().out == "\x1b[1ma\\x1b[31m\x1b[0m\nb\n"
+
+
+def test_no_line_can_command_a_ci_runner(capsys):
+    console.result("x\n  ::error::a ##[group] models.py::matmul")
+    assert capsys.readouterr().out == "x\n  :\\:error::a #\\#[group] models.py::matmul\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "data_file"),
+    [
+        (["--save-external-data"], "out.onnx.data"),
+        (["--save-external-data", "-q"], "out.onnx.data"),
+        (["--save-external-data", "w.bin"], "w.bin"),
+        (["--external-data-size-threshold", "0"], "out.onnx.data"),
+    ],
+)
+def test_the_name_of_the_data_file_is_optional(forge, tmp_path, flags, data_file):
+    onnx.save(adder(), tmp_path / "m.onnx")
+    assert forge("sparsify", tmp_path / "m.onnx", "-o", tmp_path / "out.onnx", *flags).status == 0
+    assert (tmp_path / data_file).stat().st_size == 4096
+
+
+def test_sizes_take_units():
+    sizes = [parse_size(text) for text in ("0", "512B", "4k", "1.5MiB", "2 GB")]
+    assert sizes == [0, 512, 4096, 1572864, 2147483648]
+    with pytest.raises(ForgeError, match="not a size"):
+        parse_size("-1")
