@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -73,16 +74,16 @@ class Index:
         return {path: entry.expect for entry in self.models.values() for path in entry.files}
 
     def merged(self, entries: Mapping[str, Entry]) -> Index:
-        """This index with `entries` added. Every file stays listed, under its newest writer."""
-        claimed = {path for entry in entries.values() for path in entry.files}
+        """This index with `entries` added. A file stays listed, under those who wrote its bytes."""
+        claimed = {path: sha for entry in entries.values() for path, sha in entry.files.items()}
         models = dict(entries)
         for name, old in self.models.items():
             if new := entries.get(name):
-                stale = {*old.files, *old.stale} - claimed
+                stale = {*old.files, *old.stale} - claimed.keys()
                 models[name] = Entry(new.files, new.expect, tuple(sorted(stale)))
                 continue
-            files = {path: digest for path, digest in old.files.items() if path not in claimed}
-            stale = set(old.stale) - claimed
+            files = {path: sha for path, sha in old.files.items() if claimed.get(path, sha) == sha}
+            stale = set(old.stale) - claimed.keys()
             if files or stale:
                 models[name] = Entry(files, old.expect, tuple(sorted(stale)))
         return Index(models)
@@ -96,7 +97,7 @@ class Index:
 def read_index(folder: Path) -> Index:
     """The index of `folder`, which is empty if the folder has none."""
     path = folder / INDEX_NAME
-    if not path.exists():
+    if not os.path.lexists(path):
         return Index()
     text = read_text(path)
     try:

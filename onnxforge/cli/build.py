@@ -1,0 +1,147 @@
+"""`onnxforge build`."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onnxforge.cli import console, options
+from onnxforge.errors import ForgeError
+
+if TYPE_CHECKING:
+    from onnxforge.recipes import BuildResult, RecipeResult
+
+_MOST_SKIPS_NAMED = 10
+
+
+def build(
+    targets: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TARGET...",
+            help="A catalog name or glob, a recipe file, FILE::NAME, or a model in a text format.",
+        ),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to build into.")
+    ],
+    seed: options.Seed = 42,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe parameter. Repeatable."),
+    ] = None,
+    opset: Annotated[
+        int | None, typer.Option("--opset", metavar="N", help="Build for this opset.")
+    ] = None,
+    ir_version: Annotated[
+        int | None, typer.Option("--ir-version", metavar="N", help="Build for this IR version.")
+    ] = None,
+    test_data: Annotated[
+        bool,
+        typer.Option("--test-data", help="Add inputs and expected outputs, as ONNX's tests have."),
+    ] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; exit 1 and say how if a file differs.")
+    ] = False,
+    prune: Annotated[
+        bool,
+        typer.Option("--prune", help="Remove indexed files that these targets no longer make."),
+    ] = False,
+    jobs: Annotated[
+        int,
+        typer.Option(
+            "--jobs", "-j", metavar="N", min=0, help="Use N processes; 0 is one per core."
+        ),
+    ] = 1,
+    save_external_data: options.SaveExternalData = None,
+    size_threshold: options.SizeThreshold = None,
+    quiet: options.Quiet = False,
+    as_json: options.Json = False,
+) -> None:
+    """Build recipes into a folder of models, the same on every run.
+
+    Example: onnxforge build 'basic/*' 'invalid/*' -o models --test-data
+
+    Example: onnxforge build models.py -o fixtures --check --prune
+    """
+    from onnxforge.recipes.building import build_folder, check_folder
+    from onnxforge.recipes.jobs import Settings
+    from onnxforge.targets import select
+
+    external_data = options.external_data(save_external_data, size_threshold)
+    settings = Settings(seed, opset, ir_version, test_data, external_data)
+    folder = output.absolute()  # A recipe may change the working folder.
+    run = check_folder if check else build_folder
+    with redirect_stdout(sys.stderr):  # What a recipe prints is no result.
+        selection = select(targets, _parse_assignments(assignments or []))
+        processes = jobs or os.cpu_count() or 1
+        result = run(selection, folder, settings, prune=prune, processes=processes)
+    _print_messages(result)
+    if as_json:
+        console.print_json(result.to_json())
+    else:
+        _print_changes(result, folder, output)
+    console.info(_summary(result, output))
+    if not result.ok:
+        raise typer.Exit(2 if result.with_status("refused") else 1)
+
+
+def _parse_assignments(assignments: list[str]) -> dict[str, str]:
+    parameters = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (key.strip() and equals):
+            raise ForgeError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        parameters[key.strip()] = value
+    return parameters
+
+
+def _print_messages(result: "BuildResult") -> None:
+    for item in result.recipes:
+        for warning in item.warnings:
+            console.warn(f"{item.name}: {warning}")
+    skipped = result.with_status("skipped")
+    for item in skipped[:_MOST_SKIPS_NAMED]:
+        console.warn(f"skipped {_explained(item)}")
+    if len(skipped) > _MOST_SKIPS_NAMED:
+        console.warn(f"skipped {len(skipped) - _MOST_SKIPS_NAMED:,} more; --json names them")
+    for warning in result.warnings:
+        console.warn(warning)
+    for item in result.with_status("failed", "refused"):
+        console.error(_explained(item))
+
+
+def _explained(item: "RecipeResult") -> str:
+    return f"{item.name}: " + "\n".join(item.messages)
+
+
+def _print_changes(result: "BuildResult", folder: Path, output: Path) -> None:
+    for item in result.with_status("built"):
+        assert item.path is not None
+        console.result(
+            f"{console.style('built', 'green')} {output / item.path.relative_to(folder)}"
+        )
+    for item in result.with_status("drifted"):
+        for message in item.messages:
+            console.result(console.printable(message), always=True)
+    for path in result.pruned:
+        if result.checked:
+            console.result(console.printable(f"{path}: no target makes it any more"), always=True)
+        else:
+            console.result(f"removed {console.printable(str(output / path))}")
+
+
+def _summary(result: "BuildResult", output: Path) -> str:
+    counts = {
+        "built": len(result.with_status("built")),
+        "up to date": len(result.with_status("unchanged")),
+        "drifted": len(result.with_status("drifted")),
+        "skipped": len(result.with_status("skipped")),
+        "left out (they need a newer opset or IR version)": len(result.with_status("left-out")),
+        "failed": len(result.with_status("failed", "refused")),
+        "to prune" if result.checked else "pruned": len(result.pruned),
+    }
+    return f"{output}: " + ", ".join(f"{count} {what}" for what, count in counts.items() if count)

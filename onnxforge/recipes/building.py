@@ -1,0 +1,161 @@
+"""Builds many recipes into one folder, or checks the folder against them."""
+
+from __future__ import annotations
+
+import functools
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxforge import progress
+from onnxforge.errors import ForgeError
+from onnxforge.model.files import folder_lock
+from onnxforge.model.index import INDEX_NAME, Entry, Index, read_index
+from onnxforge.recipes import pruning, running
+from onnxforge.recipes.jobs import Job, Settings
+from onnxforge.recipes.names import check_no_collision
+from onnxforge.recipes.results import BuildResult, RecipeResult
+from onnxforge.recipes.running import Finish, Outcome
+from onnxforge.recipes.staging import finish_interrupted, staging_in
+from onnxforge.recipes.workers import run_tasks
+from onnxforge.runtime import OnnxRuntime
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a list of targets stands for."""
+
+    jobs: tuple[Job, ...]
+    broken: tuple[RecipeResult, ...] = ()
+    """The recipe files that could not be loaded."""
+
+
+def build_folder(
+    selection: Selection, folder: Path, settings: Settings, *, prune: bool, processes: int
+) -> BuildResult:
+    """Bring the folder and its index up to date. A recipe that fails changes nothing in it."""
+    read_index(folder)  # A damaged index is refused before any work is done.
+    jobs = selection.jobs
+    with staging_in(folder) as staging:
+        stage = functools.partial(running.stage, staging)
+        outcomes = _run(jobs, settings, folder, stage, processes)
+        with folder_lock(folder):
+            finish_interrupted(folder)
+            overtaken = [i for i, outcome in enumerate(outcomes) if outcome.is_overtaken(folder)]
+            again = _run([jobs[i] for i in overtaken], settings, folder, stage, processes=1)
+            for position, outcome in zip(overtaken, again, strict=True):
+                outcomes[position] = outcome
+            entries = _entries(outcomes)
+            index = read_index(folder).merged(entries)
+            plan = _plan(folder, index, outcomes, selection, prune)
+            if entries or (prune and (folder / INDEX_NAME).exists()):
+                with _interrupt_deferred():
+                    # The index lists a file until it is gone, so a kill in between orphans none.
+                    staging.commit(entries, index)
+                    if plan.index != index:
+                        pruning.remove(
+                            folder, _plan(folder, index, outcomes, selection, prune).files
+                        )
+                        staging.commit({}, plan.index)
+    return _result(selection, outcomes, plan, prune, checked=False)
+
+
+def check_folder(
+    selection: Selection, folder: Path, settings: Settings, *, prune: bool, processes: int
+) -> BuildResult:
+    """Say how the folder differs from what `build_folder` would leave. Nothing is written."""
+    index = read_index(folder)
+    check = functools.partial(running.check, folder, index)
+    outcomes = _run(selection.jobs, settings, folder, check, processes)
+    plan = _plan(folder, index.merged(_entries(outcomes)), outcomes, selection, prune)
+    return _result(selection, outcomes, plan, prune, checked=True)
+
+
+def _run(
+    jobs: Sequence[Job], settings: Settings, folder: Path, finish: Finish, processes: int
+) -> list[Outcome]:
+    @contextmanager
+    def session() -> Iterator[Callable[[int], Outcome]]:
+        with OnnxRuntime() as runtime:
+            yield lambda number: running.run_job(jobs[number], settings, folder, runtime, finish)
+
+    def crashed(number: int, how: str) -> Outcome:
+        return running.failure(jobs[number].recipe.name, how)
+
+    finished = run_tasks(session, len(jobs), processes, crashed)
+    if len(jobs) <= 1:  # The bar is left to the writing of a large file.
+        return [outcome for _, outcome in finished]
+    outcomes = {}
+    with progress.task("Building", len(jobs)) as advance, closing(finished):
+        for number, outcome in finished:
+            outcomes[number] = outcome
+            advance(1)
+    return [outcomes[number] for number in range(len(jobs))]
+
+
+def _entries(outcomes: Sequence[Outcome]) -> dict[str, Entry]:
+    results = [outcome.result for outcome in outcomes if outcome.result.files]
+    return {result.name: Entry(result.files, result.expect) for result in results}
+
+
+def _plan(
+    folder: Path, index: Index, outcomes: Sequence[Outcome], selection: Selection, prune: bool
+) -> pruning.Pruning:
+    """Decide what stays in the folder, and refuse if it cannot all be there together."""
+    made = _entries(outcomes)
+    plan = pruning.Pruning(index)
+    if prune:
+        # A file that did not load may hold any of the names.
+        spared = {outcome.result.name for outcome in outcomes if outcome.spared}
+        spared |= index.models.keys() - made.keys() if selection.broken else set()
+        plan = pruning.plan_pruning(folder, index, made, spared)
+    try:
+        check_no_collision(
+            (name, path, sha256)
+            for name, entry in plan.index.models.items()
+            for path, sha256 in entry.files.items()
+        )
+    except ForgeError as error:
+        raise ForgeError(f"{folder}: {error} Nothing was changed.") from error
+    return plan
+
+
+def _result(
+    selection: Selection,
+    outcomes: Sequence[Outcome],
+    plan: pruning.Pruning,
+    prune: bool,
+    *,
+    checked: bool,
+) -> BuildResult:
+    warnings = [
+        f"{INDEX_NAME} lists {path!r}, which is not a file inside the folder; it is left alone"
+        for path in plan.refused
+    ]
+    if prune and selection.broken:
+        warnings.append("no other model is pruned while a recipe file cannot be loaded")
+    results = (*selection.broken, *(outcome.result for outcome in outcomes))
+    return BuildResult(results, plan.files, tuple(warnings), checked)
+
+
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Let a short block finish before Ctrl-C or a polite kill takes effect."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    previous = {
+        number: signal.signal(number, lambda number, _frame: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if received:
+            signal.raise_signal(received[0])

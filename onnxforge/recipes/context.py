@@ -1,0 +1,108 @@
+"""What a recipe can do besides filling its graph."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from onnx import ModelProto
+
+from onnxforge.errors import ForgeError
+from onnxforge.graph import Graph
+from onnxforge.model.payloads import FileSpan, MemoryPayload, Payload
+from onnxforge.recipes.definition import Recipe
+from onnxforge.recipes.jobs import Settings
+from onnxforge.recipes.names import check_name
+from onnxforge.recipes.product import Product, Sample, Values
+
+
+class Context:
+    """Handed to a recipe that has an argument of this type.
+
+    Attributes:
+        name: The recipe's name.
+        seed: The seed of the build.
+        opset: The opset to build for: that of `--opset`, or else the recipe's.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        settings: Settings,
+        product: Product,
+        make_other: Callable[[Recipe, Mapping[str, object]], ModelProto],
+    ) -> None:
+        self.name = recipe.name
+        self.seed = settings.seed
+        self.opset = settings.opset or recipe.opset
+        self._ir_version = settings.ir_version or recipe.ir_version
+        self._graph_name = recipe.graph_name
+        self._product = product
+        self._make_other = make_other
+
+    def graph(self, name: str | None = None) -> Graph:
+        """A new graph with this build's seed, opset and IR version."""
+        if self.opset is None:
+            raise ForgeError("A recipe that builds a graph must state its opset: @recipe(opset=N).")
+        return Graph(
+            opset=self.opset,
+            name=self._graph_name if name is None else name,
+            seed=self.seed,
+            ir_version=self._ir_version,
+        )
+
+    def write(self, name: str, content: object) -> None:
+        """Add a file beside the model, or in the folder of a folder recipe.
+
+        `content` is bytes, text, a dict or list to store as JSON, the `Path` of a file to copy, or
+        a graph or `ModelProto`. A model is validated, and gets test data, like the recipe's own.
+        """
+        check_name(name, "file name")
+        if name in self._product.models or name in self._product.files:
+            raise ForgeError(f"The file {name!r} is written twice.")
+        if (payload := _as_payload(content)) is not None:
+            self._product.files[name] = payload
+        else:
+            self._product.add_model(name, content)
+
+    def model(self, recipe: Recipe, /, **parameters: object) -> ModelProto:
+        """The model of another recipe, built with this build's seed, opset and IR version."""
+        return self._make_other(recipe, parameters)
+
+    def test_data(
+        self,
+        inputs: Values | None = None,
+        outputs: Values | None = None,
+        *,
+        dims: Mapping[str, int] | None = None,
+        model: str | None = None,
+    ) -> None:
+        """Describe one set of data for `--test-data`. Each call adds a set.
+
+        Args:
+            inputs: Values by name or by position. Those left out are seeded.
+            outputs: Expected values by name or by position. Those left out are computed.
+            dims: The size of each symbolic dimension.
+            model: The file name of the model that this is for. By default it is for each of the
+                recipe's models, which takes the names that it knows.
+        """
+        for values in (inputs, outputs):
+            if not isinstance(values, Mapping | list | tuple | None):
+                raise ForgeError(
+                    f"Test values are a dict by name or a list, not a {type(values).__name__}."
+                )
+        self._product.samples.append(Sample(inputs or (), outputs or (), dims or {}, model))
+
+
+def _as_payload(content: object) -> Payload | None:
+    """The bytes of a file that is not a model."""
+    if isinstance(content, dict | list):
+        content = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+    if isinstance(content, str):
+        content = content.encode()
+    if isinstance(content, bytes | bytearray | memoryview):
+        return MemoryPayload(bytes(content))
+    if isinstance(content, Path):
+        return FileSpan.of(content)
+    return content if isinstance(content, Payload) else None

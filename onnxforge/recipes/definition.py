@@ -1,0 +1,209 @@
+"""`@recipe` and `@family`, and the objects that they return."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias, overload
+
+from onnxforge.errors import ForgeError, suggest
+from onnxforge.model.index import Expectation
+from onnxforge.recipes.parameters import Parameter
+from onnxforge.recipes.signature import Signature, innermost, read_signature
+
+Function: TypeAlias = Callable[..., object]
+Expected: TypeAlias = str | Expectation | Iterable[str | Expectation]
+
+EXTRAS = {"runtime": "onnxruntime"}
+"""The module that each of our extras provides."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to make one model, with its side files, or one folder. Made by `@recipe`."""
+
+    name: str
+    summary: str
+    expect: tuple[Expectation, ...]
+    opset: int | None
+    function: Function = field(repr=False)
+    signature: Signature = field(repr=False)
+    graph_name: str = field(repr=False)
+    ir_version: int | None = field(repr=False)
+    external_data: str | bool = field(repr=False)
+    folder: bool = field(repr=False)
+    extra: str | None = field(repr=False)
+    transforms: tuple[Function, ...] = field(default=(), repr=False)
+    """What `derive` applies to the function's model, in order."""
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        """The arguments that `--set` can change, with this recipe's defaults."""
+        return self.signature.parameters
+
+    def case(
+        self,
+        name: str,
+        /,
+        *,
+        summary: str | None = None,
+        expect: Expected | None = None,
+        opset: int | None = None,
+        **parameters: object,
+    ) -> Recipe:
+        """The same recipe under another name, with other values for its parameters."""
+        self.check_parameters(parameters)
+        changed = {
+            key: replace(self.parameters[key], default=self.parameters[key].convert(value))
+            for key, value in parameters.items()
+        }
+        return replace(
+            self._renamed(name, summary, expect),
+            opset=self.opset if opset is None else opset,
+            signature=replace(self.signature, parameters={**self.parameters, **changed}),
+        )
+
+    def derive(
+        self,
+        name: str,
+        transform: Function,
+        *,
+        summary: str | None = None,
+        expect: Expected | None = None,
+    ) -> Recipe:
+        """A recipe for this one's model after `transform`, such as `sparsify`.
+
+        `transform` takes a `ModelProto`, and the `Context` if it has an argument `ctx`. It edits
+        the model in place, or returns a model or a result that has `.model`. If that result has
+        `.expect`, as `inject_fault`'s does, those are the errors to expect.
+        """
+        if self.folder:
+            raise ForgeError(f"{self.name!r} makes a whole folder; only one model can be derived.")
+        derived = self._renamed(name, summary or f"Derived from {self.name}.", expect)
+        return replace(derived, transforms=(*self.transforms, transform))
+
+    def check_parameters(self, names: Iterable[str]) -> None:
+        """Refuse a name that is not one of this recipe's parameters."""
+        for name in names:
+            if name not in self.parameters:
+                raise ForgeError(
+                    f"Recipe {self.name!r} has no parameter {name!r}."
+                    f"{suggest(name, list(self.parameters))}"
+                )
+
+    def _renamed(self, name: str, summary: str | None, expect: Expected | None) -> Recipe:
+        return replace(
+            self,
+            name=name,
+            summary=summary or self.summary,
+            expect=self.expect if expect is None else parse_expected(expect),
+            # Two models in one folder cannot share the name of a data file.
+            external_data=bool(self.external_data),
+        )
+
+
+@overload
+def recipe(function: Function, /) -> Recipe: ...
+
+
+@overload
+def recipe(
+    *,
+    opset: int | None = None,
+    name: str | None = None,
+    summary: str | None = None,
+    expect: Expected = (),
+    ir_version: int | None = None,
+    external_data: str | bool = False,
+    folder: bool = False,
+    extra: str | None = None,
+) -> Callable[[Function], Recipe]: ...
+
+
+def recipe(
+    function: Function | None = None,
+    /,
+    *,
+    opset: int | None = None,
+    name: str | None = None,
+    summary: str | None = None,
+    expect: Expected = (),
+    ir_version: int | None = None,
+    external_data: str | bool = False,
+    folder: bool = False,
+    extra: str | None = None,
+) -> Recipe | Callable[[Function], Recipe]:
+    """Turn a function into a recipe.
+
+    The function is handed a `Graph` and a `Context` if it has arguments of those types; its other
+    arguments are the recipe's parameters. The model is that graph, or what the function returns.
+
+    Args:
+        opset: The version of the default domain. A function that takes a `Graph` needs it.
+        name: The model's name, by default the function's. Slashes make folders.
+        summary: One line for `list`, by default the first paragraph of the docstring.
+        expect: Exactly the errors that the model has, each as `RULE` or `RULE@NODE`.
+        ir_version: The IR version, by default the lowest that the model allows.
+        external_data: Store the weights beside the model: True, or the name of the file.
+        folder: The recipe makes the folder `name/`, and not the file `name.onnx`.
+        extra: The extra of onnxforge that the function needs, such as "runtime".
+    """
+    if function is not None and not callable(function):
+        raise ForgeError("The arguments of @recipe go by keyword, as in @recipe(opset=13).")
+    if extra is not None and extra not in EXTRAS:
+        raise ForgeError(f"onnxforge has no extra {extra!r}.{suggest(extra, list(EXTRAS))}")
+
+    def decorate(function: Function) -> Recipe:
+        written = innermost(function)
+        own_name = getattr(written, "__name__", "") if name is None else name
+        paragraph = (inspect.getdoc(written) or "").partition("\n\n")[0]
+        return Recipe(
+            name=own_name,
+            summary=" ".join((summary or paragraph).split()),
+            expect=parse_expected(expect),
+            opset=opset,
+            function=function,
+            signature=read_signature(function),
+            graph_name=str(own_name).rpartition("/")[2],
+            ir_version=ir_version,
+            external_data=external_data,
+            folder=folder,
+            extra=extra,
+        )
+
+    return decorate if function is None else decorate(function)
+
+
+def parse_expected(expect: Expected) -> tuple[Expectation, ...]:
+    """Read one expected error, or several. A set is sorted, since it has no order of its own."""
+    if isinstance(expect, str | Expectation):
+        expect = [expect]
+    elif isinstance(expect, set | frozenset):
+        expect = sorted(expect, key=str)
+    return tuple(Expectation.parse(item) for item in expect)
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Recipes that are made only when they are looked up. Made by `@family`."""
+
+    function: Callable[..., Iterable[Recipe]]
+
+    def recipes(self, pattern: str = "*") -> list[Recipe]:
+        """At least the recipes whose names match `pattern`."""
+        takes_pattern = bool(inspect.signature(self.function).parameters)
+        recipes = list(self.function(pattern) if takes_pattern else self.function())
+        for item in recipes:
+            if not isinstance(item, Recipe):
+                raise ForgeError(f"A family must yield recipes, not {type(item).__name__}.")
+        return recipes
+
+
+def family(function: Callable[..., Iterable[Recipe]]) -> Family:
+    """Turn a function that yields recipes into a lazy family.
+
+    If the function takes an argument, it gets the name or glob that was asked for, and may use it
+    to skip work.
+    """
+    return Family(function)

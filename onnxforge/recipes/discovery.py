@@ -1,0 +1,125 @@
+"""Finds the recipes in a module, a recipe file or a model in a text format."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import io
+import linecache
+import os
+import re
+import sys
+import tokenize
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+
+from onnxforge.errors import ForgeError
+from onnxforge.model import Model, load_model
+from onnxforge.model.text import decode_text, read_text_bytes
+from onnxforge.recipes.blame import describe_exception
+from onnxforge.recipes.definition import Family, Recipe, recipe
+from onnxforge.recipes.errors import BuildError
+
+_CODING_LINE = re.compile(rb"(?:.*\n)?[ \t\f]*#.*?coding[:=]")
+
+_neighbours: dict[str, str] = {}
+"""The modules that recipe files imported from beside themselves, each with its folder."""
+
+
+def recipes_in(module: ModuleType, pattern: str = "*") -> list[Recipe]:
+    """The recipes under a module's public names, in lists and dicts there, and in its families."""
+    public = [value for name, value in vars(module).items() if not name.startswith("_")]
+    found = list(dict.fromkeys(item for value in public for item in _members(value)))
+    expanded = (item.recipes(pattern) if isinstance(item, Family) else [item] for item in found)
+    return list(dict.fromkeys(item for items in expanded for item in items))
+
+
+def _members(value: object) -> Iterator[Recipe | Family]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    for item in value if isinstance(value, list | tuple | set | frozenset) else [value]:
+        if isinstance(item, Recipe | Family):
+            yield item
+
+
+def load_recipes(path: Path, pattern: str = "*") -> list[Recipe]:
+    """Run a recipe file and return its recipes. `BuildError` shows where the file fails."""
+    data = read_text_bytes(path)
+    file = os.path.abspath(path)
+    module = ModuleType(f"_recipes_{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}")
+    module.__file__ = file
+    try:
+        tree = _run(module, _decode(data, path))
+        recipes = recipes_in(module, pattern)
+    except (Exception, SystemExit) as error:
+        raise BuildError(describe_exception(error, file)) from error
+    _check_not_redefined(tree, vars(module), path)
+    return recipes
+
+
+def text_model_recipe(path: Path) -> Recipe:
+    """A recipe whose model is a file in a text format."""
+    read_text_bytes(path)  # An unreadable target is bad usage, not a recipe that failed.
+    source = path.absolute()
+
+    def read() -> Model:
+        return load_model(source)
+
+    return recipe(name=path.stem, summary=f"The model in {path.name}.")(read)
+
+
+def _decode(data: bytes, path: Path) -> str:
+    """Python's own rules, and the encodings that Windows tools write without being asked."""
+    if _CODING_LINE.match(data):
+        with suppress(SyntaxError, UnicodeDecodeError):
+            encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+            data = data.decode(encoding).encode()
+    return decode_text(data, str(path))
+
+
+def _run(module: ModuleType, source: str) -> ast.Module:
+    file = str(module.__file__)
+    folder = os.path.dirname(file)
+    # With no time stamp, linecache keeps these lines and does not decode the file by itself.
+    linecache.cache[file] = (len(source), None, [f"{x}\n" for x in source.split("\n")], file)
+    tree = ast.parse(source, file)
+    _enter(folder)
+    before = set(sys.modules)
+    sys.modules[module.__name__] = module  # dataclasses and typing look a class's module up
+    try:
+        exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
+    finally:
+        for name in set(sys.modules) - before:
+            if "." not in name and PathFinder.find_spec(name, [folder]):
+                _neighbours[name] = folder
+    return tree
+
+
+def _enter(folder: str) -> None:
+    """Let a recipe file import its neighbours, also where another folder has the same names."""
+    if folder in sys.path:
+        sys.path.remove(folder)
+    sys.path.insert(0, folder)
+    for name, home in list(_neighbours.items()):
+        if home != folder and PathFinder.find_spec(name, [folder]):
+            del _neighbours[name]
+            for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[loaded]
+
+
+def _check_not_redefined(tree: ast.Module, namespace: Mapping[str, object], path: Path) -> None:
+    """Refuse a recipe that a later one of the same name hides, as after a copy and paste."""
+    lines: dict[str, int] = {}
+    for statement in tree.body:
+        if not (isinstance(statement, ast.FunctionDef) and statement.decorator_list):
+            continue
+        name = statement.name
+        if name in lines and isinstance(namespace.get(name), Recipe):
+            raise ForgeError(
+                f"Two recipes are named {name!r}: {path}:{lines[name]} and "
+                f"{path}:{statement.lineno}. The second hides the first."
+            )
+        lines[name] = statement.lineno

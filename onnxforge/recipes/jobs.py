@@ -1,0 +1,51 @@
+"""A recipe together with everything that its build depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import onnx
+
+from onnxforge.errors import ForgeError
+from onnxforge.model import ExternalData
+from onnxforge.recipes.definition import Recipe
+
+DEFAULT_SEED = 42
+_FIRST_IR_WITH_OPSETS = 3
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that hold for every recipe of a build."""
+
+    seed: int = DEFAULT_SEED
+    opset: int | None = None
+    ir_version: int | None = None
+    test_data: bool = False
+    external_data: ExternalData | None = None
+
+    def __post_init__(self) -> None:
+        _check_range("opset", self.opset, 1, onnx.defs.onnx_opset_version())
+        _check_range("IR version", self.ir_version, _FIRST_IR_WITH_OPSETS, onnx.IR_VERSION)
+
+
+def _check_range(what: str, version: int | None, first: int, last: int) -> None:
+    if version is not None and not first <= version <= last:
+        raise ForgeError(
+            f"There is no {what} {version} to build for: onnx {onnx.__version__} "
+            f"has {first} to {last}."
+        )
+
+
+@dataclass(frozen=True)
+class Job:
+    """A recipe that a target selected."""
+
+    recipe: Recipe
+    origin: str = ""
+    """The file or the family that it came from, for messages."""
+    by_name: bool = True
+    """False if a glob or a whole file selected it, so that it may be skipped."""
+    built_in: bool = False
+    parameters: Mapping[str, object] = field(default_factory=dict)

@@ -1,0 +1,114 @@
+"""Calls a recipe's function, and gathers what it made."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnx import ModelProto
+
+from onnxforge.errors import ForgeError
+from onnxforge.graph import paused_gc
+from onnxforge.model.payloads import MemoryPayload
+from onnxforge.model.versions import opsets
+from onnxforge.recipes.context import Context
+from onnxforge.recipes.definition import EXTRAS, Function, Recipe, parse_expected
+from onnxforge.recipes.errors import MissingExtraError, TooNewError, UnsupportedError
+from onnxforge.recipes.jobs import Settings
+from onnxforge.recipes.parameters import REQUIRED
+from onnxforge.recipes.product import MAIN, Product
+from onnxforge.recipes.signature import source_file
+
+
+def make(recipe: Recipe, parameters: Mapping[str, object], settings: Settings) -> Product:
+    """Run `recipe`. Whatever it raises is passed on."""
+    _require_extra(recipe)
+    arguments = _arguments(recipe, parameters)
+    product = Product(recipe.expect, source_folder=_folder_of(source_file(recipe.function)))
+    context = Context(recipe, settings, product, functools.partial(_make_other, settings))
+    graph = context.graph() if recipe.signature.graph else None
+    handed = {recipe.signature.graph: graph, recipe.signature.context: context}
+    arguments |= {name: value for name, value in handed.items() if name is not None}
+    with paused_gc():
+        returned = recipe.function(**arguments)
+        _take(product, graph if returned is None else returned)
+        _fit_versions(product, recipe, settings)
+        for transform in recipe.transforms:
+            _take(product, _transformed(product, transform, context))
+    if not (product.models or product.files):
+        raise ForgeError("It made nothing: take a Graph, return a model, or call ctx.write.")
+    return product
+
+
+def _require_extra(recipe: Recipe) -> None:
+    if recipe.extra is None:
+        return
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    module = EXTRAS[recipe.extra]
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"it needs {module}, which cannot be imported ({error}). "
+            f"Install it with: pip install 'onnxforge[{recipe.extra}]'"
+        ) from error
+
+
+def _arguments(recipe: Recipe, given: Mapping[str, object]) -> dict[str, object]:
+    arguments = {}
+    for name, parameter in recipe.parameters.items():
+        arguments[name] = parameter.convert(given[name]) if name in given else parameter.default
+        if arguments[name] is REQUIRED:
+            raise UnsupportedError(f"its parameter {name!r} has no default; give --set {name}=...")
+    return arguments
+
+
+@functools.cache
+def _folder_of(file: str | None) -> Path | None:
+    return Path(file).parent if file is not None and os.path.isfile(file) else None
+
+
+def _take(product: Product, returned: object) -> None:
+    """Make `returned` the recipe's own model."""
+    if returned is None:
+        return
+    if isinstance(returned, bytes):
+        product.models.pop(MAIN, None)
+        product.files[MAIN] = MemoryPayload(returned)
+        return
+    product.add_model(MAIN, returned)
+    # Not hasattr, which makes a graphsurgeon graph print an error.
+    if "expect" in dir(returned):
+        product.expect = parse_expected(returned.expect)  # type: ignore[attr-defined]
+
+
+def _fit_versions(product: Product, recipe: Recipe, settings: Settings) -> None:
+    """Apply the versions to ready models, which were not built with them."""
+    ir_version = settings.ir_version or recipe.ir_version
+    for model in product.models.values():
+        if ir_version is not None:
+            model.proto.ir_version = ir_version
+        if settings.opset and (needed := opsets(model.proto).get("", 0)) > settings.opset:
+            raise TooNewError(f"its model has opset {needed}, and {settings.opset} was asked for")
+
+
+def _transformed(product: Product, transform: Function, context: Context) -> object:
+    proto = _own_model(product, context.name)
+    wants_context = "ctx" in inspect.signature(transform).parameters
+    returned = transform(proto, ctx=context) if wants_context else transform(proto)
+    return proto if returned is None else returned
+
+
+def _make_other(settings: Settings, recipe: Recipe, parameters: Mapping[str, object]) -> ModelProto:
+    recipe.check_parameters(parameters)
+    return _own_model(make(recipe, parameters, settings), recipe.name)
+
+
+def _own_model(product: Product, name: str) -> ModelProto:
+    if MAIN not in product.models and len(product.models) != 1:
+        raise ForgeError(f"{name!r} does not make exactly one model to start from.")
+    return (product.models.get(MAIN) or next(iter(product.models.values()))).to_proto()
