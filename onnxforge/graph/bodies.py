@@ -17,7 +17,7 @@ from onnxforge.graph.core import Outputs
 from onnxforge.graph.edges import Edges
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.literals import to_array
-from onnxforge.graph.values import Facts, Operand, Value, Variable, facts_of
+from onnxforge.graph.values import Facts, Operand, Value, facts_of
 from onnxforge.inference import UNKNOWN
 
 Results: TypeAlias = list[Any] | tuple[Any, ...]
@@ -209,10 +209,7 @@ class Bodies(Edges):
         if not callable(build):
             raise GraphError(f"{name} must be a function that takes the graph to build in.")
         graph = self._child(name)
-        for stem, facts in received:
-            value = Variable(self._shared.tensors.numbered(self.scoped(stem)), facts)
-            self._shared.tensors.lend(value)
-            graph.inputs.append(value)
+        graph.inputs = [self._numbered(stem, facts) for stem, facts in received]
         returned = build(graph, *graph.inputs)
         if returned is None:
             raise GraphError(f"{name} returned None: it must return its results.")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import onnx
 
@@ -15,10 +14,11 @@ from onnxforge.graph.errors import GraphError
 from onnxforge.graph.export import export_graph
 from onnxforge.graph.operators import Operators
 from onnxforge.graph.signatures import signature
+from onnxforge.graph.surgery import Surgery
 from onnxforge.graph.values import Operand, Value, facts_of
 
 
-class Graph(Operators, Bodies):
+class Graph(Operators, Bodies, Surgery):
     """A graphsurgeon graph with a typed helper for every standard operator.
 
     Each node is inferred as it is added, so every value has a `dtype` and a `shape`. A node that
@@ -55,26 +55,6 @@ class Graph(Operators, Bodies):
     def to_proto(self) -> onnx.ModelProto:
         """Export the graph as a model with all its weights inside."""
         return export_graph(self).to_proto()
-
-    def cleanup(self, *args: bool, **options: bool) -> Self:
-        """Remove what no output depends on, as graphsurgeon does, initializers included."""
-        self.declarations = [
-            dataclasses.replace(declaration, is_named=False) for declaration in self.declarations
-        ]
-        return super().cleanup(*args, **options)
-
-    def copy(self, tensor_map: dict[str, surgeon.Tensor] | None = None) -> Self:
-        """Copy the nodes and values, and keep the class and the model's fields."""
-        plain = super().copy(tensor_map)
-        twin = self._child(self.name)
-        vars(twin).update(vars(plain), _home=self._home)
-        twin.producer_name, twin.producer_version = self.producer_name, self.producer_version
-        twin.opsets, twin.metadata = dict(self.opsets), dict(self.metadata)
-        twin.failures = list(self.failures)
-        twin.declarations = list(self.declarations)
-        if self._root is self:
-            twin._become_root()
-        return twin
 
     if not TYPE_CHECKING:  # a type checker that saw this would accept any name
 

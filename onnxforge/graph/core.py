@@ -19,7 +19,8 @@ from onnxforge.graph.literals import default_dtype, has_dtype, to_array
 from onnxforge.graph.names import Namespace
 from onnxforge.graph.signatures import Formal, Signature, default_version, signature
 from onnxforge.graph.source import SourceLine, call_site
-from onnxforge.graph.values import Initializer, Node, Operand, Value, Variable, facts_of
+from onnxforge.graph.values import Facts, Initializer, Node, Operand, Value, Variable, facts_of
+from onnxforge.inference import UNKNOWN
 from onnxforge.model.dtypes import dtype_of
 from onnxforge.model.seeded import DEFAULT_SEED
 
@@ -58,6 +59,23 @@ class Declaration:
     is_named: bool
 
 
+class _Identities:
+    """Says in constant time whether an object is in a list that mostly grows at its end."""
+
+    def __init__(self) -> None:
+        self._ids: set[int] = set()
+        self._count = 0
+        self._last: object = None
+
+    def holds(self, items: Sequence[object], item: object) -> bool:
+        """Tell whether this very item is among the items."""
+        if self._count > len(items) or (self._count and items[self._count - 1] is not self._last):
+            self._ids, self._count = set(), 0
+        self._ids.update(map(id, items[self._count :]))
+        self._count, self._last = len(items), items[-1] if items else None
+        return id(item) in self._ids
+
+
 class GraphCore(surgeon.SurgeonGraph):
     """A graphsurgeon graph that names, promotes and infers as nodes are added."""
 
@@ -81,6 +99,7 @@ class GraphCore(surgeon.SurgeonGraph):
         self._root = self
         self._home = object()  # marks this graph's nodes, as against those of its bodies
         self._shared = Shared()
+        self._output_ids = _Identities()
         self._inferrer = Inferrer(self.version_of, self.functions)
 
     def version_of(self, domain: str) -> int:
@@ -145,25 +164,46 @@ class GraphCore(surgeon.SurgeonGraph):
         """
         formals = signature(op, domain, self.version_of(domain))
         operands, attrs = formals.bind(inputs, attributes)
-        tensors = self._promote(operands, formals)
-        for key, value in attrs.items():
-            attrs[key] = normalize(key, value, formals.attributes.get(key))
-        node = self._new_node(op, domain, name, attrs)
-        vars(node)["home"] = self._home
+        node = self._start_node(formals, domain, name, operands, attrs)
         results = self._new_outputs(node, outputs)
-        node.inputs.extend(tensors)
-        node.outputs.extend(results)
-        self._infer(node, results)
-        self.nodes.append(node)
+        self._finish_node(node, results)
         return results[0] if outputs is None or isinstance(outputs, str) else results
 
-    def _new_node(self, op: str, domain: str, name: str | None, attrs: dict[str, Any]) -> Node:
+    def _start_node(
+        self,
+        formals: Signature,
+        domain: str,
+        name: str | None,
+        operands: list[Any],
+        arguments: dict[str, Any],
+    ) -> Node:
+        """Make a node with its inputs and attributes."""
+        tensors = self._promote(operands, formals)
+        attrs = {
+            key: normalize(key, value, formals.attributes.get(key))
+            for key, value in arguments.items()
+        }
         names = self._shared.nodes
-        if name is not None:
-            return Node(op, domain, names.claim(self.scoped(name)), attrs, call_site())
-        node = Node(op, domain, names.numbered(self._shared.prefix + op), attrs, call_site())
-        names.lend(node)
+        if name is None:
+            given = names.numbered(self._shared.prefix + formals.op)
+        else:
+            given = names.claim(self.scoped(name))
+        node = Node(formals.op, domain, given, attrs, call_site(), self._home)
+        if name is None:
+            names.lend(node)
+        node.inputs.extend(tensors)
         return node
+
+    def _finish_node(self, node: Node, results: Sequence[surgeon.Tensor]) -> None:
+        """Give a node its outputs, infer them, and add it."""
+        node.outputs.extend(results)
+        inferred = self._inferrer.node(node)
+        for result, facts in zip(results, inferred.outputs, strict=True):
+            if isinstance(result, Variable):
+                vars(result)["facts"] = facts
+        for problem in inferred.problems:
+            self.failures.append(Failure(node.name, problem.message, SourceLine.at(node.site)))
+        self.nodes.append(node)
 
     def _new_outputs(self, node: Node, outputs: str | Outputs | None) -> tuple[Variable, ...]:
         if outputs is None or isinstance(outputs, int | np.integer):
@@ -179,13 +219,10 @@ class GraphCore(surgeon.SurgeonGraph):
         self._shared.tensors.lend(variable)
         return variable
 
-    def _infer(self, node: Node, results: Sequence[Variable]) -> None:
-        inferred = self._inferrer.node(node)
-        for result, facts in zip(results, inferred.outputs, strict=True):
-            vars(result)["facts"] = facts
-        for problem in inferred.problems:
-            assert node.site is not None
-            self.failures.append(Failure(node.name, problem.message, SourceLine.at(node.site)))
+    def _numbered(self, stem: str, facts: Facts = UNKNOWN) -> Variable:
+        variable = Variable(self._shared.tensors.numbered(self.scoped(stem)), facts)
+        self._shared.tensors.lend(variable)
+        return variable
 
     def _promote(self, operands: list[Any], formals: Signature) -> list[surgeon.Tensor]:
         """Turn literals into initializers, and each None into the empty name."""
@@ -261,6 +298,7 @@ class GraphCore(surgeon.SurgeonGraph):
             declarations=[],
             import_domains=None,
             _home=object(),
+            _output_ids=_Identities(),
         )
         return child
 

@@ -119,6 +119,8 @@ class Edges(GraphCore):
         sizes = _static_shape(name, shape)
         if sum(choice is not None for choice in (fan_in, between, data)) > 1:
             raise GraphError(f"The weight {name!r} takes only one of fan_in, between and data.")
+        if not (data is None or callable(data) or isinstance(data, Payload)):
+            raise GraphError(f"The data of {name!r} must be a function; g.constant takes values.")
         if element.number == onnx.TensorProto.STRING:
             raise GraphError(f"The weight {name!r} cannot hold strings: use g.constant.")
         bounds = None if data is not None else _bounds(name, element, sizes, fan_in, between)
@@ -210,7 +212,7 @@ class Edges(GraphCore):
             isinstance(value, Variable)
             and bool(value.inputs)
             and vars(value.inputs[0]).get("home") is self._home
-            and not any(value is output for output in self.outputs)
+            and not self._output_ids.holds(self.outputs, value)
         )
 
     def _own(self, value: surgeon.Tensor) -> Variable:
@@ -239,6 +241,8 @@ def _bounds(
         low, high = between
         if not (math.isfinite(low) and math.isfinite(high) and low <= high):
             raise GraphError(f"The weight {name!r} needs finite bounds in order, not {between}.")
+        is_whole = dtype.kind not in ("float", "complex")
+        to_array([math.ceil(low), math.floor(high)] if is_whole else [low, high], dtype.number)
         return low, high
     if fan_in is not None and fan_in < 1:
         raise GraphError(f"The weight {name!r} needs a fan_in of 1 or more, not {fan_in}.")

@@ -185,9 +185,15 @@ class _Exporter:
     def _write_constants(self) -> None:
         """Write the constants of the main graph or of one function, each once."""
         constant_nodes = 0
+        # A recipe may have swapped a named constant for a graphsurgeon one of the same name.
+        swapped = {
+            item.constant.name
+            for item in self._placements.values()
+            if not item.is_named and item.is_used
+        }
         for key, placement in self._placements.items():
             is_kept = placement.is_named and key not in self._stored_elsewhere
-            if not (placement.is_used or is_kept):
+            if not (placement.is_used or (is_kept and placement.constant.name not in swapped)):
                 continue
             home = placement.path[-1]
             if isinstance(home, onnx.FunctionProto):  # a function has no initializers

@@ -25,6 +25,8 @@ class Inferrer:
     ) -> None:
         self._version_of = version_of
         self._functions = functions
+        self._calls: dict[object, list[Facts]] = {}
+        self._active: set[int] = set()
 
     def node(self, node: surgeon.Node) -> Inference:
         """Infer a node from what its inputs and its bodies say of themselves."""
@@ -72,11 +74,12 @@ class Inferrer:
         bodies: Mapping[str, Body],
     ) -> Inference:
         domain = node.domain or ""
-        for function in self._functions:
+        version = self._version_of(domain)
+        formals = signature(node.op, domain, version)
+        for function in () if formals.inputs else self._functions:
             if function.name == node.op and function.domain == domain:
                 outputs = self._call(function, attrs, inputs) + [UNKNOWN] * len(node.outputs)
                 return Inference(tuple(outputs[: len(node.outputs)]), (), True)
-        version = self._version_of(domain)
         proto = onnx.NodeProto(**node_fields(node))
         model = None
 
@@ -87,7 +90,7 @@ class Inferrer:
                 write_tensor(message, value.name, value, model)
 
         if attrs:
-            write_attributes(proto, attrs, signature(node.op, domain, version), fill)
+            write_attributes(proto, attrs, formals, fill)
         opsets = {"": self._version_of(""), domain: version}
         return infer_node(proto, inputs, opsets, bodies=bodies or None, model=model)
 
@@ -95,10 +98,15 @@ class Inferrer:
         self, function: surgeon.Function, attrs: dict[str, Any], inputs: Sequence[Facts]
     ) -> list[Facts]:
         """A function has no types of its own, so its body is inferred afresh for each call."""
-        # Hiding the function from its own body keeps a recursive one from looping.
-        others = [other for other in self._functions if other is not function]
-        inner = Inferrer(self._version_of, others)
-        return inner._walk(function, inputs, {**function.attrs, **attrs}, {})
+        arguments = {**function.attrs, **attrs}
+        key = (id(function), *inputs, *((name, _key(value)) for name, value in arguments.items()))
+        if key not in self._calls and id(function) not in self._active:  # or it is recursive
+            self._active.add(id(function))
+            try:
+                self._calls[key] = self._walk(function, inputs, arguments, {})
+            finally:
+                self._active.remove(id(function))
+        return self._calls.get(key, [])
 
     def _walk(
         self,
@@ -124,6 +132,11 @@ class Inferrer:
             outputs = self._infer(node, attrs, given, bodies).outputs
             known.update(zip(map(id, node.outputs), outputs, strict=True))
         return facts(graph.outputs)
+
+
+def _key(argument: Any) -> object:
+    """Stand for an attribute's value, as far as inference depends on it."""
+    return facts_of(argument) if isinstance(argument, surgeon.Tensor) else repr(argument)
 
 
 def _substituted(attrs: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:

@@ -89,12 +89,13 @@ def signature(op: str, domain: str, version: int) -> Signature:
         return Signature(op, (), False, {}, {})
     inputs = tuple(_formal(parameter) for parameter in schema.inputs)
     options = [parameter.option for parameter in schema.inputs]
+    types = {name: int(item.type) for name, item in schema.attributes.items()}  # type: ignore[call-overload]
     return Signature(
         op,
         inputs,
         is_variadic=options[-1:] == [OpSchema.FormalParameterOption.Variadic],
         positions={formal.name: position for position, formal in enumerate(inputs)},
-        attributes={name: attribute.type.value for name, attribute in schema.attributes.items()},
+        attributes=types,
     )
 
 

@@ -127,13 +127,11 @@ class Initializer(Value, surgeon.Constant):
 class Node(surgeon.Node):
     """A node that knows the line that made it."""
 
-    home: object = None
-    """The mark of the graph that it was added to."""
-
     def __init__(
-        self, op: str, domain: str, name: str, attrs: dict[str, Any], site: CallSite | None
+        self, op: str, domain: str, name: str, attrs: dict[str, Any], site: CallSite, home: object
     ) -> None:
-        self.site: CallSite | None
+        self.site: CallSite
+        self.home: object  # the mark of the graph that it was added to
         vars(self).update(
             op=op,
             name=name,
@@ -142,6 +140,7 @@ class Node(surgeon.Node):
             inputs=_Inputs(self),
             outputs=_Outputs(self),
             site=site,
+            home=home,
         )
 
     def copy(
@@ -155,8 +154,7 @@ class Node(surgeon.Node):
             key: value.copy(tensor_map) if isinstance(value, surgeon.SurgeonGraph) else value
             for key, value in self.attrs.items()
         }
-        twin = Node(self.op, self.domain or "", self.name, attrs, self.site)
-        twin.home = self.home
+        twin = Node(self.op, self.domain or "", self.name, attrs, self.site, self.home)
         twin.inputs.extend(inputs or ())
         twin.outputs.extend(outputs or ())
         return twin

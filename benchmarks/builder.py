@@ -1,0 +1,73 @@
+"""Builds and exports a chain of MatMul, Add, Relu and Softmax, with a weight for each MatMul.
+
+The time is processor time inside one process, without imports, and with Python's cycle collector
+left on. Each size is the best of three fresh processes. graphsurgeon builds the same chain with
+`Graph.layer`, without inference.
+"""
+
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Figure, python
+
+TITLE = "The builder"
+
+_OURS = """
+import sys, time
+import numpy as np
+from onnxforge import Graph
+
+start = time.process_time()
+g = Graph(opset=18)
+x = g.input("x", np.float32, ["batch", 4])
+for layer in range(int(sys.argv[1]) // 4):
+    x = g.MatMul(x, g.weight(f"w{layer}", np.float32, [4, 4]))
+    x = g.Softmax(g.Relu(g.Add(x, 0.5)), axis=1)
+g.output("y", x)
+g.to_proto()
+print(time.process_time() - start)
+"""
+
+_GRAPHSURGEON = """
+import sys, time
+import numpy as np
+import onnx_graphsurgeon as gs
+
+start = time.process_time()
+x = gs.Variable("x", np.float32, ["batch", 4])
+g = gs.Graph(inputs=[x], opset=18)
+for layer in range(int(sys.argv[1]) // 4):
+    (x,) = g.layer(op="MatMul", inputs=[x, np.ones([4, 4], np.float32)], outputs=["t"])
+    (x,) = g.layer(op="Add", inputs=[x, 0.5], outputs=["t"])
+    (x,) = g.layer(op="Relu", inputs=[x], outputs=["t"])
+    (x,) = g.layer(op="Softmax", inputs=[x], outputs=["t"], attrs={"axis": 1})
+x.dtype = np.float32
+g.outputs = [x]
+gs.export_onnx(g)
+print(time.process_time() - start)
+"""
+
+
+def figures(scratch: Path) -> Iterator[Figure]:
+    """Time small and large graphs."""
+    ours, theirs = _seconds(_OURS, 2_000), _seconds(_GRAPHSURGEON, 2_000)
+    yield Figure(
+        "Build 2,000 nodes",
+        f"{ours:.2f} s",
+        f"graphsurgeon: {theirs:.2f} s",
+        f"{theirs / ours:.0f} times as fast",
+    )
+    small, large = _seconds(_OURS, 10_000), _seconds(_OURS, 100_000)
+    yield Figure(
+        "Build 100,000 nodes",
+        f"{large:.2f} s, {large * 10:.0f} µs a node",
+        f"10,000 nodes: {small:.2f} s",
+        f"{large / small:.1f} times as long",
+        "at most 13 times",
+        large <= 13 * small,
+    )
+
+
+def _seconds(code: str, nodes: int) -> float:
+    return min(float(subprocess.check_output(python(code, str(nodes)))) for _ in range(3))
