@@ -45,8 +45,9 @@ class Use:
     op_type: str
     role: Role
     route: Route
-    summed_axis: int | None  # of the stored tensor
-    is_grouped: bool
+    summed_axis: int | None = None  # of the stored tensor
+    is_grouped: bool = False
+    result_roles: Role = NO_ROLE  # what becomes of the operator's outputs
 
 
 @dataclass(eq=False)
@@ -87,7 +88,7 @@ def analyse(model: Model) -> Analysis:
         if stored in flow.attribute_roles:
             route = Route(tuple(range(len(stored.shape))))
             weight.uses.append(
-                Use("an attribute", flow.attribute_roles[stored], route, None, False)
+                Use("an attribute", flow.attribute_roles[stored], route)
             )
         analysis.weights.append(weight)
     return analysis
@@ -226,4 +227,4 @@ def _use(step: Step, position: int, operand: Operand, route: Route) -> Use:
         # MatMul sums over the only axis of a vector, on either side.
         summed = axes[max(operand.summed_axis, -len(axes))]
     role = _role_at(step, position, operand)
-    return Use(step.op_type, role, route, summed, step.integer("group", 1) > 1)
+    return Use(step.op_type, role, route, summed, step.integer("group", 1) > 1, step.roles)

@@ -22,7 +22,7 @@ from onnxforge.weights.pruning import prune
 from onnxforge.weights.record import Record, read_record, unmark
 from onnxforge.weights.report import PathLike, TensorReport, WeightsResult, deliver, describe
 from onnxforge.weights.stored import Stored
-from onnxforge.weights.synthesis import Ranges, SeededPayload, comes_first
+from onnxforge.weights.synthesis import Ranges, SeededPayload, comes_first, is_damped
 
 MAX_RESTORED_BYTES = 2**40
 """A file of a few bytes can claim tensors of any size. Real models stay well below this."""
@@ -90,6 +90,8 @@ class _Restorer:
         values = SeededPayload(self._seed, name, dtype_of(stored.data_type), stored.count, bounds)
         stored.replace(values, keep_field=False)
         reason = "from its statistics" if record.statistics else "from its role"
+        if is_damped(weight):
+            reason += ", kept small before Exp"
         if sparsity is not None and stored.count and self._prune(weight, Pattern(*sparsity)):
             reason += f", {Pattern(*sparsity)} sparse"
         return describe(weight, "restored", reason)

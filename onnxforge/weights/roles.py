@@ -26,6 +26,7 @@ class Role(enum.Flag):
     EMBEDDING = enum.auto()
     FACTOR = enum.auto()
     OFFSET = enum.auto()
+    EXPONENT = enum.auto()
     CUSTOM = enum.auto()  # read by an operator that the table does not know
     OTHER = enum.auto()
     STRUCTURE = enum.auto()  # shapes, axes, indices, conditions, limits
@@ -177,6 +178,7 @@ _STANDARD = {
     "Mul": _row(rest=_FACTOR),
     "Div": _row(_FACTOR, _POSITIVE),
     "Sqrt Log Reciprocal": _row(_POSITIVE),
+    "Exp": _row(Operand(Role.EXPONENT)),
     "Pow Mod": _row(DATA, _FIXED),
     "BitShift BitwiseAnd": _row(Operand(Role.CUSTOM), _FIXED),
     "Resize Upsample Clip TopK CumSum DFT STFT Col2Im RoiAlign MaxRoiPool MaxUnpool AffineGrid "

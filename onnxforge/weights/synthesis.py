@@ -29,6 +29,7 @@ _ROLE_RANGES: dict[Role, Range] = {
     Role.SLOPE: (0.1, 0.3),
     Role.BIAS: (-0.1, 0.1),
     Role.OFFSET: (-0.1, 0.1),
+    Role.EXPONENT: (-0.1, 0.1),
     Role.EMBEDDING: (-1.0, 1.0),
 }
 _POSITIVE_ROLES = Role.SCALE | Role.VARIANCE
@@ -36,6 +37,8 @@ _POSITIVE_ROLES = Role.SCALE | Role.VARIANCE
 _STEPS = 64
 # The scale of 8-bit weights with a fan-in of a few hundred, for when its weight is unknown.
 _USUAL_SCALE = 2**-9
+# Untrained layers give spikes of hundreds of times their usual output, and exp(89) overflows.
+_GAIN_BEFORE_EXP = 1 / 32
 
 
 class SeededPayload(Payload):
@@ -82,6 +85,10 @@ class Ranges:
         if weight.role is Role.ZERO_POINT:
             return 0, 0  # Float types have no other.
         bounds = _following(statistics) if statistics else self._float_range(weight)
+        if is_damped(weight):
+            limit = _GAIN_BEFORE_EXP * seeded.weight_bound(_fan_in(weight))
+            factor = limit / max(-bounds[0], bounds[1], limit)
+            bounds = bounds[0] * factor, bounds[1] * factor
         return _fit_floats(bounds, dtype, positive=bool(weight.roles & _POSITIVE_ROLES))
 
     def _integer_range(self, weight: Weight, dtype: DType, statistics: Statistics | None) -> Range:
@@ -135,6 +142,14 @@ def comes_first(weight: Weight) -> bool:
     return bool(weight.roles & QUANTIZATION_ROLES)
 
 
+def is_damped(weight: Weight) -> bool:
+    """Whether a weight is kept small, because its layer's output goes straight into Exp."""
+    return any(
+        Role.EXPONENT in use.result_roles and use.route.quantization is None
+        for use in summing_uses(weight)
+    )
+
+
 def _following(statistics: Statistics) -> Range:
     mean, reach = statistics.mean, math.sqrt(3) * statistics.std
     if statistics.sign == 0:
@@ -151,7 +166,7 @@ def _by_role(weight: Weight) -> Range:
     is_matrix = weight.role is Role.FACTOR and sum(length > 1 for length in shape) > 1
     if weight.role in _ROLE_RANGES and not is_matrix:
         return _ROLE_RANGES[weight.role]
-    bound = seeded.weight_bound(max(_fan_in(weight), 1))
+    bound = seeded.weight_bound(_fan_in(weight))
     return -bound, bound
 
 
@@ -160,9 +175,9 @@ def _fan_in(weight: Weight) -> int:
     if uses := summing_uses(weight):
         use = uses[-1]
         summed = use.route.axes[1:] if use.role is Role.KERNEL else [use.summed_axis or 0]
-        return math.prod(shape[axis] for axis in summed)
+        return max(math.prod(shape[axis] for axis in summed), 1)
     if weight.role is Role.RECURRENT and shape:
-        return shape[-1]
+        return max(shape[-1], 1)
     return seeded.fan_in(shape)
 
 
