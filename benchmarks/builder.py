@@ -1,8 +1,8 @@
-"""Builds and exports a chain of MatMul, Add, Relu and Softmax, with a weight for each MatMul.
+"""Builds a chain of MatMul, Add, Relu and Softmax, with a weight for each MatMul, to a ModelProto.
 
-The time is processor time inside one process, without imports, and with Python's cycle collector
-left on. Each size is the best of three fresh processes. graphsurgeon builds the same chain with
-`Graph.layer`, without inference.
+The time is processor time without imports, the best of three fresh processes. A recipe is also
+validated, and runs with Python's cycle collector paused; a bare `Graph` runs with it on.
+graphsurgeon builds the same chain with `Graph.layer`, without inference.
 """
 
 import subprocess
@@ -13,21 +13,25 @@ from benchmarks.harness import Figure, python
 
 TITLE = "The builder"
 
-_OURS = """
+_CHAIN = """
 import sys, time
 import numpy as np
-from onnxforge import Graph
+from onnxforge import Graph, build, recipe, validate
+
+def chain(g: Graph):
+    x = g.input("x", np.float32, ["batch", 4])
+    for layer in range(int(sys.argv[1]) // 4):
+        x = g.MatMul(x, g.weight(f"w{layer}", np.float32, [4, 4]))
+        x = g.Softmax(g.Relu(g.Add(x, 0.5)), axis=1)
+    g.output("y", x)
+    return g
 
 start = time.process_time()
-g = Graph(opset=18)
-x = g.input("x", np.float32, ["batch", 4])
-for layer in range(int(sys.argv[1]) // 4):
-    x = g.MatMul(x, g.weight(f"w{layer}", np.float32, [4, 4]))
-    x = g.Softmax(g.Relu(g.Add(x, 0.5)), axis=1)
-g.output("y", x)
-g.to_proto()
+%s
 print(time.process_time() - start)
 """
+_GRAPH = _CHAIN % "chain(Graph(opset=18)).to_proto()"
+_RECIPE = _CHAIN % "build(recipe(opset=18)(chain)).model"
 
 _GRAPHSURGEON = """
 import sys, time
@@ -51,22 +55,23 @@ print(time.process_time() - start)
 
 def figures(scratch: Path) -> Iterator[Figure]:
     """Time small and large graphs."""
-    ours, theirs = _seconds(_OURS, 2_000), _seconds(_GRAPHSURGEON, 2_000)
+    ours, theirs = _seconds(_GRAPH, 2_000), _seconds(_GRAPHSURGEON, 2_000)
     yield Figure(
         "Build 2,000 nodes",
         f"{ours:.2f} s",
         f"graphsurgeon: {theirs:.2f} s",
         f"{theirs / ours:.0f} times as fast",
     )
-    small, large = _seconds(_OURS, 10_000), _seconds(_OURS, 100_000)
-    yield Figure(
-        "Build 100,000 nodes",
-        f"{large:.2f} s, {large * 10:.0f} µs a node",
-        f"10,000 nodes: {small:.2f} s",
-        f"{large / small:.1f} times as long",
-        "at most 13 times",
-        large <= 13 * small,
-    )
+    for way, code in (("a recipe", _RECIPE), ("a bare `Graph`", _GRAPH)):
+        small, large = _seconds(code, 10_000), _seconds(code, 100_000)
+        yield Figure(
+            f"Build 100,000 nodes, {way}",
+            f"{large:.2f} s, {large * 10:.0f} µs a node",
+            f"10,000 nodes: {small:.2f} s",
+            f"{large / small:.1f} times as long",
+            "at most 13 times",
+            large <= 13 * small,
+        )
 
 
 def _seconds(code: str, nodes: int) -> float:

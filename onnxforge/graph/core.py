@@ -51,7 +51,7 @@ class Shared:
     weights: dict[object, Initializer] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Declaration:
     """An initializer of a graph. One that the recipe named is written even if nothing uses it."""
 

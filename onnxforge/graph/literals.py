@@ -1,5 +1,6 @@
 """Turns Python numbers, strings and lists into arrays of the dtype that an operator wants."""
 
+import functools
 import reprlib
 from collections.abc import Iterable
 from typing import Any
@@ -47,9 +48,17 @@ def to_array(literal: Any, dtype: int | None = None) -> npt.NDArray[Any]:
         is_frozen = isinstance(literal, np.ndarray) and not literal.flags.writeable
         return np.asarray(literal) if is_frozen else np.array(literal)
     try:
+        if type(literal) in (int, float):
+            return _scalar(literal, repr(literal), target.number).copy()
         return _numbers(literal, target)
     except (ValueError, TypeError, OverflowError) as error:
         raise GraphError(f"{reprlib.repr(literal)} does not fit {target.name}: {error}") from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _scalar(number: float, spelling: str, dtype: int) -> npt.NDArray[Any]:
+    """Recipes use a few numbers very often. The spelling keeps -0.0 apart from 0.0."""
+    return _numbers(number, dtype_of(dtype))
 
 
 def _numbers(literal: Any, dtype: DType) -> npt.NDArray[Any]:

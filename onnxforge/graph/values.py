@@ -105,10 +105,19 @@ class Variable(Value, surgeon.Variable):
 class Initializer(Value, surgeon.Constant):
     """A value that the model stores."""
 
+    _described: tuple[object, Facts] | None = None
+
     def __init__(self, name: str, values: Any, *, typed_field: bool = False) -> None:
-        surgeon.Constant.__init__(self, name, values)
-        self.typed_field = typed_field
-        self._described: tuple[object, Facts] | None = None
+        self.typed_field: bool
+        vars(self).update(
+            name=name,
+            inputs=_Inputs(self),
+            outputs=_Outputs(self),
+            typed_field=typed_field,
+            data_location=None,
+            _values=values,
+            _export_dtype=None,
+        )
 
     @property
     def facts(self) -> Facts:
