@@ -9,31 +9,58 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-_PUBLIC_NAMES = {
-    "bundle": ("pack", "unpack"),
-    "errors": ("ForgeError",),
-    "faults": ("inject_fault",),
-    "graph": ("Graph", "Value", "register_ops"),
-    "model": ("ExternalData",),
-    "model.index": ("Expectation",),
-    "recipes": (
-        "BuildError",
-        "BuildResult",
-        "Context",
-        "Family",
-        "Recipe",
-        "RecipeResult",
-        "UnsupportedError",
-        "family",
-        "recipe",
-    ),
-    "targets": ("build",),
-    "validation": ("validate",),
-    "weights": ("TensorReport", "WeightsResult", "restore_weights", "sparsify", "strip_weights"),
-}
-_LAYER_OF = {name: layer for layer, names in _PUBLIC_NAMES.items() for name in names}
-
-if not TYPE_CHECKING:  # A visible __getattr__ would hide misspelt names from type checkers.
+if TYPE_CHECKING:
+    from onnxforge.bundle import pack as pack
+    from onnxforge.bundle import register_container as register_container
+    from onnxforge.bundle import unpack as unpack
+    from onnxforge.errors import ForgeError as ForgeError
+    from onnxforge.graph import Graph as Graph
+    from onnxforge.graph import Value as Value
+    from onnxforge.graph import register_ops as register_ops
+    from onnxforge.model import ExternalData as ExternalData
+    from onnxforge.model.index import Expectation as Expectation
+    from onnxforge.recipes import BuildError as BuildError
+    from onnxforge.recipes import BuildResult as BuildResult
+    from onnxforge.recipes import Built as Built
+    from onnxforge.recipes import Context as Context
+    from onnxforge.recipes import Family as Family
+    from onnxforge.recipes import Recipe as Recipe
+    from onnxforge.recipes import RecipeResult as RecipeResult
+    from onnxforge.recipes import UnsupportedError as UnsupportedError
+    from onnxforge.recipes import family as family
+    from onnxforge.recipes import recipe as recipe
+    from onnxforge.targets import build as build
+    from onnxforge.validation import Finding as Finding
+    from onnxforge.validation import Report as Report
+    from onnxforge.validation import validate as validate
+    from onnxforge.weights import TensorReport as TensorReport
+    from onnxforge.weights import WeightsResult as WeightsResult
+    from onnxforge.weights import restore_weights as restore_weights
+    from onnxforge.weights import sparsify as sparsify
+    from onnxforge.weights import strip_weights as strip_weights
+else:  # Type checkers must not see __getattr__, or they would take any misspelt name.
+    _PUBLIC_NAMES = {
+        "bundle": ("pack", "register_container", "unpack"),
+        "errors": ("ForgeError",),
+        "faults": ("inject_fault",),
+        "graph": ("Graph", "Value", "register_ops"),
+        "model": ("ExternalData",),
+        "model.index": ("Expectation",),
+        "recipes": (
+            *("BuildError", "BuildResult", "Built", "Context", "Family", "Recipe"),
+            *("RecipeResult", "UnsupportedError", "family", "recipe"),
+        ),
+        "targets": ("build",),
+        "validation": ("Finding", "Report", "validate"),
+        "weights": (
+            "TensorReport",
+            "WeightsResult",
+            "restore_weights",
+            "sparsify",
+            "strip_weights",
+        ),
+    }
+    _LAYER_OF = {name: layer for layer, names in _PUBLIC_NAMES.items() for name in names}
     __all__ = sorted(_LAYER_OF)
 
     def __getattr__(name):

@@ -37,3 +37,14 @@ def forge(capsys, monkeypatch):
         return Outcome(status, *capsys.readouterr())
 
     return run_command
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail the run if a test skips")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
+        reporter.write_line("\nA test skipped, which --no-skips forbids.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -6,7 +6,7 @@ MAX_PROTOBUF_BYTES = 2**31 - 1
 MAX_MESSAGE_DEPTH = 100
 """protobuf's own limit on nesting. A subgraph takes three levels, so about 30 can nest."""
 
-MAX_NODES = 5_000_000
+MAX_NODES = 2_000_000
 """Nodes in one graph or function. The largest published models have a few hundred thousand."""
 
 MAX_TEXT_BYTES = 2**28

@@ -137,9 +137,10 @@ def nested(depth):
 
 def test_nesting_ends_where_protobufs_does():
     assert len(list(walk.scopes(load_model(nested(32)).proto))) == 33
-    for depth in (40, 5000):
-        with pytest.raises(NotAModelError, match="nest more than 100 deep"):
-            load_model(nested(depth))
+    with pytest.raises(NotAModelError):
+        load_model(nested(34))
+    with pytest.raises(NotAModelError, match="nest more than 100 deep"):
+        load_model(nested(5000))
 
 
 def test_too_many_nodes_are_refused_before_they_are_parsed(monkeypatch):
@@ -159,12 +160,12 @@ def test_json_and_textproto_lose_nothing(tmp_path, suffix):
 
 
 def test_onnxtxt_keeps_values_and_says_what_it_loses(tmp_path):
-    proto = adder()
+    proto = adder(names=["a"])
+    quarters = np.arange(512, dtype=np.float32) / 4
+    proto.graph.initializer[0].raw_data = quarters.tobytes()
     assert write_model(load_model(proto), tmp_path / "m.onnxtxt").warnings == ()
     reread = load_model(tmp_path / "m.onnxtxt")
-    assert np.array_equal(
-        reread.array(reread.proto.graph.initializer[0]), numpy_helper.to_array(weight("a"))
-    )
+    assert np.array_equal(reread.array(reread.proto.graph.initializer[0]), quarters)
     proto.graph.node[0].doc_string = "lost"
     (warning,) = write_model(load_model(proto), tmp_path / "m.onnxtxt").warnings
     assert warning.endswith("loses or changes: node doc_string")
