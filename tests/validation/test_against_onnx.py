@@ -1,0 +1,58 @@
+"""The validator beside onnx's own cases and its full checker."""
+
+import random
+import warnings
+
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+
+from onnxforge.validation import validate
+from tests.validation.helpers import RICH, errors, model, onnx_accepts
+from tests.validation.mutation import mutate
+
+
+def test_no_operator_case_of_onnx_has_an_error():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The cases overflow and divide by zero on purpose.
+        cases = collect_testcases(None)
+    assert len(cases) > 1500
+    assert {case.name: found for case in cases if (found := errors(case.model))} == {}
+
+
+@pytest.mark.parametrize("name", RICH)
+def test_no_mutant_passes_that_the_full_checker_refuses(name):
+    original = model(RICH[name])
+    refused = 0
+    for seed in range(300):
+        mutant = mutate(original, random.Random(seed), times=1 + seed % 2)
+        if validate(mutant).valid:
+            assert onnx_accepts(mutant), f"seed {seed}"
+        else:
+            refused += 1
+    assert 100 < refused < 300
+
+
+def with_repeated_metadata(text):
+    proto = model(text)
+    for value in "ab":
+        proto.metadata_props.add(key="licence", value=value)
+    return proto
+
+
+def test_what_only_the_checker_knows_is_reported_in_its_words():
+    (finding,) = validate(with_repeated_metadata(RICH["shapes"])).findings
+    assert finding.rule == "checker-rejected"
+    assert "metadata_props" in finding.message
+
+
+def test_an_ignored_error_does_not_keep_the_checker_from_looking():
+    text = "g (float[] x) => (float[2] y) { y = Neg(x) }"
+    assert errors(text, ignore=["missing-shape"]) == []
+    assert errors(with_repeated_metadata(text), ignore=["missing-shape"]) == ["checker-rejected"]
+
+
+def test_an_ignored_error_that_would_stop_the_checker_leaves_a_note():
+    text = "g (float[2] x) => (float[2] y) { y = Neg(t)  t = Abs(x) }"
+    report = validate(model(text), ignore=["unsorted-nodes"])
+    assert report.passed
+    assert [finding.rule for finding in report.findings] == ["check-skipped"]
