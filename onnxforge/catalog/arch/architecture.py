@@ -8,8 +8,8 @@ from onnxforge.catalog.arch.config import Config, Schema
 from onnxforge.catalog.arch.net import Job
 from onnxforge.graph import Graph
 
-# File name -> a model, a JSON document or text.
-Files = Mapping[str, Graph | dict[str, Any] | str]
+# File name -> a model, a JSON document, text, or a function that gives text if the file is kept.
+Files = Mapping[str, Graph | dict[str, Any] | str | Callable[[], str]]
 Task = Callable[[Job], Files]
 Preprocessor = Callable[[Config], Files]
 

@@ -90,7 +90,7 @@ def _write_folder(
     for preprocessor in architecture.preprocessors:
         files.update(preprocessor(config))
     for name, content in (with_published_files(files, stored.folder) if stored else files).items():
-        ctx.write(name, content)
+        ctx.write(name, content() if callable(content) else content)
     _describe_test_data(ctx, job, files)
 
 

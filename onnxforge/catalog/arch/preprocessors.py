@@ -6,6 +6,7 @@ import re
 import string
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ class Tokenizer:
         # Roles that share an id, as bos and eos often do, share a token.
         by_id = {number: _SPECIAL_TOKENS[role] for role, number in ids.items()}
         tokens = {role: by_id[number] for role, number in ids.items()}
-        settings = {
+        settings: dict[str, Any] = {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": list(self.inputs),
             "padding_side": self.padding_side,
@@ -92,16 +93,20 @@ class Tokenizer:
         if config.knows("max_position_embeddings"):
             # Some models keep two positions for padding.
             settings["model_max_length"] = config.size("max_position_embeddings") - 2
+        document = partial(self._document, config.size("vocab_size"), ids, tokens)
+        return {"tokenizer.json": document, "tokenizer_config.json": settings}
+
+    def _document(self, size: int, ids: Mapping[str, int], tokens: Mapping[str, str]) -> str:
+        by_id = {number: tokens[role] for role, number in ids.items()}
         document = {
             "version": "1.0",
             "added_tokens": [_added_token(number, by_id[number]) for number in sorted(by_id)],
             "pre_tokenizer": _BYTE_LEVEL,
             "post_processor": self._templates(ids, tokens),
             "decoder": _BYTE_LEVEL,
-            "model": _byte_pairs(config.size("vocab_size"), by_id, tokens["unk"]),
+            "model": _byte_pairs(size, by_id, tokens["unk"]),
         }
-        text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
-        return {"tokenizer.json": text + "\n", "tokenizer_config.json": settings}
+        return json.dumps(document, ensure_ascii=False, separators=(",", ":")) + "\n"
 
     def _templates(self, ids: Mapping[str, int], tokens: Mapping[str, str]) -> dict[str, Any]:
         def piece(text: str) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from onnxforge.catalog.arch.net import Net
 from onnxforge.graph import Value
 
 # In float16 the lowest number would overflow when a score is added, and make a row of NaN.
-_HIDDEN = {"float32": np.finfo(np.float32).min, "float16": np.float16(-30000)}
+_HIDDEN = {"float32": float(np.finfo(np.float32).min), "float16": -30000.0}
 
 
 def hide(net: Net, visible: Value, bias: Value | None = None) -> Value:
     """`bias` or zero where `visible` holds, and elsewhere a number that softmax gives no weight."""
     shown = np.zeros((), net.dtype) if bias is None else bias
-    return net.g.Where(visible, shown, _HIDDEN[net.dtype.name])
+    return net.g.Where(visible, shown, np.array(_HIDDEN[net.dtype.name], net.dtype))
 
 
 def real_tokens(net: Net, mask: Value) -> Value:

@@ -64,6 +64,8 @@ def configured_speeds(config: Config) -> list[float]:
     """
     name = "rope_parameters" if config.values.get("rope_parameters") else "rope_scaling"
     rope = config.section(name, _ROPE)
+    if "factor" in rope.values and "rope_type" not in rope.values:
+        config.refuse(name, "it has a factor, but no rope_type")
 
     def holder(setting: str) -> Config:
         return config if rope.get(setting) is None and config.knows(setting) else rope

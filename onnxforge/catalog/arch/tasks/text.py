@@ -83,7 +83,8 @@ def token_input(net: Net, name: str, axes: Axes) -> Value:
 
 def text_of(inputs: Mapping[str, Value], **others: Any) -> Text:
     """The `Text` that graph inputs make, given by their names."""
-    return Text(**{_FIELDS[name]: value for name, value in inputs.items()}, **others)
+    fields: dict[str, Any] = {_FIELDS[name]: value for name, value in inputs.items()}
+    return Text(**fields, **others)
 
 
 def text_inputs(net: Net, names: Sequence[str], axes: Axes = TOKENS) -> Text:

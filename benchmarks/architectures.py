@@ -1,0 +1,138 @@
+"""Each build and export is a fresh process, as a CI job would start it.
+
+optimum exports a tiny Llama from a local folder that has the same settings as ours, with its
+validation off and no download. It runs in the Python that `ONNXFORGE_OPTIMUM_PYTHON` names. The
+large model has the settings of Llama 3.2 1B, with its head untied so that a matrix of 500 MiB has
+to be transposed on the way.
+"""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from benchmarks.harness import GIB, Figure, Usage, forge, measure
+
+TITLE = "Architectures"
+
+_SAVE_TINY_MODEL = """
+import sys, transformers
+config = transformers.AutoConfig.from_pretrained(sys.argv[1])
+transformers.AutoModelForCausalLM.from_config(config).save_pretrained(sys.argv[2])
+"""
+_EXPORT = """
+import sys
+from optimum.exporters.onnx import main_export
+main_export(sys.argv[1], sys.argv[2], task="text-generation-with-past", do_validation=False)
+"""
+_LARGE = {
+    "model_type": "llama",
+    "vocab_size": 128256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "rope_theta": 500000.0,
+    "tie_word_embeddings": False,
+}
+_MEMORY_MIB = 500
+
+
+def figures(scratch: Path) -> Iterator[Figure]:
+    """Cold builds beside optimum's export, then the memory of a large build."""
+    yield from _cold_builds(scratch)
+    yield from _large_builds(scratch)
+
+
+def _build(target: str, out: Path, *options: str, repeat: int = 3) -> Usage:
+    command = forge("build", target, "-o", out, *options)
+    clear = partial(shutil.rmtree, out, ignore_errors=True)
+    # pip compiled optimum when it installed it. A checkout is compiled by its first run.
+    return measure(command, repeat=repeat, before=clear, env={"PYTHONDONTWRITEBYTECODE": ""})
+
+
+def _cold_builds(scratch: Path) -> Iterator[Figure]:
+    interpreter = os.environ.get("ONNXFORGE_OPTIMUM_PYTHON")
+    if not interpreter:
+        raise RuntimeError("set ONNXFORGE_OPTIMUM_PYTHON to a Python that has optimum-onnx")
+    one = _build("arch/llama", scratch / "one")
+    every = _build("arch/*", scratch / "every")
+    count = len(list((scratch / "every/arch").iterdir()))
+    saved = scratch / "saved"
+    subprocess.run(
+        [interpreter, "-c", _SAVE_TINY_MODEL, scratch / "one/arch/llama", saved], check=True
+    )
+    export = measure(
+        [interpreter, "-c", _EXPORT, saved, scratch / "exported"], env={"HF_HUB_OFFLINE": "1"}
+    )
+    yield Figure(
+        "Build a tiny Llama",
+        one,
+        f"optimum's export: {export}",
+        f"{export.cpu / one.cpu:.1f} times as fast",
+        "at least 5 times as fast",
+        export.cpu >= 5 * one.cpu,
+    )
+    yield Figure(
+        f"Build all {count} architectures",
+        every,
+        f"optimum's export of one: {export}",
+        f"as long as {every.cpu / export.cpu:.2f} exports",
+        "less than 2 exports",
+        every.cpu < 2 * export.cpu,
+    )
+
+
+def _large_builds(scratch: Path) -> Iterator[Figure]:
+    checkpoint, out = scratch / "large", scratch / "built"
+    checkpoint.mkdir()
+    (checkpoint / "config.json").write_text(json.dumps(_LARGE))
+    seeded = _build("arch/llama", out, "--set", f"checkpoint={checkpoint}", repeat=1)
+    shapes = _weight_shapes(out / "arch/llama/model.onnx")
+    _write_bfloat16(checkpoint / "model.safetensors", shapes)
+    stored = _build("arch/llama", out, "--set", f"checkpoint={checkpoint}", repeat=1)
+    parameters = sum(map(math.prod, shapes.values()))
+    written = sum(path.stat().st_size for path in (out / "arch/llama").iterdir())
+    for source, usage in (("seeded", seeded), ("from bfloat16 safetensors", stored)):
+        yield Figure(
+            f"Build a Llama of {parameters / 1e9:.1f} billion parameters, {source}",
+            usage,
+            f"{written / GIB:.1f} GiB written",
+            f"{usage.peak_mib:.0f} MiB",
+            f"under {_MEMORY_MIB} MiB",
+            usage.peak_mib < _MEMORY_MIB,
+        )
+    shutil.rmtree(out)
+    shutil.rmtree(checkpoint)
+
+
+def _weight_shapes(path: Path) -> dict[str, list[int]]:
+    """The name and shape that each weight of a model has in a checkpoint."""
+    shapes = {}
+    for tensor in onnx.load(path, load_external_data=False).graph.initializer:
+        if tensor.name.endswith(".weight.T"):
+            shapes[tensor.name.removesuffix(".T")] = list(reversed(tensor.dims))
+        elif tensor.name.endswith(".weight"):
+            shapes[tensor.name] = list(tensor.dims)
+    return shapes
+
+
+def _write_bfloat16(path: Path, shapes: dict[str, list[int]]) -> None:
+    """Write a safetensors file a row at a time, which the library cannot do."""
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + 2 * math.prod(shape)
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    encoded = json.dumps(header).encode()
+    with path.open("wb") as file:
+        file.write(len(encoded).to_bytes(8, "little") + encoded)
+        for shape in shapes.values():
+            row = b"\x23\x3c" * shape[-1]  # about 0.01
+            file.writelines(row for _ in range(math.prod(shape[:-1])))

@@ -1,0 +1,61 @@
+"""Building and running architectures without torch."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import onnxforge
+
+
+def built(key, **parameters):
+    """A key built in memory."""
+    return onnxforge.build(f"arch/{key}", parameters=parameters)
+
+
+def contents(result):
+    """The bytes of every file of a build in memory, by name."""
+    models = {name: model.SerializeToString() for name, model in result.models.items()}
+    return {**models, **result.files}
+
+
+def run(model, inputs):
+    """The outputs of a model's bytes or path in onnxruntime, by name."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model, options)
+    names = [value.name for value in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def signature(values):
+    """Graph inputs or outputs as text, such as `x:int64[batch_size,4]`."""
+
+    def describe(value):
+        tensor = value.type.tensor_type
+        axes = ",".join(axis.dim_param or str(axis.dim_value) for axis in tensor.shape.dim)
+        return f"{value.name}:{onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)}[{axes}]"
+
+    return [describe(value) for value in values]
+
+
+def weights_of(model):
+    """A model's weights, in the layout and under the names of a checkpoint."""
+    weights = {}
+    for tensor in model.graph.initializer:
+        array = onnx.numpy_helper.to_array(tensor)
+        if tensor.name.endswith(".T"):
+            weights[tensor.name.removesuffix(".T")] = np.ascontiguousarray(array.T)
+        elif "const_" not in tensor.name:
+            weights[tensor.name] = array
+    return weights
+
+
+def write_config(folder, key, **settings):
+    """Make a checkpoint folder with a key's tiny settings, and these over them."""
+    folder.mkdir(exist_ok=True)
+    document = json.loads(built(key).files["config.json"])
+    (folder / "config.json").write_text(json.dumps({**document, **settings}))
+    return folder

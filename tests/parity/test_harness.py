@@ -1,0 +1,64 @@
+"""The parity tests cover every key, and fail when a model is wrong."""
+
+import importlib
+import json
+from pathlib import Path
+
+import pytest
+import transformers
+
+from onnxforge.catalog.arch.blocks import activations, masks, positions
+from onnxforge.catalog.arch.decoders import family
+from onnxforge.catalog.arch.table import all_architectures
+from tests.parity.harness import Case, assert_same_outputs, prepare
+
+
+def test_every_key_has_a_case():
+    modules = [
+        importlib.import_module(f"tests.parity.{path.stem}")
+        for path in Path(__file__).parent.glob("test_*.py")
+    ]
+    covered = {case.key for module in modules for case in getattr(module, "CASES", ())}
+    assert covered == set(all_architectures())
+
+
+@pytest.mark.parametrize("key", all_architectures())
+def test_absent_settings_take_the_defaults_of_transformers(key):
+    schema = all_architectures()[key].schema
+    config_class = transformers.CONFIG_MAPPING[schema.model_type]
+    if config_class.has_no_defaults_at_init:
+        assert not schema.defaults.keys() - {"is_encoder_decoder", "tie_word_embeddings"}
+        return
+    theirs = json.loads(config_class().to_json_string(use_diff=False))
+    ours = {**{name: values[0] for name, values in schema.only.items()}, **schema.defaults}
+    for name, default in json.loads(json.dumps(ours)).items():
+        # Null asks transformers to work a value out, and is then what it gives itself.
+        stated = json.loads(config_class(**{name: default}).to_json_string(use_diff=False))
+        assert stated[name] == theirs.get(name, default), name
+
+
+def wrong_rotary_base(monkeypatch):
+    right = positions.frequencies
+    monkeypatch.setattr(positions, "frequencies", lambda size, base: right(size, 500000.0))
+
+
+def wrong_gelu(monkeypatch):
+    monkeypatch.setitem(activations.ACTIVATIONS, "gelu", activations.gelu_tanh)
+
+
+def window_too_wide(monkeypatch):
+    def widened(net, text, window, bias):
+        return masks.causal_bias(net, text, window + 1, bias)
+
+    monkeypatch.setattr(family, "causal_bias", widened)
+
+
+@pytest.mark.parametrize(
+    ("key", "mistake"),
+    [("llama", wrong_rotary_base), ("bert", wrong_gelu), ("mistral", window_too_wide)],
+)
+def test_a_mistake_fails_the_comparison(key, mistake, monkeypatch, tmp_path):
+    mistake(monkeypatch)
+    pair = prepare(Case(key), tmp_path)
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_same_outputs(pair)
