@@ -117,6 +117,10 @@ class Net:
         """Make these weights one, before any of them is used. A checkpoint needs only one."""
         self.job.weights.tie([self.prefix + name for name in names])
 
+    def stores(self, name: str) -> bool:
+        """Whether a checkpoint has this weight. With seeded weights, it has none."""
+        return self.job.weights.stores(self.prefix + name)
+
     def weight(self, name: str, shape: Sequence[int], fan_in: int | None = None) -> Value:
         """A weight in torch's layout, where each output sums over all axes but the first."""
         return self.parameter(name, shape, _fan_in_range(fan_in or math.prod(shape[1:])))

@@ -34,6 +34,16 @@ class Weights:
         """The names that are tied to this one, itself included."""
         return self._tied.get(name, (name,))
 
+    @property
+    def seeded(self) -> bool:
+        """Whether there are no stored tensors, so that every weight comes from the seed."""
+        return self._checkpoint is None or self._checkpoint.tensors is None
+
+    def stores(self, name: str) -> bool:
+        """Whether the checkpoint has a tensor for this name. Some weights are optional."""
+        tensors = self._checkpoint.tensors if self._checkpoint else None
+        return tensors is not None and any(spelt in tensors for spelt in self._spellings(name))
+
     def find(self, name: str, shape: tuple[int, ...]) -> StoredTensor | None:
         """The stored tensor, or None when the weights are seeded."""
         if self._checkpoint is None or self._checkpoint.tensors is None:
