@@ -12,6 +12,12 @@ from onnx import TensorProto
 from onnxforge.errors import suggest
 from onnxforge.inference.call import Call
 from onnxforge.inference.results import ATTRIBUTE_VALUE, Problem, listed
+from onnxforge.inference.signature import refuse_output_type
+from onnxforge.inference.values import Value
+from onnxforge.model.dtypes import describe_dtype
+
+#: The attributes that name the element type of the output.
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ def _words(
     any_case: bool = False,
 ) -> OneOf:
     since, until = since or {}, until or {}
-    return OneOf(tuple({**dict.fromkeys(text.split()), **since, **until}), since, until, any_case)
+    return OneOf((*text.split(), *since, *until), since, until, any_case)
 
 
 def _numbers(*values: int) -> OneOf:
@@ -105,7 +111,9 @@ _ROWS: tuple[tuple[str, str, Allowed], ...] = (
     (_POOLS, "ceil_mode storage_order", _FLAG),
     ("CausalConvWithState", "activation", _words("none silu swish")),
     ("CausalConvWithState", "dilation", _POSITIVE),
-    ("RNN GRU LSTM", "direction", _words("forward reverse bidirectional")),
+    ("RNN LSTM", "direction", _words("forward reverse bidirectional")),
+    # GRU-1 misspells its own default.
+    ("GRU", "direction", _words("forward reverse bidirectional", until={"foward": 3})),
     ("RNN GRU LSTM", "hidden_size", _POSITIVE),
     ("RNN GRU LSTM", "layout", _FLAG),
     (
@@ -124,6 +132,7 @@ _ROWS: tuple[tuple[str, str, Allowed], ...] = (
     ("RotaryEmbedding", "num_heads rotary_embedding_dim", _NOT_NEGATIVE),
     ("GroupNormalization", "num_groups", _POSITIVE),
     ("LpNormalization", "p", _numbers(1, 2)),
+    ("LayerNormalization RMSNormalization GroupNormalization", "stash_type", ElementType()),
     ("LRN", "size", _POSITIVE),
     ("Gelu GeGLU", "approximate", _words("none tanh")),
     ("BitShift", "direction", _words("LEFT RIGHT")),
@@ -147,6 +156,8 @@ _ROWS: tuple[tuple[str, str, Allowed], ...] = (
     ("TensorScatter", "mode", _words("linear circular")),
     ("GatherND", "batch_dims", _NOT_NEGATIVE),
     ("Pad", "mode", _words("constant reflect edge", since={"wrap": 19})),
+    ("Reshape", "allowzero", _FLAG),
+    ("DFT STFT", "onesided inverse", _FLAG),
     ("Split", "num_outputs", _POSITIVE),
     ("DepthToSpace SpaceToDepth", "mode", _words("DCR CRD")),
     ("DepthToSpace SpaceToDepth", "blocksize", _POSITIVE),
@@ -223,3 +234,15 @@ def check_attribute_values(call: Call) -> Iterator[Problem]:
                 which = f", which has {item!r}" if isinstance(value, tuple) else ""
                 yield Problem(ATTRIBUTE_VALUE, f"attribute {call.quote(name)}{which}: {fault}")
                 break
+        else:
+            if name in TYPE_ATTRIBUTES and isinstance(value, int) and value:
+                yield from _check_output_type(call, name)
+
+
+def _check_output_type(call: Call, name: str) -> Iterator[Problem]:
+    asked = Value.tensor(call.attributes[name])
+    if call.operator.name == "SequenceEmpty":
+        asked = Value("sequence", element=asked)
+    if fault := refuse_output_type(call.operator, 0, asked):
+        dtype = describe_dtype(call.attributes[name])
+        yield Problem(ATTRIBUTE_VALUE, f"attribute '{name}' asks for {dtype}, but {fault}")

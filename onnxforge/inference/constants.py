@@ -20,7 +20,7 @@ from onnxforge.inference.values import Value
 if TYPE_CHECKING:
     from onnxforge.model import Model
 
-_LITERAL_DTYPES = {
+_LITERAL_DTYPES: dict[int, str] = {
     AttributeProto.INT: "int64",
     AttributeProto.INTS: "int64",
     AttributeProto.FLOAT: "float32",

@@ -27,6 +27,12 @@ Sizes = tuple[int, ...]
 #: The items of a node's only output, given its shape; None if they cannot be had.
 Folder = Callable[[Call, Sizes], Any]
 
+# Operators that models often give a small constant of their own at every use.
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Min", "Max", "Greater", "Less", "Equal"})
+_LAYERS = frozenset(
+    {"BatchNormalization", "Clip", "Conv", "DequantizeLinear", "Gemm", "Pow", "QuantizeLinear"}
+)
+
 
 def with_contents(call: Call, outputs: Sequence[Value]) -> Sequence[Value]:
     """The outputs of a node that has no problem, with their items where those are known."""
@@ -35,11 +41,20 @@ def with_contents(call: Call, outputs: Sequence[Value]) -> Sequence[Value]:
         return outputs if call.input(0).kind == "unknown" else [call.input(0)]
     if name == "Split":
         return _split(call, outputs)
+    if name in _LENGTHS:
+        return [outputs[0]._replace(length=_LENGTHS[name](call))]
     fold, sizes = _FOLDERS.get(name), _small_sizes(outputs[0])
     # Before opset 7, broadcasting followed other rules.
     if fold is None or sizes is None or call.has("broadcast"):
         return outputs
     return [_filled(outputs[0], fold(call, sizes))]
+
+
+def ignores_contents(op_type: str, inputs: Sequence[Value | None]) -> bool:
+    """Whether a node's result is the same whatever its inputs hold."""
+    if op_type in _ARITHMETIC:
+        return any(value is None or value.contents is None for value in inputs)
+    return op_type in _LAYERS
 
 
 def _small_sizes(value: Value) -> Sizes | None:
@@ -223,12 +238,28 @@ def _reduction(combine: Callable[[Any, Any], Item]) -> Folder:
     return fold
 
 
+def _longer_by(change: int) -> Callable[[Call], int | None]:
+    def length(call: Call) -> int | None:
+        before = call.input(0).length
+        return None if before is None else max(before + change, 0)
+
+    return length
+
+
+_LENGTHS: Mapping[str, Callable[[Call], int | None]] = {
+    "SequenceEmpty": lambda call: 0,
+    "SequenceConstruct": lambda call: len(call.inputs),
+    "SequenceInsert": _longer_by(1),
+    "SequenceErase": _longer_by(-1),
+}
+
 _FOLDERS: Mapping[str, Folder] = {
     **dict.fromkeys(
         ("Cast", "CastLike", "Flatten", "Reshape", "Squeeze", "Unsqueeze"), _same_items
     ),
     "Shape": _shape,
     "Size": _size,
+    "SequenceLength": lambda call, sizes: [call.input(0).length],
     "Gather": _gather,
     "Concat": _concat,
     "Slice": _slice,

@@ -266,15 +266,23 @@ def _check_scanned_inputs(call: Call, layout: _ScanLayout) -> Iterator[Problem]:
     for index, axis in layout.scanned.items():
         if call.input(index).shape is not None and not _has_axis(call.input(index), axis):
             yield Problem(SHAPE_MISMATCH, f"{call.describe(index)}: it has no axis {axis} to scan")
-    known = [(i, size) for i, size in _scan_lengths(call, layout).items() if isinstance(size, int)]
+    yield from _check_equal(call, _scan_lengths(call, layout), "lengths of the scanned axes")
+    if layout.batched:
+        batches = {index: value.shape[0] for index, value in call.operands() if value.shape}
+        yield from _check_equal(call, batches, "batch sizes")
+
+
+def _check_equal(call: Call, sizes: Mapping[int, Dim], what: str) -> Iterator[Problem]:
+    known = [(index, size) for index, size in sizes.items() if isinstance(size, int)]
     for index, length in known[1:]:
         first, expected = known[0]
         if length != expected:
             yield Problem(
                 SHAPE_MISMATCH,
                 f"{call.describe(first)} and {call.describe(index)}: "
-                f"the lengths of the scanned axes, {expected} and {length}, differ",
+                f"the {what}, {expected} and {length}, differ",
             )
+            return
 
 
 def _scan_outputs(call: Call, body: Body) -> list[Value]:

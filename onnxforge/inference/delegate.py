@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, helper, shape_inference
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    helper,
+    shape_inference,
+)
 from onnx.checker import ValidationError
 
+from onnxforge.inference.attribute_values import TYPE_ATTRIBUTES
 from onnxforge.inference.call import Call
 from onnxforge.inference.operators import Parameter
+from onnxforge.inference.quirks import adapt
 from onnxforge.inference.results import (
     ATTRIBUTE_VALUE,
+    OPERAND_VALUE,
     SHAPE_MISMATCH,
     TYPE_MISMATCH,
     Inference,
     Problem,
     listed,
 )
-from onnxforge.inference.signature import allows
-from onnxforge.inference.values import MAX_INDEX_ITEMS, UNKNOWN, Value, merge
+from onnxforge.inference.values import INDEX_TYPES, UNKNOWN, Value, merge
 
 # onnx's bindings turn C++'s standard exceptions into Python's.
 _REFUSALS = (
@@ -30,30 +41,7 @@ _REFUSALS = (
     RuntimeError,
 )
 
-#: The attributes that name an output's element type.
-TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
-
-# onnx makes one output axis per item of these inputs, however many items they claim to have.
-_SETS_THE_RANK = {
-    "Reshape": (1,),
-    "Expand": (1,),
-    "ConstantOfShape": (0,),
-    "Col2Im": (1, 2),
-    "MaxUnpool": (2,),
-    "Unsqueeze": (1,),
-}
-
-# onnx refuses a one-element vector here, but only when it can see the value. We see many more
-# values than it does, such as those in its own definition of AffineGrid, and runtimes take them.
-_WANTS_SCALARS = {
-    "Range": (0, 1, 2),
-    "DFT": (1, 2),
-    "STFT": (1, 3),
-    "BlackmanWindow": (0,),
-    "HammingWindow": (0,),
-    "HannWindow": (0,),
-    "MelWeightMatrix": (0, 1),
-}
+_MOST_FACTS = 8
 
 
 def infer_with_onnx(call: Call) -> Inference:
@@ -62,25 +50,28 @@ def infer_with_onnx(call: Call) -> Inference:
     outputs = tuple(
         _required_type(call.operator.output(index), bound) for index in range(len(call.node.output))
     )
-    inputs = [
-        None if value is None else _tame(call, i, value) for i, value in enumerate(call.inputs)
-    ]
+    inputs = [None if v is None else adapt(call, i, v) for i, v in enumerate(call.inputs)]
+    is_fully_known = all(value is None or _is_typed_and_ranked(value) for value in inputs)
     guessed = False
-    for index, value in call.operands():
-        if not _is_complete(value):
+    for index, value in enumerate(inputs):
+        if value is not None and not _is_complete(value):
             # onnx infers nothing without types, so a stand-in lets it get at the shapes.
             parameter = call.operator.input(index)
-            typed = merge(_required_type(parameter, bound), _tame(call, index, value))
+            typed = adapt(call, index, merge(_required_type(parameter, bound), value))
             guessed = guessed or not _is_complete(typed)
             inputs[index] = typed if _is_complete(typed) else _stand_in(parameter, typed)
             if inputs[index] is None:
                 return Inference(outputs)
     try:
-        inferred = _run(call, inputs)
+        protos = _run(call, inputs)
     except _REFUSALS as error:
-        if all(_is_complete(value) for _, value in call.operands()):
+        # onnx takes an unknown rank for a wrong one here and there.
+        if is_fully_known:
             return Inference((), (_refusal(call, inputs, error),))
         return Inference(outputs)
+    if problem := _negative_size(call, protos):
+        return Inference((), (problem,))
+    inferred = list(map(Value.from_type, protos))
     if guessed and not any(name in call.given for name in TYPE_ATTRIBUTES):
         inferred = [
             Value.tensor(0, value.shape) if value.kind == "tensor" else UNKNOWN
@@ -113,6 +104,10 @@ def _is_complete(value: Value) -> bool:
     return value.dtype != 0
 
 
+def _is_typed_and_ranked(value: Value) -> bool:
+    return _is_complete(value) and (value.kind != "tensor" or value.shape is not None)
+
+
 def _stand_in(parameter: Parameter, value: Value) -> Value | None:
     if value.kind != "tensor":
         return None
@@ -120,27 +115,17 @@ def _stand_in(parameter: Parameter, value: Value) -> Value | None:
     return value._replace(dtype=min(dtypes))
 
 
-def _tame(call: Call, index: int, value: Value) -> Value:
-    """Put an input in a form that onnx can take."""
-    name = call.operator.name
-    if value.shape == (1,) and index in _WANTS_SCALARS.get(name, ()):
-        return value._replace(shape=())
-    length = value.shape[0] if value.shape else None
-    is_long = isinstance(length, int) and length > MAX_INDEX_ITEMS
-    if is_long and index in _SETS_THE_RANK.get(name, ()):
-        return Value.tensor(value.dtype, [None])
-    return value
-
-
-def _run(call: Call, inputs: Sequence[Value | None]) -> list[Value]:
+def _run(call: Call, inputs: Sequence[Value | None]) -> list[TypeProto]:
     operator, schema = call.operator, call.operator.schema
     # Fresh names: the node's own may repeat, or not be text.
     names = ["" if value is None else f"input{index}" for index, value in enumerate(inputs)]
     results = [f"output{index}" if name else "" for index, name in enumerate(call.node.output)]
     node = NodeProto(op_type=operator.name, domain=operator.domain, input=names, output=results)
+    # Older versions of onnx forget that STFT is one-sided by default.
+    defaults = operator.defaults if operator.name == "STFT" else {}
     node.attribute.extend(
         attribute
-        for name, attribute in call.given.items()
+        for name, attribute in {**defaults, **call.given}.items()
         if name in operator.attribute_types and attribute.type != AttributeProto.GRAPH
     )
     present = {name: value for name, value in zip(names, inputs, strict=True) if value is not None}
@@ -150,12 +135,14 @@ def _run(call: Call, inputs: Sequence[Value | None]) -> list[Value]:
     data = {name: tensor for name, value in present.items() if (tensor := _as_tensor(value))}
     imports = [helper.make_opsetid(operator.domain, operator.since)]
     found = shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
-    return [Value.from_type(found[name]) if name in found else UNKNOWN for name in results]
+    return [found.get(name) or TypeProto() for name in results]
 
 
-def _run_function_body(call: Call, node: NodeProto, inputs: Sequence[Value | None]) -> list[Value]:
+def _run_function_body(
+    call: Call, node: NodeProto, inputs: Sequence[Value | None]
+) -> list[TypeProto]:
     """Infer an operator that onnx defines only as a function of others."""
-    schema = call.operator.schema
+    schema: Any = call.operator.schema  # onnx's stubs lack the methods for functions.
     types = [(value or UNKNOWN).to_type() for value in inputs]
     outputs = []
     if schema.has_function:
@@ -168,9 +155,8 @@ def _run_function_body(call: Call, node: NodeProto, inputs: Sequence[Value | Non
         body = FunctionProto()
     if body.node:
         attributes = list({**call.operator.defaults, **call.given}.values())
-        found = shape_inference.infer_function_output_types(body, types, attributes)
-        outputs = [Value.from_type(proto) for proto in found]
-    return (outputs + [UNKNOWN] * len(node.output))[: len(node.output)]
+        outputs = shape_inference.infer_function_output_types(body, types, attributes)
+    return (outputs + [TypeProto()] * len(node.output))[: len(node.output)]
 
 
 def _as_tensor(value: Value) -> TensorProto | None:
@@ -183,18 +169,50 @@ def _as_tensor(value: Value) -> TensorProto | None:
     return helper.make_tensor("", value.dtype, dims, items)  # type: ignore[arg-type]
 
 
+def _negative_size(call: Call, outputs: Sequence[TypeProto]) -> Problem | None:
+    """onnx computes a negative size without complaint, as for a window that is too large."""
+    for output in outputs:
+        for axis, dim in enumerate(output.tensor_type.shape.dim):
+            if dim.dim_value < 0:
+                text = f"axis {axis} of the output would have the size {dim.dim_value}"
+                return Problem(SHAPE_MISMATCH, f"{_facts(call)}: {text}")
+    return None
+
+
 def _refusal(call: Call, inputs: Sequence[Value | None], error: Exception) -> Problem:
-    """Classify a refusal by experiment: if it goes away with the shapes, they caused it."""
-    try:
-        _run(call, [None if value is None else value.without_shape() for value in inputs])
-    except _REFUSALS:
-        plain = all(
-            value.kind == "tensor" and allows(call.operator.input(index), value)
-            for index, value in call.operands()
-        )
-        rule = ATTRIBUTE_VALUE if plain and call.operator.attribute_types else TYPE_MISMATCH
-    else:
+    """Classify a refusal by experiment: what must be forgotten for it to go away caused it."""
+    if _passes(call, inputs, Value.without_contents):
+        rule = OPERAND_VALUE
+    elif _passes(call, inputs, Value.without_shape):
         rule = SHAPE_MISMATCH
-    facts = [call.describe(index) for index, _ in call.operands()][:8]
+    else:
+        # The schema has already passed the types of tensors, but not what containers hold.
+        plain = all(value.kind == "tensor" for _, value in call.operands())
+        rule = ATTRIBUTE_VALUE if plain and call.operator.attribute_types else TYPE_MISMATCH
     reason = "onnx's inference says: " + " ".join(str(error).split())
-    return Problem(rule, f"{listed(facts)}; {reason}" if facts else reason)
+    facts = _facts(call)
+    return Problem(rule, f"{facts}; {reason}" if facts else reason)
+
+
+def _passes(call: Call, inputs: Sequence[Value | None], forget: Callable[[Value], Value]) -> bool:
+    try:
+        _run(call, [None if value is None else forget(value) for value in inputs])
+    except _REFUSALS:
+        return False
+    return True
+
+
+def _facts(call: Call) -> str:
+    """All that a message can say when it does not know which input or attribute is at fault."""
+    facts = [
+        call.quote(call.operator.input(index).name)
+        if value.contents and value.dtype in INDEX_TYPES and not call.operator.input(index).variadic
+        else call.describe(index)
+        for index, value in call.operands()
+    ]
+    facts += [
+        call.quote(name)
+        for name in call.given
+        if isinstance(call.attributes[name], int | str | tuple)
+    ]
+    return listed(facts[:_MOST_FACTS]) if facts else ""

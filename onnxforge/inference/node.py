@@ -11,7 +11,7 @@ from onnxforge.inference import signature
 from onnxforge.inference.attribute_values import check_attribute_values
 from onnxforge.inference.call import Call
 from onnxforge.inference.constants import infer_constant
-from onnxforge.inference.contents import with_contents
+from onnxforge.inference.contents import ignores_contents, with_contents
 from onnxforge.inference.control import CONTROL_FLOW, Body, infer_control_flow
 from onnxforge.inference.delegate import infer_with_onnx
 from onnxforge.inference.operators import (
@@ -22,11 +22,11 @@ from onnxforge.inference.operators import (
     unknown_operator,
 )
 from onnxforge.inference.relations import RELATIONS
-from onnxforge.inference.results import Inference, Problem
+from onnxforge.inference.results import INPUT_COUNT, Inference, Problem
 from onnxforge.inference.rows import check_rows
-from onnxforge.inference.shapes import OUTPUT_SHAPES
+from onnxforge.inference.shapes import with_shapes
 from onnxforge.inference.tables import OPERANDS
-from onnxforge.inference.values import UNKNOWN, Value, merge
+from onnxforge.inference.values import UNKNOWN, Value
 
 if TYPE_CHECKING:
     from onnxforge.model import Model
@@ -58,14 +58,17 @@ def infer_node(
     if domain or op_type in _UNCACHED:
         return _infer(node, operands, opset, bodies or {}, model)
     attributes = [attribute.SerializeToString() for attribute in node.attribute]
-    key = (op_type, opset, operands, tuple(map(bool, node.output)), *attributes)
-    result = _cache.get(key)
+    use = (op_type, opset, tuple(map(bool, node.output)), *attributes)
+    result = _cache.get((use, operands))
+    if result is None and ignores_contents(op_type, operands):
+        operands = _without_contents(operands)
+        result = _cache.get((use, operands))
     if result is None:
         result = _infer(node, operands, opset, {}, model)
         if not result.problems:
             if len(_cache) >= _CACHE_SIZE:
                 _cache.clear()
-            _cache[key] = result
+            _cache[use, operands] = result
     return result
 
 
@@ -86,6 +89,10 @@ def _operands(node: NodeProto, inputs: Sequence[Value]) -> tuple[Value | None, .
     if all(names):
         return tuple(inputs)
     return tuple(value if name else None for name, value in zip(names, inputs, strict=True))
+
+
+def _without_contents(inputs: Sequence[Value | None]) -> tuple[Value | None, ...]:
+    return tuple(None if value is None else value.without_contents() for value in inputs)
 
 
 def _infer(
@@ -115,12 +122,18 @@ def _infer(
 
 
 def _judge(call: Call, bodies: Mapping[str, Body], model: Model | None) -> Inference:
-    miscounts = list(signature.check_counts(call))
-    problems = [*miscounts, *signature.check_attributes(call), *check_attribute_values(call)]
+    problems = [
+        *signature.check_counts(call),
+        *signature.check_attributes(call),
+        *check_attribute_values(call),
+    ]
     # Attributes that refer to those of an enclosing function have no value yet.
     is_complete = not problems and not any(given.ref_attr_name for given in call.given.values())
-    if not miscounts:
-        problems += signature.check_input_types(call)
+    can_bind = all(problem.rule != INPUT_COUNT for problem in problems)
+    if can_bind and (wrong_types := list(signature.check_input_types(call))):
+        problems += wrong_types
+        # Shapes can still be judged, but items of the wrong type mean nothing.
+        call = Call(call.node, call.operator, _without_contents(call.inputs))
     if is_complete and (problem := _check_operands(call)):
         problems.append(problem)
     if problems or not is_complete:
@@ -147,7 +160,4 @@ def _infer_outputs(call: Call) -> Inference:
     result = infer_with_onnx(call)
     if result.problems or not result.outputs:
         return result
-    first, *others = result.outputs
-    if call.operator.name in OUTPUT_SHAPES:
-        first = merge(first, Value.tensor(first.dtype, OUTPUT_SHAPES[call.operator.name](call)))
-    return Inference(tuple(with_contents(call, [first, *others])))
+    return Inference(tuple(with_contents(call, with_shapes(call, result.outputs))))

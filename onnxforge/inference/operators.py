@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any
 
 from onnx import AttributeProto, TensorProto, defs
 from onnx.defs import OpSchema
@@ -90,7 +91,7 @@ def find_operator(op_type: str, domain: str, opset: int) -> Operator | None:
         schema = defs.get_schema(op_type, min(opset, NEWEST_OPSETS[domain]), domain)
     except defs.SchemaError:
         return None
-    attributes = schema.attributes
+    attributes: dict[str, Any] = schema.attributes  # The stubs do not say that types are enums.
     return Operator(
         name=op_type,
         domain=domain,
@@ -98,7 +99,7 @@ def find_operator(op_type: str, domain: str, opset: int) -> Operator | None:
         schema=schema,
         inputs=tuple(map(_parameter, schema.inputs)),
         outputs=tuple(map(_parameter, schema.outputs)),
-        attribute_types={name: formal.type.value for name, formal in attributes.items()},
+        attribute_types={name: int(formal.type) for name, formal in attributes.items()},
         required_attributes=tuple(sorted(n for n, formal in attributes.items() if formal.required)),
         defaults={
             name: default

@@ -171,6 +171,18 @@ def _optimizer(roles: int) -> Callable[[Call], Iterator[Problem]]:
     return check
 
 
+def _position(call: Call) -> Iterator[Problem]:
+    length = call.input(0).length
+    if length is None:
+        return
+    last = length if call.operator.name == "SequenceInsert" else length - 1
+    for position in call.integers("position") or ():
+        if not -length <= position <= last:
+            facts = f"{call.quote('position')} and {call.label(0)} has {counted(length, 'item')}"
+            valid = f"it must lie in [{-length}, {last}]" if last >= 0 else "there is none"
+            yield Problem(INDEX_OUT_OF_RANGE, f"{facts}: that is not a position; {valid}")
+
+
 def _fill_value(call: Call) -> Iterator[Problem]:
     value = call.attributes.get("value")
     if value is not None and math.prod(value.dims) != 1:
@@ -197,6 +209,7 @@ RELATIONS: Mapping[str, Callable[[Call], Iterator[Problem]]] = {
     "Momentum": _optimizer(3),
     "Reshape": check_reshape,
     "ScatterND": _coordinates,
+    **dict.fromkeys(("SequenceAt", "SequenceErase", "SequenceInsert"), _position),
     "Split": _split,
     "Squeeze": _squeeze,
 }

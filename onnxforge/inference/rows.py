@@ -104,6 +104,8 @@ class Within:
     _: KW_ONLY
     when: str = ""
     rule: str = BAD_VALUE
+    #: An attribute whose value is allowed as well.
+    also: str = ""
 
     def check(self, scope: Scope) -> Problem | None:
         """Look for a known item outside the range. An unknown upper end is no limit."""
@@ -115,7 +117,7 @@ class Within:
         scope.facts = {Fact(self.name, by_value=True): None}
         low = scope.evaluate(parse(self.low))
         high = scope.peek(parse(self.high)) if self.high else None
-        for item in items:
+        for item in (item for item in items if item != call.attributes.get(self.also)):
             if isinstance(item, int | float) and (item < low or (high is not None and item > high)):
                 text = f"{item} is not {_fill(self.noun, scope)}; {_describe_range(low, high)}"
                 return _problem(self.rule, scope, text)

@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from itertools import zip_longest
 
 from onnxforge.inference import symbols
 from onnxforge.inference.call import Call
 from onnxforge.inference.reshape import reshaped
-from onnxforge.inference.values import Dim, Shape, better_dim
+from onnxforge.inference.values import Dim, Shape, Value, better_dim, merge
 
 # Exporters slice "to the end" with the largest 32-bit or 64-bit integer.
 _TO_THE_END = 2**31 - 1
+
+
+def with_shapes(call: Call, outputs: Sequence[Value]) -> Sequence[Value]:
+    """The outputs that onnx inferred for a sound node, with what more is known of their shapes."""
+    name = call.operator.name
+    if name == "Attention":
+        return list(map(_shaped, outputs, _attention(call)))
+    if name not in _FIRST_OUTPUT:
+        return outputs
+    first, *others = outputs
+    return [merge(first, _shaped(first, _FIRST_OUTPUT[name](call))), *others]
+
+
+def _shaped(value: Value, shape: Shape | None) -> Value:
+    if shape is None:
+        return Value.tensor(value.dtype)
+    # Claimed sizes can add up to more than a file can state.
+    stated = (None if isinstance(dim, int) and not 0 <= dim < 2**63 else dim for dim in shape)
+    return Value.tensor(value.dtype, stated)
 
 
 def sliced_axes(call: Call) -> list[tuple[int, Dim, Dim, Dim]] | None:
@@ -124,12 +143,38 @@ def _resize(call: Call) -> Shape | None:
     return tuple(shape)
 
 
+def _attention(call: Call) -> list[Shape | None]:
+    """The shapes of all four outputs of Attention. onnx takes a symbolic length for 0 here."""
+    query, key, value, _, past_key, past_value = (call.input(index).shape for index in range(6))
+    if query is None or key is None or value is None:
+        return [None] * 4
+    if len(query) == 4:
+        batch, q_heads, q_length, _ = query
+        _, kv_heads, kv_length, head_size = key
+        v_head_size = value[3]
+        result: Shape = (batch, q_heads, q_length, v_head_size)
+    else:
+        q_heads, kv_heads = call.attributes["q_num_heads"], call.attributes["kv_num_heads"]
+        batch, q_length, kv_length = query[0], query[1], key[1]
+        head_size, v_head_size = (symbols.divide(shape[2], kv_heads) for shape in (key, value))
+        result = (batch, q_length, symbols.multiply(q_heads, v_head_size))
+    length = kv_length
+    if call.has("past_key"):
+        past = past_key or past_value
+        length = symbols.add(past[2], kv_length) if past else None
+    return [
+        result,
+        (batch, kv_heads, length, head_size),
+        (batch, kv_heads, length, v_head_size),
+        (batch, q_heads, q_length, length),
+    ]
+
+
 def _like_input(call: Call) -> Shape | None:
     return call.input(0).shape
 
 
-#: The shape of the first output of a node that has no problem.
-OUTPUT_SHAPES: Mapping[str, Callable[[Call], Shape | None]] = {
+_FIRST_OUTPUT: Mapping[str, Callable[[Call], Shape | None]] = {
     "Concat": _concat,
     "ConstantOfShape": lambda call: call.items("input"),
     "Expand": _expand,

@@ -107,16 +107,20 @@ def check_input_types(call: Call) -> Iterator[Problem]:
 
 
 def check_output_types(call: Call, outputs: Sequence[Value]) -> Iterator[Problem]:
-    """An output of a type that the operator cannot give, as an attribute may ask for."""
+    """An output of a type that the operator cannot give, such as a Constant's."""
     for index, value in enumerate(outputs):
-        parameter = call.operator.output(index)
-        if call.node.output[index] and not allows(parameter, value):
-            yield Problem(
-                TYPE_MISMATCH,
-                f"{parameter.name} '{call.node.output[index]}' would be {value}, but "
-                f"{_versioned(call.operator)} gives {describe_types(parameter)}",
-            )
+        name = call.node.output[index]
+        if name and (fault := refuse_output_type(call.operator, index, value)):
+            yield Problem(TYPE_MISMATCH, f"output '{name}' would be {value}, but {fault}")
             return
+
+
+def refuse_output_type(operator: Operator, index: int, value: Value) -> str | None:
+    """Say what types an output can have, if this is not among them."""
+    if allows(operator.output(index), value):
+        return None
+    hint = _later(operator, lambda later: allows(later.output(index), value))
+    return f"{_versioned(operator)} gives {_describe_types(operator.output(index))}{hint}"
 
 
 def allows(parameter: Parameter, value: Value) -> bool:
@@ -125,7 +129,7 @@ def allows(parameter: Parameter, value: Value) -> bool:
     return bare in parameter.types or any(not conflict(t, bare) for t in parameter.types)
 
 
-def describe_types(parameter: Parameter) -> str:
+def _describe_types(parameter: Parameter) -> str:
     """List a parameter's types for a message, a kind at a time."""
     names: dict[str, list[str]] = {}
     for allowed in sorted(parameter.types, key=lambda value: (value.kind != "tensor", str(value))):
@@ -190,7 +194,7 @@ def _wrong_input_type(call: Call, index: int) -> str:
     hint = _later(
         operator, lambda later: index < len(later.inputs) and allows(later.input(index), value)
     )
-    allowed = describe_types(operator.input(index))
+    allowed = _describe_types(operator.input(index))
     return f"{call.describe(index)}, but {_versioned(operator)} takes {allowed}{hint}"
 
 

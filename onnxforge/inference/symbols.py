@@ -19,6 +19,8 @@ _Polynomial = Mapping[tuple[str, ...], int]
 _FACTOR = r"(?:[A-Za-z_][\w.]*|\d{1,18})"
 _EXPRESSION = re.compile(rf"{_FACTOR}(?:[*+]{_FACTOR})*", re.ASCII)
 _LONGEST_EXPRESSION = 120
+# Far beyond any real size; a product of thousands of claimed sizes would take minutes.
+_LARGEST_FACTOR = 2**256
 
 
 def add(first: Dim, second: Dim) -> Dim:
@@ -42,7 +44,7 @@ def subtract(first: Dim, second: Dim) -> Dim:
 def multiply(first: Dim, second: Dim) -> Dim:
     """The product of two sizes."""
     if isinstance(first, int) and isinstance(second, int):
-        return first * second
+        return first * second if abs(first) < _LARGEST_FACTOR else None
     if first == 0 or second == 0:
         return 0
     if first is None or second is None:
@@ -73,12 +75,12 @@ def divide(dividend: Dim, divisor: Dim) -> Dim:
 
 def total(sizes: Iterable[Dim]) -> Dim:
     """The sum of some sizes."""
-    return reduce(add, sizes, 0)
+    return reduce(add, [0, *sizes])
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
     """The product of some sizes."""
-    return reduce(multiply, sizes, 1)
+    return reduce(multiply, [1, *sizes])
 
 
 def differ(first: Dim, second: Dim) -> bool:

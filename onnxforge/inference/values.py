@@ -30,6 +30,7 @@ _OTHER_TRACKED_TYPES = FLOAT_TYPES | {TensorProto.BOOL, TensorProto.INT16}
 MAX_INDEX_ITEMS = 1024
 _MAX_OTHER_ITEMS = 16
 _MAX_BOUNDED_ITEMS = 1 << 16
+_MAX_TRACKED_RANK = 8
 
 
 class Value(NamedTuple):
@@ -49,6 +50,8 @@ class Value(NamedTuple):
     contents: tuple[Item, ...] | None = None
     #: The least and greatest item of an integer constant that is too large for `contents`.
     bounds: tuple[int, int] | None = None
+    #: The number of items in a sequence.
+    length: int | None = None
 
     @staticmethod
     def tensor(dtype: int, shape: Iterable[Dim] | None = None) -> Value:
@@ -87,7 +90,7 @@ class Value(NamedTuple):
         dtype, dims = tensor.data_type, tuple(tensor.dims)
         if dims and min(dims) < 0:
             return Value("tensor", dtype, tuple(None if size < 0 else size for size in dims))
-        bounded = dtype in INDEX_TYPES and math.prod(dims) <= _MAX_BOUNDED_ITEMS
+        bounded = dtype in INDEX_TYPES and _has_at_most(_MAX_BOUNDED_ITEMS, dims)
         if bounded or is_tracked(dtype, dims):
             array = _read(tensor, model)
             if array is not None:
@@ -163,11 +166,10 @@ def format_shape(shape: Iterable[Item] | None) -> str:
 
 def is_tracked(dtype: int, sizes: tuple[int, ...]) -> bool:
     """Whether the items of such a tensor are worth following through the graph."""
-    # An empty tensor may claim any size on its other axes, which numpy could not hold.
-    count = math.prod(size or 1 for size in sizes)
     if dtype in INDEX_TYPES:
-        return count <= MAX_INDEX_ITEMS and len(sizes) <= 8
-    return dtype in _OTHER_TRACKED_TYPES and count <= _MAX_OTHER_ITEMS and len(sizes) <= 1
+        return _has_at_most(MAX_INDEX_ITEMS, sizes)
+    is_vector = len(sizes) <= 1 and dtype in _OTHER_TRACKED_TYPES
+    return is_vector and _has_at_most(_MAX_OTHER_ITEMS, sizes)
 
 
 def unequal(first: Item, second: Item) -> bool:
@@ -233,6 +235,11 @@ def union(first: Value, second: Value) -> Value:
     if first.element is not None and second.element is not None:
         element = union(first.element, second.element)
     return Value(first.kind, first.dtype if first.dtype == second.dtype else 0, shape, element)
+
+
+def _has_at_most(count: int, sizes: tuple[int, ...]) -> bool:
+    # An empty tensor may claim any size on its other axes, which numpy could not hold.
+    return len(sizes) <= _MAX_TRACKED_RANK and math.prod(size or 1 for size in sizes) <= count
 
 
 def _constant(dtype: int, array: NDArray[Any]) -> Value:

@@ -3,6 +3,7 @@
 from onnxforge.inference.results import ATTRIBUTE_VALUE, INDEX_OUT_OF_RANGE, OPERAND_VALUE
 from onnxforge.inference.rows import Holds, Let, Row, Shapes, Within
 from onnxforge.inference.tables.common import (
+    AXES,
     SCALAR,
     Table,
     at_least,
@@ -61,7 +62,7 @@ def _loss(scores: str, labels: str, weights: str) -> list[Row]:
             "0",
             "classes - 1",
             "a class",
-            when="not has(ignore_index)",
+            also="ignore_index",
             rule=INDEX_OUT_OF_RANGE,
         ),
     ]
@@ -106,6 +107,7 @@ ROWS: Table = {
     **each(
         "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin "
         "ReduceProd ReduceSum ReduceSumSquare",
+        Shapes(axes=AXES),
         axes_of("data", "axes"),
     ),
     **each("ArgMax ArgMin", axes_of("data")),

@@ -9,6 +9,7 @@ Table = dict[str, Sequence[Row]]
 
 # The spec asks for a scalar, but exporters often write one element, and runtimes take it.
 SCALAR = "[] | [1]"
+AXES = "[count] | []"
 
 
 def each(operators: str, *rows: Row) -> Table:

@@ -3,6 +3,7 @@
 from onnxforge.inference.results import ATTRIBUTE_VALUE, INDEX_OUT_OF_RANGE, OPERAND_VALUE
 from onnxforge.inference.rows import BAD_VALUE, Holds, Let, Row, Shapes, Within
 from onnxforge.inference.tables.common import (
+    AXES,
     SCALAR,
     Table,
     at_least,
@@ -81,8 +82,9 @@ ROWS: Table = {
     "ConstantOfShape": [Shapes(input="[rank]"), at_least(0, "input")],
     "Tile": [Shapes(repeats="[len(input)]"), at_least(0, "repeats", "a count")],
     "Flatten": [Within("axis", "-len(input)", "len(input)", "a place to cut the axes of input")],
-    "Squeeze": [axes_of("data", "axes")],
+    "Squeeze": [Shapes(axes=AXES), axes_of("data", "axes")],
     "Unsqueeze": [
+        Shapes(axes=AXES),
         Let(rank="len(data) + len(items(axes))"),
         Within("axes", "-rank", "rank - 1", "an axis of the output"),
         _distinct_axes("rank"),
@@ -100,6 +102,7 @@ ROWS: Table = {
         Holds("not 0 in items(steps)", "a step cannot be 0", rule=OPERAND_VALUE),
     ],
     "Split": [
+        Shapes(split="[parts]"),
         axes_of("input"),
         at_least(0, "split"),
         Holds("sum(items(split)) == input[axis]", _SPLIT_SUM, when="len(items(split)) > 0"),

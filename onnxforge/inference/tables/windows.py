@@ -50,6 +50,12 @@ def _kernel(x: str, w: str) -> list[Row]:
         Holds(f"len({x}) == len({w})", "their ranks must be equal"),
         Let(kernel=f"{w}[2:]"),
         *_per_axis(),
+        Holds(
+            "auto_pad in ('NOTSET', '') or sum(pads) == 0",
+            "the padding is either automatic or explicit",
+            when="has(auto_pad)",
+            rule=ATTRIBUTE_VALUE,
+        ),
         Shapes(when="has(kernel_shape)", **{w: "[_, _, *kernel_shape]"}),
     ]
 
@@ -163,6 +169,7 @@ ROWS: Table = {
     "Upsample": [Shapes(scales="[len(X)]"), at_least(1, "scales", "an enlargement")],
     "CenterCropPad": [
         axes_of("input_data", "axes"),
+        Holds("distinct(axes, len(input_data))", "an axis is repeated", rule=ATTRIBUTE_VALUE),
         Shapes(shape="[len(axes) if has(axes) else len(input_data)]"),
         at_least(0, "shape"),
     ],
