@@ -13,10 +13,10 @@ from onnxforge.inference import Value
 from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.external import is_external
 from onnxforge.model.markers import is_stripped
-from onnxforge.model.tensors import TYPED_FIELDS, element_count
+from onnxforge.model.tensors import element_count
 from onnxforge.model.text import as_text
 from onnxforge.model.tokens import LAZY_FIELDS, token_in
-from onnxforge.model.walk import scope_tensors, scopes
+from onnxforge.model.walk import MAIN, scope_tensors, scopes
 from onnxforge.validation import declarations, names, storage
 from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.flow import CHECK_SKIPPED, MAX_DEPTH
@@ -72,12 +72,17 @@ def check_with_onnx(
     model: Model, outline: Outline, call_graph: CallGraph, errors: Sequence[Finding]
 ) -> Iterator[Finding]:
     """Report the first objection of onnx's checker. `can_judge(errors)` must hold."""
+    proto, has_operands = _checkable_copy(model)
     added_nodes, depth = call_graph.inlined(outline.main)
-    full = added_nodes <= _MAX_INLINED_NODES and depth <= MAX_DEPTH
+    can_inline = added_nodes <= _MAX_INLINED_NODES and depth <= MAX_DEPTH
+    full = has_operands and can_inline
     if not full:
-        message = "onnx's own inference was not run: it would inline too many or too deep calls"
-        yield found(CHECK_SKIPPED, message)
-    proto = _checkable_copy(model)
+        cause = (
+            "a constant's values are missing"
+            if can_inline
+            else "the calls are too many or too deep"
+        )
+        yield found(CHECK_SKIPPED, f"onnx's own inference was not run, because {cause}")
     try:
         if any(error.rule == declarations.MISSING_SHAPE.name for error in errors):
             _check_without_ranks(proto, full=full)
@@ -102,33 +107,47 @@ def _check_without_ranks(proto: ModelProto, *, full: bool) -> None:
         onnx.shape_inference.infer_shapes(shapeless, check_type=True, strict_mode=True)
 
 
-def _checkable_copy(model: Model) -> ModelProto:
-    """Return a copy in which no tensor needs a file, and none is sparse, stripped or lazy."""
+def _checkable_copy(model: Model) -> tuple[ModelProto, bool]:
+    """Return a copy in which no tensor needs a file, and none is sparse, stripped or lazy.
+
+    Also tell whether it holds all the values that inference may ask for.
+    """
     proto = ModelProto()
     proto.CopyFrom(model.proto)
+    has_operands = True
     for scope in scopes(proto):
-        body = scope.body
         for site in scope_tensors(scope):
-            _settle(model, site.tensor)
-        if isinstance(body, GraphProto):
-            body.name = body.name if isinstance(body.name, str) and body.name else "unnamed"
-            _densify(body)
+            if site.sparse is not None:
+                # It has been checked, and the checker would want to read the indices.
+                model.clear_payload(site.tensor)
+                site.tensor.dims[:] = [0]
+            elif not _settle(model, site.tensor):
+                has_operands &= scope.path == MAIN and site.kind == "initializer"
+        if isinstance(graph := scope.body, GraphProto):
+            if not graph.name:
+                graph.name = "unnamed"
+            _densify(graph)
     _hide_missing_values(proto.graph)
-    return proto
+    return proto, has_operands
 
 
-def _settle(model: Model, tensor: TensorProto) -> None:
-    """Put a possible operand's values inline, and mark any other absent ones as elsewhere."""
+def _settle(model: Model, tensor: TensorProto) -> bool:
+    """Put a possible operand's values inline, and mark any other absent ones as elsewhere.
+
+    Return False for a possible operand whose data file cannot be read.
+    """
+    is_operand = False
     if not is_stripped(tensor):
         if not is_external(tensor) and not any(token_in(tensor, field) for field in LAZY_FIELDS):
-            return
+            return True
         limit = _OPERAND_ELEMENTS.get(tensor.data_type, _OTHER_OPERAND_ELEMENTS)
-        if element_count(tensor) <= limit:
+        if is_operand := element_count(tensor) <= limit:
             with suppress(ExternalDataError):  # which has been reported
                 tensor.CopyFrom(model.inline(tensor))
-                return
+                return True
     model.clear_payload(tensor)
     _mark_elsewhere(tensor)
+    return not is_operand
 
 
 def _mark_elsewhere(tensor: TensorProto) -> None:
@@ -143,9 +162,7 @@ def _densify(graph: GraphProto) -> None:
     for sparse in graph.sparse_initializer:
         dense = graph.initializer.add()
         dense.CopyFrom(sparse.values)
-        for field in ("dims", "raw_data", "external_data", *TYPED_FIELDS):
-            dense.ClearField(field)
-        dense.dims.extend(sparse.dims)
+        dense.dims[:] = sparse.dims
         _mark_elsewhere(dense)
         densified.add(dense.name)
     del graph.sparse_initializer[:]

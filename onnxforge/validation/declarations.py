@@ -57,21 +57,28 @@ SYMBOLIC_DIMENSION_CONFLICT = Rule(
     fix="Give the second size a name of its own.",
 )
 
+_TENSOR_KINDS = ("tensor_type", "sparse_tensor_type")
 _DTYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
 
 
 def check_declarations(outline: Outline) -> Iterator[Finding]:
     """Check that the model's interface is fully declared, and that no size is negative."""
-    graph = outline.proto.graph
-    # An output that nothing produces is a fault already.
-    interface = {value.name: value for value in (*graph.output, *graph.input)}
-    for value in (*graph.input, *graph.output):
-        if value.name in outline.main.definitions and (fault := _incomplete(value.type)):
-            rule, lack = fault
-            if interface.pop(value.name, None) is not None:
-                yield found(rule, f"{quoted(value.name)} {lack}", outline.main, value.name)
+    main, graph = outline.main, outline.proto.graph
+    faults = {
+        value.name: fault
+        for value in (*graph.output, *graph.input)
+        if (fault := _incomplete(value.type))
+    }
+    for name, (rule, lack) in faults.items():
+        # An output that nothing produces is a fault already.
+        if name in main.definitions:
+            if rule is MISSING_TYPE:
+                main.unsound.add(name)
+            yield found(rule, f"{quoted(name)} {lack}", main, name)
     for body in outline.bodies:
-        negative = {value.name: sizes for value in _all_of(body) if (sizes := _negative(value))}
+        negative = {
+            value.name: sizes for value in _all_of(body) if (sizes := _negative(value.type))
+        }
         for name, sizes in negative.items():
             message = (
                 f"{quoted(name)} is declared with the size {sizes[0]}: name it or leave it unset"
@@ -85,25 +92,41 @@ def _all_of(body: Body) -> list[ValueInfoProto]:
     return list(body.proto.value_info)
 
 
-def _negative(value: ValueInfoProto) -> list[int]:
-    return [dim.dim_value for dim in value.type.tensor_type.shape.dim if dim.dim_value < 0]
+def _negative(declared: TypeProto) -> list[int]:
+    # A negative size takes ten bytes that end like this, so most types need no closer look.
+    if b"\xff\x01" not in declared.SerializeToString():
+        return []
+    kind = declared.WhichOneof("value")
+    if kind in _TENSOR_KINDS:
+        return [dim.dim_value for dim in getattr(declared, kind).shape.dim if dim.dim_value < 0]
+    element = _element_of(declared)
+    return [] if element is None else _negative(element)
+
+
+def _element_of(declared: TypeProto) -> TypeProto | None:
+    match declared.WhichOneof("value"):
+        case "sequence_type":
+            return declared.sequence_type.elem_type
+        case "optional_type":
+            return declared.optional_type.elem_type
+        case "map_type":
+            return declared.map_type.value_type
+    return None
 
 
 def _incomplete(declared: TypeProto, *, nested: bool = False) -> tuple[Rule, str] | None:
     kind = declared.WhichOneof("value")
     if kind is None:
         return MISSING_TYPE, "does not say what it holds" if nested else "has no type: declare one"
-    content = getattr(declared, kind)
-    if kind in ("tensor_type", "sparse_tensor_type"):
-        if content.elem_type not in _DTYPES:
-            number = f" that onnx knows: it is {content.elem_type}" if content.elem_type else ""
+    if kind in _TENSOR_KINDS:
+        tensor = getattr(declared, kind)
+        if tensor.elem_type not in _DTYPES:
+            number = f" that onnx knows: it is {tensor.elem_type}" if tensor.elem_type else ""
             return MISSING_TYPE, f"has no element type{number}"
-        if not nested and not content.HasField("shape"):
+        if not nested and not tensor.HasField("shape"):
             return MISSING_SHAPE, "has an element type but no shape: declare at least its rank"
-    elif kind != "opaque_type":
-        element = content.value_type if kind == "map_type" else content.elem_type
-        return _incomplete(element, nested=True)
-    return None
+    element = _element_of(declared)
+    return None if element is None else _incomplete(element, nested=True)
 
 
 def declared_values(body: Body) -> dict[str, list[Value]]:

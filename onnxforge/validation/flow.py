@@ -20,7 +20,7 @@ from onnxforge.validation.declarations import Reconciler, declared_values
 from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.functions import CallGraph
 from onnxforge.validation.outline import Body, Node, Outline, found
-from onnxforge.validation.versions import imports_of
+from onnxforge.validation.versions import usable_imports
 
 CHECK_SKIPPED = Rule(
     "check-skipped",
@@ -91,7 +91,7 @@ class Flow:
         for group in self._call_graph.groups:
             for body in group:
                 if body.function is not None:
-                    frame = _Frame(imports_of(self._outline.proto, body))
+                    frame = _Frame(usable_imports(self._outline.proto, body))
                     self._walk(body, dict.fromkeys(body.inputs, UNKNOWN), frame)
                     self._own_faults[body] = set(map(identity, frame.findings))
                     findings += frame.findings
@@ -100,7 +100,7 @@ class Flow:
     def check_main(self, fixed: Mapping[str, Value]) -> list[Finding]:
         """Walk the main graph. `fixed` holds what is assumed of inputs, beyond their types."""
         main = self._outline.main
-        frame = _Frame(imports_of(self._outline.proto, main))
+        frame = _Frame(usable_imports(self._outline.proto, main))
         given = self._given_of(main)
         values = dict(zip(main.inputs, given.inputs, strict=True))
         for name in main.inputs:
@@ -212,7 +212,7 @@ class Flow:
         if key not in self._calls:
             if not self.may_go_on(frame.depth):
                 return None
-            inner = _Frame(imports_of(self._outline.proto, callee), binding, frame.depth + 1)
+            inner = _Frame(usable_imports(self._outline.proto, callee), binding, frame.depth + 1)
             known = dict.fromkeys(callee.inputs, UNKNOWN)
             known.update(zip(callee.inputs, inputs, strict=False))
             outputs = self._walk(callee, known, inner)

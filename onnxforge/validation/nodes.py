@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from onnx import FunctionProto, NodeProto
+from onnx import FunctionProto, GraphProto, NodeProto
 
 from onnxforge.errors import suggest
 from onnxforge.inference import Problem
@@ -143,6 +143,9 @@ UNCHECKED_OPERATOR = Rule(
 )
 
 
+_MOST_CANDIDATES = 100
+
+
 def check_attributes(outline: Outline) -> Iterator[Finding]:
     """Check what holds for the attributes of every node, whatever its operator."""
     for body in outline.bodies:
@@ -158,16 +161,29 @@ def _check_attributes_of(node: Node) -> Iterator[Finding]:
         message = f"the attribute {quoted(name)} is set {count} times: keep one"
         yield found(DUPLICATE_ATTRIBUTE, message, node)
     for name, attribute in zip(names, node.attributes, strict=True):
-        if attribute.ref_attr_name and node.body.root.function is None:
-            message = (
-                f"the attribute {quoted(name)} refers to {quoted(attribute.ref_attr_name)}, but "
-                "only a node in a function may refer to an attribute: give it a value"
-            )
-            yield found(BAD_ATTRIBUTE_VALUE, message, node)
+        if reference := attribute.ref_attr_name:
+            if reference not in _attribute_names(node.body.root.proto):
+                owner = (
+                    "its function has no such attribute"
+                    if node.body.root.function
+                    else "it is in no function"
+                )
+                message = (
+                    f"{quoted(name)} refers to the function attribute {quoted(reference)}, "
+                    f"but {owner}"
+                )
+                node.body.unsound.update(node.outputs)
+                yield found(BAD_ATTRIBUTE_VALUE, message, node)
         elif name in ("value_float", "value_floats") and node.is_standard("Constant"):
             count = sum(map(math.isnan, (attribute.f, *attribute.floats)))
             if count:
                 yield found(NAN_CONSTANT, f"{count} of the numbers in its {name} are NaN", node)
+
+
+def _attribute_names(body: GraphProto | FunctionProto) -> list[str]:
+    if isinstance(body, GraphProto):
+        return []
+    return [*body.attribute, *(default.name for default in body.attribute_proto)]
 
 
 def call_problems(call: NodeProto, function: FunctionProto) -> Iterator[Problem]:
@@ -179,10 +195,7 @@ def call_problems(call: NodeProto, function: FunctionProto) -> Iterator[Problem]
     if len(call.output) != len(function.output):
         message = f"it has {len(call.output)} outputs, but {name} gives {len(function.output)}"
         yield Problem(WRONG_OUTPUT_COUNT.name, message)
-    known = {
-        *map(as_text, function.attribute),
-        *(as_text(a.name) for a in function.attribute_proto),
-    }
+    known = set(map(as_text, _attribute_names(function)))
     for given in (as_text(attribute.name) for attribute in call.attribute):
         if given not in known:
             message = f"{name} has no attribute '{given}'.{suggest(given, known)}"
@@ -202,4 +215,9 @@ def note_custom_operators(outline: Outline) -> Iterator[Finding]:
     for (domain, op_type), (first, *others) in custom.items():
         also = f", nor are {some(others)}" if others else ""
         message = f"onnx has no schema for {domain}.{as_text(op_type)}, so it is not checked{also}"
+        local = [as_text(name) for other, name, _ in outline.functions if other == domain]
+        if 0 < len(local) <= _MOST_CANDIDATES:
+            message += (
+                f". No local function has this name either.{suggest(as_text(op_type), local)}"
+            )
         yield found(UNCHECKED_OPERATOR, message, first)

@@ -205,12 +205,15 @@ def _size_fault(model: Model, tensor: TensorProto, dtype: DType) -> _Fault | Non
 
 def _sparse_fault(model: Model, sparse: SparseTensorProto) -> _Fault | None:
     dims, values, indices = list(sparse.dims), sparse.values, sparse.indices
-    if min(dims, default=0) < 0:
-        return NEGATIVE_DIMENSION, f"has the dims {dims}: no size may be negative"
+    if min(dims, default=0) <= 0:
+        rule = NEGATIVE_DIMENSION if min(dims, default=0) < 0 else MALFORMED_TENSOR
+        return rule, f"is sparse, so it needs dims that are above zero, not {dims}"
     if len(values.dims) != 1:
         return MALFORMED_TENSOR, f"is sparse, so its values need one axis, not {len(values.dims)}"
     count = values.dims[0]
-    if not count and not sparse.HasField("indices"):
+    if not sparse.HasField("indices"):
+        return (MALFORMED_TENSOR, "is sparse, but has no indices") if count else None
+    if not _is_readable(model, indices):
         return None
     shapes = ([count], [count, len(dims)])
     if indices.data_type != TensorProto.INT64 or list(indices.dims) not in shapes:
@@ -218,7 +221,7 @@ def _sparse_fault(model: Model, sparse: SparseTensorProto) -> _Fault | None:
             f"is sparse with {count} values, so its indices must be int64[{count}] or "
             f"int64[{count},{len(dims)}], not {describe_tensor(indices)}"
         )
-    return _index_fault(model, indices, dims) if count and _is_readable(model, indices) else None
+    return _index_fault(model, indices, dims) if count else None
 
 
 def _is_readable(model: Model, tensor: TensorProto) -> bool:

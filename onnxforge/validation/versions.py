@@ -16,7 +16,7 @@ UNSUPPORTED_IR_VERSION = Rule(
     "unsupported-ir-version",
     "error",
     "file",
-    "The IR version is not set, or is newer than the installed onnx.",
+    "The IR version is not set, is too old for opset imports, or is newer than the installed onnx.",
     why="The IR version says which fields the file may use. A reader refuses one that it does not "
     "know, since it cannot tell what it would miss.",
     fix="Set `ir_version` to the lowest that the model's opset needs. If the model really is that "
@@ -72,6 +72,15 @@ def imports_of(model: ModelProto, body: Body) -> dict[str, int]:
     return imports
 
 
+def usable_imports(model: ModelProto, body: Body) -> dict[str, int]:
+    """Return the imports to check nodes against: not those with two versions to choose from."""
+    imports = imports_of(model, body)
+    for entry in _importer(model, body).opset_import:
+        if imports.get(canonical_domain(entry.domain), entry.version) != entry.version:
+            del imports[canonical_domain(entry.domain)]
+    return imports
+
+
 def check_versions(outline: Outline) -> Iterator[Finding]:
     """Check the IR version, and the imports of the model and of each function."""
     yield from _check_ir_version(outline)
@@ -97,6 +106,10 @@ def _check_ir_version(outline: Outline) -> Iterator[Finding]:
         advice = f", and opset {opset} needs {needed}" if needed else ""
         known = f"onnx {onnx.__version__} knows 1 to {onnx.IR_VERSION}"
         yield found(UNSUPPORTED_IR_VERSION, f"the IR version {actual}: {known}{advice}")
+    elif version < _FIRST_IR_WITH_IMPORTS and outline.proto.opset_import:
+        advice = f"set it to {max(needed, _FIRST_IR_WITH_IMPORTS)}"
+        message = f"the IR version is {version}, which has no opset imports yet: {advice}"
+        yield found(UNSUPPORTED_IR_VERSION, message)
     elif _FIRST_IR_WITH_IMPORTS <= version < needed:
         message = f"the IR version is {version}, but opset {opset} came with IR version {needed}"
         yield found(IR_VERSION_TOO_LOW, message)
