@@ -40,6 +40,8 @@ SETTINGS = [
     ("llama", {"rope_scaling": {"type": "linear", "factor": 4.0}}),
     ("mistral", {"sliding_window": None, "head_dim": 4}),
     ("mpt", {"attn_config": {"clip_qkv": 1, "softmax_scale": 0.5}}),
+    ("gpt_neo", {"attention_layers": ["local", "local", "global"], "window_size": 3}),
+    ("phi", {"head_dim": 12}),
     ("phi", {"qk_layernorm": True, "num_key_value_heads": 2}),
     ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}),
 ]

@@ -1,14 +1,15 @@
 """Make the recipe of an architecture: from parameters to the files of one folder."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from onnxforge.catalog.arch.architecture import Architecture, Files
+from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
 from onnxforge.catalog.arch.checkpoint import Checkpoint, open_checkpoint
 from onnxforge.catalog.arch.net import Job
 from onnxforge.catalog.arch.preprocessors import with_published_files
@@ -21,14 +22,34 @@ OPSET = 18
 # Room for the special tokens and a few others.
 _SMALLEST_VOCABULARY = 16
 
+# The type and the default of each parameter.
+_Parameters = Mapping[str, tuple[Any, Any]]
+
 
 def folder_recipe(architecture: Architecture) -> Recipe:
     """The recipe that builds an architecture, with the parameters that apply to it."""
-    parameters = _parameters(architecture)
+    build = partial(_write_folder, architecture)
+    return _declare(architecture.key, architecture.summary, _parameters(architecture), build)
+
+
+def planned_recipe(key: str) -> Recipe:
+    """A recipe that says that its key is still to come, whichever parameters it is given."""
+
+    def refuse(ctx: Context, **given: Any) -> None:
+        raise UnsupportedError(
+            "this architecture is not supported yet; `onnxforge list 'arch/*'` shows those that are"
+        )
+
+    names = ("task", *asdict(Sizes()), "dtype", "checkpoint")
+    return _declare(key, "Not supported yet.", dict.fromkeys(names, (str | None, None)), refuse)
+
+
+def _declare(key: str, summary: str, parameters: _Parameters, run: Callable[..., None]) -> Recipe:
+    """A recipe reads its parameters from a function's signature, so make one that has these."""
 
     def build(ctx: Context, **given: Any) -> None:
         defaults = {name: default for name, (_, default) in parameters.items()}
-        _write_folder(ctx, architecture, **{**defaults, **given})
+        run(ctx, **{**defaults, **given})
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     arguments = [inspect.Parameter("ctx", keyword, annotation=Context)] + [
@@ -36,25 +57,10 @@ def folder_recipe(architecture: Architecture) -> Recipe:
         for name, (annotation, default) in parameters.items()
     ]
     build.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
-    build.__annotations__ = {argument.name: argument.annotation for argument in arguments}
-    declare = recipe(name=architecture.key, summary=architecture.summary, opset=OPSET, folder=True)
-    return declare(build)
+    return recipe(name=key, summary=summary, opset=OPSET, folder=True)(build)
 
 
-def planned_recipe(key: str) -> Recipe:
-    """A recipe that only says that its key is still to come."""
-
-    def refuse() -> None:
-        raise UnsupportedError(
-            "this architecture is not supported yet; `onnxforge list 'arch/*'` shows those that are"
-        )
-
-    return recipe(name=key, summary="Not supported yet.", opset=OPSET, folder=True)(refuse)
-
-
-def _parameters(architecture: Architecture) -> dict[str, tuple[Any, Any]]:
-    """The type and the default of each parameter."""
-
+def _parameters(architecture: Architecture) -> _Parameters:
     def one_of(values: tuple[str, ...]) -> tuple[Any, str]:
         return Literal[values], values[0]
 
@@ -69,8 +75,8 @@ def _parameters(architecture: Architecture) -> dict[str, tuple[Any, Any]]:
 
 
 def _write_folder(
-    ctx: Context,
     architecture: Architecture,
+    ctx: Context,
     task: str,
     dtype: str,
     checkpoint: Path | None,

@@ -69,12 +69,16 @@ class Tokenizer:
         pair: The template of two texts.
         inputs: The tensors that it makes.
         padding_side: "left" for a model that continues its input.
+        class_name: The class of transformers that loads it.
+        controls: Further special tokens, which take the last ids.
     """
 
     single: str = "$A"
     pair: str = "$A $B"
     inputs: tuple[str, ...] = ("input_ids", "attention_mask")
     padding_side: str = "right"
+    class_name: str = "PreTrainedTokenizerFast"
+    controls: tuple[str, ...] = ()
 
     def __call__(self, config: Config) -> Files:
         """The files `tokenizer.json` and `tokenizer_config.json`."""
@@ -83,13 +87,17 @@ class Tokenizer:
         by_id = {number: _SPECIAL_TOKENS[role] for role, number in ids.items()}
         tokens = {role: by_id[number] for role, number in ids.items()}
         settings: dict[str, Any] = {
-            "tokenizer_class": "PreTrainedTokenizerFast",
+            "tokenizer_class": self.class_name,
             "model_input_names": list(self.inputs),
             "padding_side": self.padding_side,
             "cls_token": tokens["bos"],
             "sep_token": tokens["eos"],
             **{f"{role}_token": token for role, token in tokens.items()},
         }
+        if self.controls:
+            free = (number for number in range(config.size("vocab_size")) if number not in by_id)
+            by_id.update(zip(reversed(list(free)), reversed(self.controls), strict=False))
+            settings["additional_special_tokens"] = list(self.controls)
         if config.knows("max_position_embeddings"):
             # Some models keep two positions for padding.
             settings["model_max_length"] = config.size("max_position_embeddings") - 2

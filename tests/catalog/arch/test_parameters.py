@@ -102,7 +102,7 @@ def test_a_value_that_cannot_be_built_is_refused(key, setting, words, forge, tmp
 
 
 def test_a_planned_key_is_not_supported_yet_and_is_not_listed(forge, tmp_path):
-    outcome = forge("build", "arch/swin", "-o", tmp_path)
+    outcome = forge("build", "arch/swin", "--set", "layers=1", "-o", tmp_path)
     assert outcome.status == 2
     assert "not supported yet" in outcome.stderr
     listed = [entry["name"] for entry in forge("list", "arch/*", "--json").json["recipes"]]

@@ -140,6 +140,12 @@ def tiny(sizes: Sizes) -> dict[str, Any]:
     }
 
 
+def tiny_head(sizes: Sizes) -> dict[str, int | None]:
+    """`head_dim`. Where the heads do not divide the hidden size, null leads to the refusal."""
+    size, rest = divmod(sizes.hidden_size, sizes.heads)
+    return {"head_dim": None if rest else size}
+
+
 def _last_token_head(net: Net, hidden: Value, text: Text) -> Value:
     """Classify by the last token that is no padding, which alone has seen the whole text."""
     g, config = net.g, net.config

@@ -154,7 +154,9 @@ def _neo_window(config: Config, index: int) -> int | None:
     """`attention_types` lists patterns of layers, each with how often it repeats."""
     layers = config.size("num_hidden_layers")
     try:
-        patterns = config.get("attention_types")
+        # A saved file has the patterns written out too, and transformers goes by those.
+        written_out = config.values.get("attention_layers")
+        patterns = [[written_out, 1]] if written_out else config.get("attention_types")
         kinds = [
             kind for pattern, repeats in patterns for kind in pattern * min(repeats, layers + 1)
         ]

@@ -91,7 +91,7 @@ def _tiny(sizes: Sizes) -> dict[str, Any]:
         **family.tiny(sizes),
         "intermediate_size": 2 * sizes.hidden_size,
         "num_key_value_heads": sizes.heads if sizes.heads % 2 else sizes.heads // 2,
-        "head_dim": None if sizes.hidden_size % sizes.heads else sizes.hidden_size // sizes.heads,
+        **family.tiny_head(sizes),
         "max_position_embeddings": 512,
     }
 

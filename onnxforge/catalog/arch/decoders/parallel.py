@@ -195,12 +195,13 @@ PHI = Architecture(
             "rope_theta": 10000.0,
             "partial_rotary_factor": 0.5,
             "qk_layernorm": False,
+            "head_dim": None,
             "tie_word_embeddings": False,
             "bos_token_id": 1,
             "eos_token_id": 2,
         },
     ),
-    tiny=partial(_tiny, share="partial_rotary_factor"),
+    tiny=lambda sizes: {**_tiny(sizes, "partial_rotary_factor"), **family.tiny_head(sizes)},
     tasks=decoder_tasks(
         language_model(
             "model",
