@@ -172,7 +172,7 @@ def open_session(path):
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def run(session, inputs):
+def run(session, inputs, **axes):
     """The outputs by name. Each must have the shape that its declared axes work out to."""
     inputs = {value.name: inputs[value.name] for value in session.get_inputs()}
     sizes = {
@@ -180,7 +180,7 @@ def run(session, inputs):
         for value in session.get_inputs()
         for axis, size in zip(value.shape, inputs[value.name].shape, strict=True)
         if isinstance(axis, str)
-    }
+    } | axes
     outputs = {}
     for value, result in zip(session.get_outputs(), session.run(None, inputs), strict=True):
         declared = tuple(_evaluate(axis, sizes) for axis in value.shape)
