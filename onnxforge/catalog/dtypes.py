@@ -1,7 +1,7 @@
 """Every dtype as an input, as an initializer and as an attribute, with values at its edges."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -43,7 +43,7 @@ def dtypes() -> Iterator[Recipe]:
             continue
         dtype = constant.lower()
         op = "Identity" if _lowest_opset("Identity", dtype) else "Cast"
-        forms = [
+        forms: list[tuple[str, Callable[..., None], str, str]] = [
             ("input", as_input, op, f"{op} of a scalar {dtype} input."),
             ("initializer", as_initializer, op, f"{op} of an initializer of {dtype}."),
             ("attribute", as_attribute, "Constant", f"A Constant node of {dtype}."),
@@ -63,7 +63,7 @@ def edge_values(dtype: str) -> NDArray[Any]:
     if dtype == "bool":
         return np.array([False, True, True])
     if "int" in dtype:
-        limits = ml_dtypes.iinfo(numpy_dtype)
+        limits = ml_dtypes.iinfo(numpy_dtype)  # type: ignore[no-untyped-call]
         # An odd count leaves the last byte of a packed type part empty.
         return np.array([limits.min, limits.max, 0, 1, limits.max - 1], numpy_dtype)
     if "complex" in dtype:
@@ -73,7 +73,7 @@ def edge_values(dtype: str) -> NDArray[Any]:
 
 
 def _float_edges(dtype: np.dtype[Any]) -> NDArray[Any]:
-    limits = ml_dtypes.finfo(dtype)
+    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     extremes = [limits.min, limits.max, limits.smallest_subnormal, limits.smallest_normal]
     wanted = np.array([*map(float, extremes), 1, 0.0, -0.0, math.inf, -math.inf, math.nan])
     with np.errstate(invalid="ignore"):

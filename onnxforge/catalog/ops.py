@@ -12,13 +12,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxforge import Context, Recipe, family, recipe
+from onnxforge import Context, Recipe, UnsupportedError, family, recipe
 
 _PACKAGE = "onnx.backend.test.case.node"
 
 
 def from_case(case: Any, ctx: Context) -> onnx.ModelProto:
     """Give a case's model, with its inputs and its expected outputs as test data."""
+    try:
+        onnx.checker.check_model(case.model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise UnsupportedError(f"onnx {onnx.__version__} rejects its own case: {error}") from error
     for inputs, outputs in case.data_sets:
         ctx.test_data(list(inputs), list(outputs))
     model: onnx.ModelProto = case.model

@@ -1,5 +1,7 @@
 """Models with one weight that matters: dense, 2:4 sparse, and stripped."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -49,8 +51,10 @@ def qdq_conv(g: Graph) -> None:
 sparse_matmul = matmul.derive("sparse.matmul", sparsify, summary="matmul, pruned to 2:4.")
 sparse_conv = conv.derive("sparse.conv", sparsify, summary="conv, pruned to 2:4.")
 
+# Polygraphy's selection leaves the scales and zero points, as tools that read these models expect.
+strip = partial(strip_weights, select="polygraphy")
 weightless = [
-    full.derive(f"weightless.{full.name}", strip_weights, summary=f"{full.name}, stripped.")
+    full.derive(f"weightless.{full.name}", strip, summary=f"{full.name}, stripped.")
     for full in (
         matmul_fp16,
         matmul_bf16,

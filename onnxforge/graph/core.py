@@ -120,9 +120,7 @@ class GraphCore(surgeon.SurgeonGraph):
 
     def scoped(self, name: str) -> str:
         """Give a name as it stands in the current scope. An empty name stays empty."""
-        if not isinstance(name, str):
-            raise GraphError(f"A name is a str, not {type(name).__name__}.")
-        return self._shared.prefix + name if name else name
+        return self._shared.prefix + name if isinstance(name, str) and name else name
 
     @overload
     def node(
@@ -230,6 +228,8 @@ class GraphCore(surgeon.SurgeonGraph):
         for position, operand in enumerate(operands):
             if isinstance(operand, surgeon.Tensor):
                 tensors.append(operand)
+            elif operand is None and formals.formal(position).is_empty_if_omitted:
+                tensors.append(self._literal(np.empty(0, np.float32)))
             elif operand is None:
                 tensors.append(Variable(""))
             elif has_dtype(operand):

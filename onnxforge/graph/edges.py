@@ -57,12 +57,13 @@ class Edges(GraphCore):
         A `default` is stored as an initializer of the same name, which a caller may override.
         For a map or any other type, give an `onnx.TypeProto` as the dtype.
         """
+        self._shared.tensors.claim(name)
         facts = declared_facts(UNKNOWN, dtype, shape)
         if sequence:
             facts = Facts("sequence", element=facts)
         if optional:
             facts = Facts("optional", element=facts)
-        value = Variable(self._shared.tensors.claim(name), facts)
+        value = Variable(name, facts)
         value.site = call_site()
         if default is not None:
             if facts.kind != "tensor":

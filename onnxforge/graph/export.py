@@ -17,9 +17,11 @@ from onnxforge.graph.attributes import normalize, write_attribute
 from onnxforge.graph.collector import paused_gc
 from onnxforge.graph.core import GraphCore
 from onnxforge.graph.errors import GraphError
+from onnxforge.graph.inferring import Inferrer
 from onnxforge.graph.protos import node_fields, sparse_tensor_of, write_attributes, write_tensor
 from onnxforge.graph.signatures import default_version, signature
 from onnxforge.graph.values import Variable, facts_of
+from onnxforge.inference import conflict
 from onnxforge.model import Model
 from onnxforge.model.versions import lowest_ir_version
 
@@ -67,12 +69,27 @@ class _Exporter:
         self._domains = domains
         self._write_graph(proto.graph, graph, ())
         self._write_constants()
+        self._complete_outputs()
         self._write_imports(proto, graph)
         _write_model_fields(proto, graph)
         proto.ir_version = graph.ir_version or lowest_ir_version(proto)
         if proto.ir_version < _FIRST_IR_WITH_FREE_INITIALIZERS:
             _list_initializers_as_inputs(proto.graph)
         return self._model
+
+    def _complete_outputs(self) -> None:
+        """Infer the dtype or shape that a plain graphsurgeon output leaves unsaid."""
+        graph = self._graph
+        lacking = [
+            index
+            for index, value in enumerate(graph.outputs)
+            if not isinstance(value, Variable) and (value.dtype is None or value.shape is None)
+        ]
+        inferred = Inferrer(self._version_of, graph.functions).outputs(graph) if lacking else []
+        for index in lacking:
+            declared = facts_of(graph.outputs[index])
+            if inferred[index].kind != "unknown" and not conflict(declared, inferred[index]):
+                self._model.proto.graph.output[index].type.CopyFrom(inferred[index].to_type())
 
     def _version_of(self, domain: str) -> int:
         return self._versions.get(domain) or default_version(domain, self._graph.opset)

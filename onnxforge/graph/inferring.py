@@ -10,11 +10,11 @@ from onnxforge.graph import surgeon
 from onnxforge.graph.protos import node_fields, write_attributes, write_tensor
 from onnxforge.graph.signatures import signature
 from onnxforge.graph.values import Facts, Variable, facts_of
-from onnxforge.inference import UNKNOWN, Body, Inference, body_inputs, infer_node
+from onnxforge.inference import UNKNOWN, Body, Inference, body_inputs, infer_node, merge
 from onnxforge.model import Model
 
 _Known = MutableMapping[int, Facts]
-"""What is known of each tensor, by its id, in one call of a function."""
+"""What is known of each tensor, by its id, in one walk over a graph."""
 
 
 class Inferrer:
@@ -36,6 +36,10 @@ class Inferrer:
             if isinstance(body, surgeon.SurgeonGraph)
         }
         return self._infer(node, node.attrs, [facts_of(tensor) for tensor in node.inputs], bodies)
+
+    def outputs(self, graph: surgeon.SurgeonGraph) -> list[Facts]:
+        """Infer the outputs of a whole graph, and leave it as it is."""
+        return self._walk(graph, (), {}, {})
 
     def refresh(self, graph: surgeon.SurgeonGraph) -> None:
         """Infer a body again, after the types of its inputs changed."""
@@ -130,7 +134,8 @@ class Inferrer:
                 for key, body in graphs.items()
             }
             outputs = self._infer(node, attrs, given, bodies).outputs
-            known.update(zip(map(id, node.outputs), outputs, strict=True))
+            for tensor, inferred in zip(node.outputs, outputs, strict=True):
+                known[id(tensor)] = merge(facts_of(tensor), inferred)
         return facts(graph.outputs)
 
 

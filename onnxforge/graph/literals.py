@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+from ml_dtypes import finfo
 from onnx import TensorProto
 
 from onnxforge.graph import surgeon
@@ -75,11 +76,18 @@ def _numbers(literal: Any, dtype: DType) -> npt.NDArray[Any]:
     with np.errstate(all="ignore"):
         array = exact.astype(dtype.numpy)
         if is_inexact:
-            if (np.isfinite(array) != np.isfinite(exact)).any():
+            if _overflowed(exact, array, dtype):
                 raise ValueError("it is out of range.")
         elif array.tolist() != exact.tolist():
             raise ValueError("it is out of range, or not a whole number.")
     return array
+
+
+def _overflowed(exact: npt.NDArray[Any], rounded: npt.NDArray[Any], dtype: DType) -> bool:
+    if dtype.bits < 8:  # with no infinity and no NaN, a cast saturates
+        largest = float(finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
+        return not (abs(exact) <= largest).all()
+    return any((test(rounded) != test(exact)).any() for test in (np.isinf, np.isnan))
 
 
 def _strings(literal: Any) -> npt.NDArray[Any]:
@@ -107,7 +115,7 @@ def _kind(item: object) -> type:
         return str
     if isinstance(item, surgeon.Tensor):
         raise GraphError(
-            f"A list holds the value {item.name!r}, but only literals may stand in one. "
-            "Join values with Concat, or unpack the list with *."
+            f"The value {item.name!r} stands in a list or a tuple, where one operand is needed. "
+            "Pick one value, unpack them with *, or join them with Concat."
         )
     raise GraphError(f"{reprlib.repr(item)} is not a value, a number, a string or an array.")

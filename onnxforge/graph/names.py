@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Protocol
 
+from onnxforge.graph.errors import GraphError
+
 
 class Named(Protocol):
     """A node or a tensor."""
@@ -39,6 +41,8 @@ class Namespace:
 
     def claim(self, name: str) -> str:
         """Record a name that the recipe chose. Choosing it twice is its right: that is a fault."""
+        if not isinstance(name, str):
+            raise GraphError(f"A name is a str, not {type(name).__name__}.")
         self._chosen.add(name)
         holder = self._automatic.pop(name, None)
         if holder is not None and holder.name == name:

@@ -24,6 +24,9 @@ _FORMER_NAMES = {
 # Always a vector, so a lone number can only mean a vector of one.
 _VECTORS = frozenset({"axes", "K", "starts", "ends", "steps"})
 
+# Optional now, but once required, with an empty tensor for "none".
+_ONCE_EMPTY = frozenset({("Resize", "roi"), ("Resize", "scales")})
+
 
 @dataclass(frozen=True)
 class Formal:
@@ -34,6 +37,7 @@ class Formal:
     """The type variable that it shares with other inputs."""
     dtypes: tuple[int, ...]
     """The tensor types that it allows."""
+    is_empty_if_omitted: bool = False
 
 
 _ANY_INPUT = Formal("", None, ())
@@ -84,10 +88,12 @@ class Signature:
 @functools.cache
 def signature(op: str, domain: str, version: int) -> Signature:
     """Look up an operator at one version of its domain."""
-    schema = find_schema(op, domain, {domain: version})
+    # An operator that the opset lacks is bound as it first appears, and inference reports it.
+    versions = range(version, max(version, onnx.defs.onnx_opset_version()) + 1)
+    schema = next(filter(None, (find_schema(op, domain, {domain: at}) for at in versions)), None)
     if schema is None:
         return Signature(op, (), False, {}, {})
-    inputs = tuple(_formal(parameter) for parameter in schema.inputs)
+    inputs = tuple(_formal(op, parameter) for parameter in schema.inputs)
     options = [parameter.option for parameter in schema.inputs]
     types = {name: int(item.type) for name, item in schema.attributes.items()}  # type: ignore[call-overload]
     return Signature(
@@ -99,12 +105,18 @@ def signature(op: str, domain: str, version: int) -> Signature:
     )
 
 
-def _formal(parameter: OpSchema.FormalParameter) -> Formal:
+def _formal(op: str, parameter: OpSchema.FormalParameter) -> Formal:
     prefix = "tensor("
     names = [text[len(prefix) : -1] for text in parameter.types if text.startswith(prefix)]
     dtypes = sorted(onnx.TensorProto.DataType.Value(name.upper()) for name in names)
     is_shared = parameter.is_homogeneous and len(parameter.types) > 1
-    return Formal(parameter.name, parameter.type_str if is_shared else None, tuple(dtypes))
+    is_required = parameter.option == OpSchema.FormalParameterOption.Single
+    return Formal(
+        parameter.name,
+        parameter.type_str if is_shared else None,
+        tuple(dtypes),
+        is_empty_if_omitted=is_required and (op, parameter.name) in _ONCE_EMPTY,
+    )
 
 
 @functools.cache

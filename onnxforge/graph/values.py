@@ -22,6 +22,7 @@ Shape: TypeAlias = Sequence[int | str | None]
 Literal: TypeAlias = complex | str | bytes | np.generic | npt.NDArray[Any] | Sequence[Any]
 Operand: TypeAlias = surgeon.Tensor | Literal
 
+_SURGEON_DYNAMIC = -1
 _SURGEON_KINDS = {"sequence": "sequence_type", "sparse_tensor": "sparse_tensor_type"}
 
 
@@ -177,8 +178,11 @@ def facts_of(tensor: surgeon.Tensor) -> Facts:
         return facts_of_stored(tensor._values)
     if tensor.dtype is None and tensor.shape is None:
         return inference.UNKNOWN
-    dtype = 0 if tensor.dtype is None else dtype_number(tensor.dtype)
-    facts = Facts.tensor(dtype, checked_shape(tensor.shape))
+    is_untyped = tensor.dtype is None or (isinstance(tensor.dtype, int) and not tensor.dtype)
+    shape = checked_shape(tensor.shape)
+    if shape is not None:
+        shape = tuple(None if size == _SURGEON_DYNAMIC else size for size in shape)
+    facts = Facts.tensor(0 if is_untyped else dtype_number(tensor.dtype), shape)
     kind = vars(tensor).get("type")
     if kind == "sequence_type":
         return Facts("sequence", element=facts)

@@ -138,6 +138,14 @@ def test_weights_are_never_all_in_memory(tmp_path):
     assert peak < (tmp_path / "m.onnx").stat().st_size / 8
 
 
+def test_a_forgotten_name_is_refused():
+    g = Graph(opset=18)
+    with pytest.raises(GraphError, match="A name is a str"):
+        g.input(np.float32, [4])
+    with pytest.raises(GraphError, match="A name is a str"):
+        g.constant(np.ones(2), np.ones(2))
+
+
 def test_an_input_with_a_default_may_be_left_out():
     g = Graph(opset=18)
     g.output("y", g.Neg(g.input("x", np.float32, ["n"], default=[1, 2])))

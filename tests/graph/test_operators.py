@@ -53,7 +53,7 @@ def test_one_recipe_builds_at_any_opset(opset):
         np.testing.assert_array_equal(actual, wanted, strict=True)
 
 
-@pytest.mark.parametrize(("opset", "inputs"), [(10, 2), (13, 3)])
+@pytest.mark.parametrize(("opset", "inputs"), [(10, 2), (11, 3), (13, 3)])
 def test_an_input_that_moved_is_found_by_name(opset, inputs):
     g, x = start(opset, shape=[1, 1, 2, 2])
     g.output("y", g.Resize(x, scales=[1, 1, 2, 2]))
@@ -132,7 +132,15 @@ def test_a_literal_beside_an_unknown_dtype_is_cast_to_it():
 
 @pytest.mark.parametrize(
     ("dtype", "literal"),
-    [(np.int32, 0.5), (np.uint8, 256), (np.uint64, -1), (np.float16, 1e9), (np.float32, "a")],
+    [
+        (np.int32, 0.5),
+        (np.uint8, 256),
+        (np.uint64, -1),
+        (np.float16, 1e9),
+        (np.float32, "a"),
+        ("float4e2m1", 7),
+        ("float8e4m3fn", np.inf),
+    ],
 )
 def test_a_literal_that_would_change_is_refused(dtype, literal):
     g, x = start(dtype=dtype)
@@ -194,3 +202,11 @@ def test_a_misspelt_operator_suggests_the_nearest_and_prints_nothing(capfd):
     with pytest.raises(AttributeError, match="Did you mean 'MatMul'"):
         g.Matmul()
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("op", ["Gelu", "Upsample"])
+def test_an_operator_that_the_opset_lacks_is_a_failure_and_not_an_exception(op):
+    g, x = start(13)
+    getattr(g, op)(*[x] * (1 + (op == "Upsample")))
+    assert [failure.node for failure in g.failures] == [f"{op}_0"]
+    assert g.to_proto().graph.node[0].input[0] == "x"

@@ -163,3 +163,11 @@ def test_a_weight_may_be_swapped_for_a_constant_of_the_same_name():
     g.output("y", g.Mul(x, g.weight("w", np.float32, [2])))
     g.nodes[0].inputs[1] = gs.Constant("w", X)
     assert run(g, x=X)[0].tolist() == [1, 4]
+
+
+def test_a_plain_graph_gets_the_output_types_that_it_leaves_out():
+    x = gs.Variable("x", np.float32, [gs.Tensor.DYNAMIC, 3])
+    graph = gs.Graph(inputs=[x], opset=13)
+    graph.outputs = graph.layer(op="Transpose", inputs=[x], outputs=["y"])
+    expected = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [3, None])
+    assert exported(graph).graph.output[0].type == expected

@@ -29,8 +29,9 @@ def model(g: Graph) -> None:
 
 def test_mypy_catches_a_misspelt_operator_or_attribute_and_nothing_else(tmp_path):
     (tmp_path / "models.py").write_text(RECIPE)
+    options = ["--strict", "--follow-imports=silent", f"--cache-dir={os.devnull}"]
     done = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "models.py"],
+        [sys.executable, "-m", "mypy", *options, "models.py"],
         cwd=tmp_path,
         env={**os.environ, "MYPYPATH": str(Path(__file__).parents[2])},
         capture_output=True,
