@@ -119,10 +119,10 @@ class Dimensions:
                 f"the input '{name}' is {self._declared[name]}, "
                 f"so it cannot have the shape {format_shape(shape)}"
             )
-        for symbol, size in pairs:
+        for known, size in pairs:
             # Models do use one name for two sizes, and the caller's shapes stand as they are.
-            if isinstance(symbol, str) and symbol not in self.pinned:
-                self.pin_size(symbol, size)
+            if isinstance(known, str) and known not in self.pinned:
+                self.pin_size(known, size)
         self._axes[name] = list(shape)
 
     def solve_formulas(self) -> None:

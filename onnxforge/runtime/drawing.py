@@ -123,7 +123,7 @@ def _representable(dtype: DType) -> Need:
     if dtype.kind == "bool":
         return Need(0, 1)
     if dtype.kind in _WHOLE:
-        limits = ml_dtypes.iinfo(dtype.numpy)
+        limits = ml_dtypes.iinfo(dtype.numpy)  # type: ignore[no-untyped-call]
         # Past this, a float does not hold every whole number.
         return Need(max(int(limits.min), -(2**53)), min(int(limits.max), 2**53))
     return POSITIVE if dtype.onnx_name == "float8e8m0" else Need()
@@ -138,7 +138,7 @@ def _spread(dtype: DType, need: Need, allowed: Need) -> tuple[float, float]:
     """Return the range to draw from: all that is needed, or a modest part of an open range."""
     if math.isfinite(need.low) and math.isfinite(need.high):
         return allowed.low, allowed.high
-    if dtype.kind in ("float", "complex"):
+    if dtype.kind in ("float", "complex") and not need.rounded:
         # Well clear of a bound, near which results are large and sensitive.
         if allowed.low > -1:
             return allowed.low + 0.4, allowed.low + 1.4

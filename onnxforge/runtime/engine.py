@@ -200,9 +200,9 @@ class OnnxRuntime:
 
     def _too_new(self, proto: ModelProto) -> str | None:
         """Say which version is past this runtime, having tried it on a model of one node."""
-        versions = [("IR", proto.ir_version)]
-        for owner in (proto, *proto.functions):
-            versions += opsets(owner).items()
+        versions = [("IR", proto.ir_version), *opsets(proto).items()]
+        for function in proto.functions:
+            versions += opsets(function).items()
         for what, version in versions:
             low, high = _OLDEST_VERSIONS.get(what, 1), min(version, _MAX_PROBED_VERSION)
             if high <= low or self._accepts(what, high) or not self._accepts(what, low):

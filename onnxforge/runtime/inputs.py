@@ -192,7 +192,7 @@ class _InputMaker:
 
     def _sequence_length(self, sizes: Sizes) -> int:
         """Return the size that an input of lengths most likely counts along."""
-        lengths = []
+        lengths: list[int] = []
         for name in self._names:
             shape = sizes_of(self._dimensions.value(name, sizes))
             symbols = self._dimensions.symbols(name)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from onnx import TensorProto
 
+from onnxforge.model.dtypes import DTYPES
 from onnxforge.runtime.trace import Step, Trace, Wire
 
 # Only a graph with a cycle narrows one wire's need more often than this to any purpose.
@@ -29,6 +30,8 @@ class Need:
     """Whether a repeated value makes the result depend on the order of writing."""
     last_axis: tuple[int, ...] = ()
     """For tuples of indices: the size of the axis that each item indexes."""
+    rounded: bool = False
+    """Whether fractions are cut off, so that small floats would all become 0."""
 
     def meet(self, other: "Need") -> "Need":
         """Return what satisfies both, or this need alone if nothing does."""
@@ -36,7 +39,8 @@ class Need:
         if low > high:
             return self
         full, distinct = self.full or other.full, self.distinct or other.distinct
-        return Need(low, high, full, distinct, self.last_axis or other.last_axis)
+        last_axis, rounded = self.last_axis or other.last_axis, self.rounded or other.rounded
+        return Need(low, high, full, distinct, last_axis, rounded)
 
     def between(self, low: float, high: float) -> "Need":
         """Return the need of an operand that is turned into these values by arithmetic."""
@@ -125,11 +129,12 @@ def _loop_condition(step: Step) -> Need:
 
 def _converted(step: Step) -> Need:
     """A negative number has no defined unsigned form."""
-    unsigned = (TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)
-    target = step.outputs[0].value.dtype if step.outputs else 0
-    if target == TensorProto.FLOAT8E8M0:
-        return POSITIVE
-    return _NOT_NEGATIVE if target in unsigned else Need()
+    target = DTYPES.get(step.outputs[0].value.dtype) if step.outputs else None
+    if target is None or target.kind not in ("int", "uint"):
+        return POSITIVE if target is DTYPES[TensorProto.FLOAT8E8M0] else Need()
+    # What does not fit a narrow integer has no defined form either.
+    high = 2 ** (target.bits - (target.kind == "int")) - 1 if target.bits < 8 else math.inf
+    return Need(0 if target.kind == "uint" or target.bits < 8 else -math.inf, high, rounded=True)
 
 
 _RULES: dict[str, dict[int, Rule]] = {
@@ -163,6 +168,7 @@ _RULES: dict[str, dict[int, Rule]] = {
     "NegativeLogLikelihoodLoss": {1: _index(0, 1), 2: POSITIVE},
     "NonMaxSuppression": {2: _SMALL, 3: Need(0.3, 0.7), 4: Need(-1, 0)},
     "OneHot": {0: lambda step: _below(int((step.numbers(1) or [1])[0])), 1: _SMALL},
+    "Pack": {0: Need(0, 1)},
     "Pad": {1: Need(0, 1)},
     "Pow": {0: _base, 1: _SMALL},
     "QLinearConv": {1: POSITIVE, 4: POSITIVE, 6: POSITIVE},

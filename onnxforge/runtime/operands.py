@@ -257,6 +257,11 @@ def _grid_size(site: _Site) -> list[int]:
     return [site.size(0), 1, *spatial]
 
 
+def _kept_items(site: _Site) -> list[bool]:
+    kept = site.wanted_size(site.step.integer("axis", 0), (site.count + 1) // 2)
+    return [index < kept for index in range(site.count)]
+
+
 def _crop_region(site: _Site) -> list[int]:
     return [0] * (site.count // 2) + [1] * (site.count // 2)
 
@@ -269,6 +274,7 @@ _CHOICES: dict[str, dict[int, Callable[[_Site], Sequence[float]]]] = {
     "BlackmanWindow": {0: _declared(0, _WINDOW)},
     "CenterCropPad": {1: _resized},
     "Col2Im": {1: _same_shape, 2: _block_shape},
+    "Compress": {1: _kept_items},
     "ConstantOfShape": {0: _output_shape},
     "CumProd": {1: _each(0)},
     "CumSum": {1: _each(0)},
@@ -284,7 +290,10 @@ _CHOICES: dict[str, dict[int, Callable[[_Site], Sequence[float]]]] = {
         3: _each(0),
         4: _each(4000),
     },
-    "OneHot": {1: lambda site: [site.wanted_size(site.step.integer("axis", -1), 10)]},
+    "OneHot": {
+        1: lambda site: [site.wanted_size(site.step.integer("axis", -1), 10)],
+        2: lambda site: [0, 1],
+    },
     "Pad": {3: lambda site: site.axes(3), 1: _pads},
     "Range": {2: _each(1), 0: _range_start, 1: _range_limit},
     "Reshape": {1: _reshaped},

@@ -114,7 +114,7 @@ def from_message(message: _Message) -> Value:
         fields = (getattr(message, f"{field}s") for _, _, field in _KINDS.values())
         return [from_message(item) for items in fields for item in items]
     if isinstance(message, OptionalProto):
-        filled = [field for _, _, field in _KINDS.values() if message.HasField(field)]  # type: ignore[arg-type]
+        filled = [field for _, _, field in _KINDS.values() if message.HasField(field)]
         return from_message(getattr(message, filled[0])) if filled else None
     keys = [*message.keys, *(key.decode("utf-8", "surrogateescape") for key in message.string_keys)]
     values = from_message(message.values)
@@ -191,5 +191,5 @@ def _tolerance(dtype: DType) -> tuple[float, float]:
     if bits <= 8:
         # With so few values, neighbours are far apart, and results must be the same.
         return 0, 0
-    step = float(ml_dtypes.finfo(dtype.numpy).eps)
+    step = float(ml_dtypes.finfo(dtype.numpy).eps)  # type: ignore[no-untyped-call]
     return 4 * step, step

@@ -73,7 +73,7 @@ class _Worker:
 
         feeds = {name: _unpack(v) if isinstance(v, tuple) else v for name, v in feeds.items()}
         plain = [info.name for info in self._session.get_outputs() if info.name not in packed]
-        outputs = {}
+        outputs: dict[str, Any] = {}
         if plain:
             outputs.update(zip(plain, self._session.run(plain, feeds), strict=True))
         if packed:
