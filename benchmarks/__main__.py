@@ -4,6 +4,7 @@ With `--write`, the sections that were run replace theirs in docs/benchmarks.md.
 """
 
 import argparse
+import compileall
 import inspect
 import os
 import platform
@@ -90,6 +91,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.areas) - set(AREAS):
         parser.error(f"no such area: {', '.join(sorted(unknown))}")
+    # An installed package is compiled already, and a checkout may not be.
+    compileall.compile_dir(PAGE.parent.parent / "onnxforge", quiet=1)
     status = 0
     for area in arguments.areas or AREAS:
         section, all_met = run_area(area)

@@ -1,5 +1,6 @@
 """Gathers the commands, and turns their failures into a message and an exit status."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -64,8 +65,6 @@ def make_app(first_argument: str = "") -> typer.Typer:
     app.callback()(_root)
     for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
         module, function = _COMMANDS[name]
-        if not os.path.exists(os.path.join(os.path.dirname(__file__), f"{module}.py")):
-            continue
         app.command(name)(getattr(import_module(f"onnxforge.cli.{module}"), function))
     return app
 
@@ -105,4 +104,5 @@ def main() -> None:
     except OSError:
         # This was reported already, and Python would report it again as it shuts down.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # Spares the interpreter a last search for cycles among objects that all go anyway.
     sys.exit(status)

@@ -10,7 +10,7 @@ from onnx import ModelProto, TensorProto
 from onnxforge.errors import ForgeError
 from onnxforge.model import walk
 from onnxforge.model.dtypes import DTYPES, DType, describe_dtype
-from onnxforge.model.external import DataFiles, is_external, point_to
+from onnxforge.model.external import DataFiles, external_entries, is_external
 from onnxforge.model.limits import MAX_PROTOBUF_BYTES, MAX_RANK
 from onnxforge.model.payloads import Buffer, MemoryPayload, Payload
 from onnxforge.model.tensors import (
@@ -64,6 +64,8 @@ class Model:
         self.path = path
         self.external_data_dir = external_data_dir
         self.data_files = DataFiles(self.label, path, external_data_dir)
+        self.attached: dict[str, Payload | None] = {}
+        """Data files by location, to be written as they are; None for one that must not exist."""
         self._origin = origin
 
     @property
@@ -83,7 +85,14 @@ class Model:
             origin=self._origin,
         )
         twin.data_files = self.data_files
+        twin.attached = dict(self.attached)
         return twin
+
+    def is_pinned(self, tensor: TensorProto) -> bool:
+        """Tell whether the tensor refers to an attached file, so that no writer may move it."""
+        if not (self.attached and tensor.external_data):
+            return False
+        return external_entries(tensor).get("location", "") in self.attached
 
     def stored_size(self, tensor: TensorProto) -> tuple[str, int]:
         """Return where the tensor's values are, and how much is there.
@@ -109,7 +118,7 @@ class Model:
         if token is not None and not (is_external(tensor) and tensor.external_data):
             return self.payloads[token]
         if is_external(tensor):
-            return self.data_files.span(tensor)
+            return self.data_files.span(tensor, self.attached)
         if field == "raw_data":
             return MemoryPayload(tensor.raw_data)
         if field == "string_data":
@@ -181,7 +190,7 @@ class Model:
 
     def make_inline(self, tensor: TensorProto) -> None:
         """Have an external tensor written into the model's own file."""
-        if is_external(tensor):
+        if is_external(tensor) and not self.is_pinned(tensor):
             payload = self.payload(tensor)
             self.clear_payload(tensor)
             self.set_payload(tensor, payload)
@@ -206,20 +215,6 @@ class Model:
                 "which ends at 2 GB; write it to a file instead"
             )
         return ModelProto.FromString(b"".join(content.chunks()))
-
-    def checker_proto(self) -> ModelProto:
-        """Return a copy that onnx's checker takes without reading any large payload or data file.
-
-        The checker does not look for data at a location that starts with "#".
-        """
-        hollow = self.copy()
-        for site in walk.tensors(hollow.proto):
-            tensor = site.tensor
-            if is_external(tensor) or token_in(tensor, _field_in_use(tensor)) is not None:
-                hollow.clear_payload(tensor)
-                point_to(tensor, "#", 0, 0)
-                del tensor.external_data[1:]
-        return hollow.proto
 
     def _checked_dtype(self, tensor: TensorProto) -> DType:
         if tensor.data_type not in DTYPES:

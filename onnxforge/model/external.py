@@ -1,6 +1,7 @@
 """Finds the external data of a tensor, and refuses any that lies outside the model's folders."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Literal
 
@@ -8,7 +9,7 @@ from onnx import TensorProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.dtypes import DTYPES
-from onnxforge.model.payloads import FileSpan, SourceFile
+from onnxforge.model.payloads import FileSpan, Payload
 from onnxforge.model.tensors import expected_size
 from onnxforge.model.text import as_text
 
@@ -66,31 +67,34 @@ class DataFiles:
             folders += [model_path.parent, Path(os.path.realpath(model_path)).parent]
         self._search = folders
         self._allowed = [Path(os.path.realpath(folder)) for folder in folders]
-        self._files: dict[str, SourceFile] = {}
+        self._files: dict[str, FileSpan] = {}
 
     @property
     def opened(self) -> list[Path]:
         """The files that tensors were found in so far, with links resolved."""
-        return [file.path for file in self._files.values()]
+        return [span.file.path for span in self._files.values()]
 
     @property
     def named(self) -> list[Path]:
         """The paths by which the model may have reached those files."""
         return [folder / location for folder in self._search for location in self._files]
 
-    def span(self, tensor: TensorProto) -> FileSpan:
-        """Return the bytes of an external tensor, or raise ExternalDataError."""
+    def span(self, tensor: TensorProto, attached: Mapping[str, Payload | None]) -> Payload:
+        """Return the bytes of an external tensor, or raise ExternalDataError.
+
+        Files in `attached` are taken from there, and not from the disk.
+        """
         try:
-            return self._span(tensor)
+            return self._span(tensor, attached)
         except _RefusalError as refusal:
             raise ExternalDataError(self._label, as_text(tensor.name), *refusal.args) from None
 
-    def _span(self, tensor: TensorProto) -> FileSpan:
+    def _span(self, tensor: TensorProto, attached: Mapping[str, Payload | None]) -> Payload:
         entries = external_entries(tensor)
         location = entries.get("location", "")
-        if location not in self._files:
-            self._files[location] = self._find(location)
-        file = self._files[location]
+        file = attached.get(location) or self._files.get(location)
+        if file is None:
+            file = self._files[location] = self._find(location)
         offset = _number(entries, "offset") or 0
         length = _number(entries, "length")
         if length is None:
@@ -100,9 +104,9 @@ class DataFiles:
             needed = f"{offset + length:,}" if length < 2**64 else "far more"
             cause = f"its data file '{location}' has {file.size:,} bytes, but must have {needed}"
             raise _RefusalError("short", cause)
-        return FileSpan(file, offset, length)
+        return file.part(offset, length)
 
-    def _find(self, location: str) -> SourceFile:
+    def _find(self, location: str) -> FileSpan:
         if not location or "\0" in location:
             raise _RefusalError("malformed", "it is marked external, but names no data file")
         outside = f"its data file '{location}' lies outside the model's folder"
@@ -117,7 +121,7 @@ class DataFiles:
             if not any(real.is_relative_to(root) for root in self._allowed):
                 raise _RefusalError("outside", f"{outside}, through a link; {hint}")
             if os.path.isfile(real):
-                return SourceFile.of(real)
+                return FileSpan.of(real)
         if not self._search:
             cause = f"its data is in '{location}', but a model in memory has no folder"
             raise _RefusalError("missing", f"{cause}; pass its path, or external_data_dir")

@@ -69,7 +69,8 @@ def render(
     warnings: tuple[str, ...] = ()
     if formats.text_format_of(path) is not None:
         content, warnings = _as_text(placed, content.size, path)
-    files = {} if data is None else {_data_path(path, name): data}
+    beside = {**model.attached, name: data or model.attached.get(name)}
+    files = {_data_path(path, name): file for name, file in beside.items() if file is not None}
     return Rendered({**files, path: content}, warnings)
 
 
@@ -105,6 +106,8 @@ def _place(model: Model, location: str, threshold: int | None) -> tuple[Model, P
     size = 0
     for site in walk.tensors(placed.proto):
         tensor = site.tensor
+        if placed.is_pinned(tensor):
+            continue
         if threshold is None:
             moves = is_external(tensor)
         else:

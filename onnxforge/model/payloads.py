@@ -3,9 +3,11 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from io import FileIO
+from itertools import accumulate
 from pathlib import Path
 
 from onnxforge.errors import ForgeError, file_errors
@@ -105,11 +107,31 @@ class JoinedPayload(Payload):
 
     def __init__(self, parts: Iterable[Payload]) -> None:
         self.parts = tuple(parts)
-        self.size = sum(part.size for part in self.parts)
+        self._starts = list(accumulate((part.size for part in self.parts), initial=0))
+        self.size = self._starts[-1]
 
     def chunks(self) -> Iterator[Buffer]:
         for part in self.parts:
             yield from part.chunks()
+
+    def read(self, start: int = 0, length: int | None = None) -> Buffer:
+        overlaps = self._overlaps(start, self._stop(start, length))
+        return b"".join(part.read(offset, size) for part, offset, size in overlaps)
+
+    def part(self, start: int, length: int) -> Payload:
+        return JoinedPayload(
+            part if size == part.size else part.part(offset, size)
+            for part, offset, size in self._overlaps(start, start + length)
+        )
+
+    def _overlaps(self, start: int, stop: int) -> Iterator[tuple[Payload, int, int]]:
+        """Yield each part that a range touches, with the offset and size of the range in it."""
+        index = bisect_right(self._starts, start) - 1
+        while start < stop:
+            size = min(stop, self._starts[index + 1]) - start
+            yield self.parts[index], start - self._starts[index], size
+            start += size
+            index += 1
 
 
 @dataclass(frozen=True)

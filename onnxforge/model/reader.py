@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 
 from google.protobuf.message import DecodeError, EncodeError
@@ -49,8 +50,19 @@ def load_model(
     path = Path(source)
     form = formats.text_format_of(path)
     if form is not None:
-        return _from_text(path, form, data_dir)
+        return _from_text(read_text_bytes(path), path, form, data_dir)
     return _from_binary(_open(path), path, data_dir)
+
+
+def load_unwritten(path: Path, files: Mapping[Path, Payload]) -> Model:
+    """Return the model that `path` would be read as, if `files` were written."""
+    form = formats.text_format_of(path)
+    if form is None:
+        model = _from_binary(files[path], path, None)
+    else:
+        model = _from_text(bytes(files[path].read()), path, form, None)
+    model.attached = {file.relative_to(path.parent).as_posix(): files[file] for file in files}
+    return model
 
 
 def _serialize(proto: ModelProto) -> bytes:
@@ -71,8 +83,7 @@ def _open(path: Path) -> Payload:
         return MemoryPayload(file.read(MAX_PROTOBUF_BYTES + 1))
 
 
-def _from_text(path: Path, form: str, data_dir: Path | None) -> Model:
-    data = read_text_bytes(path)
+def _from_text(data: bytes, path: Path, form: str, data_dir: Path | None) -> Model:
     try:
         proto = formats.parse_text(decode_text(data, "its text"), form)
     except (formats.TextError, ForgeError) as error:

@@ -46,11 +46,19 @@ def write_model(
     path = Path(path)
     rendered = render(model, path, external_data)
     _refuse_to_change_input(model, path, rendered)
-    if len(rendered.files) == 1:
-        files = [write_file(path, rendered.files[path], keep_unchanged=keep_unchanged)]
+    if len(rendered.files) > 1 and is_stream(path):
+        raise ForgeError(f"{path}: a model with external data must be written to a file")
+    own = dict(rendered.files)
+    files = [
+        write_file(path.parent / name, own.pop(path.parent / name), keep_unchanged=keep_unchanged)
+        for name, content in model.attached.items()
+        if content is not None
+    ]
+    if len(own) == 1:
+        files.append(write_file(path, own[path], keep_unchanged=keep_unchanged))
         _remove_bridge(path)
     else:
-        files = _write_pair(model, path, rendered, external_data, keep_unchanged)
+        files += _write_pair(model, path, own, external_data, keep_unchanged)
     return Written(tuple(files), rendered.warnings)
 
 
@@ -80,13 +88,11 @@ def _data_entries(model: Model) -> set[Path]:
 def _write_pair(
     model: Model,
     path: Path,
-    rendered: Rendered,
+    contents: dict[Path, Payload],
     external_data: ExternalData | None,
     keep_unchanged: bool,
 ) -> list[WrittenFile]:
-    (data_path, data), (_, content) = rendered.files.items()
-    if is_stream(path):
-        raise ForgeError(f"{path}: a model with external data must be written to a file")
+    (data_path, data), (_, content) = contents.items()
     if keep_unchanged and data_path.is_file() and holds(data_path, data.size, sha := data.sha256()):
         discard_leftover(data_path)
         written = write_file(path, content, keep_unchanged=True)

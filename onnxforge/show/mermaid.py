@@ -101,12 +101,12 @@ def _label(lines: Sequence[str]) -> str:
 
 def _shorten(text: str) -> str:
     """Keep the end of a long name, where exporters put what tells nodes apart."""
-    return text if len(text) <= _LONGEST_LINE else f"…{text[1 - _LONGEST_LINE :]}"
+    return text if len(text) <= _LONGEST_LINE else f"...{text[3 - _LONGEST_LINE :]}"
 
 
 def _escape(text: str) -> str:
     """Spell as entities all that Mermaid, HTML or a Markdown fence might read as syntax."""
     return "".join(
-        char if char.isalnum() or char in " ,./-…" else f"#{ord(char)};"
+        char if char.isalnum() or char in " ,./-" else f"#{ord(char)};"
         for char in (char if char.isprintable() else "\ufffd" for char in text)
     )

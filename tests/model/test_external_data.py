@@ -135,10 +135,3 @@ def test_a_model_past_two_gigabytes_becomes_external_by_itself(tmp_path):
     assert external_entries(proto.graph.initializer[1])["offset"] == str(2**30 + 4096)
     with pytest.raises(ForgeError, match="too large for a ModelProto"):
         model.to_proto()
-
-
-def test_the_checker_takes_a_model_without_its_payloads(tmp_path):
-    for source in (adder(), save_external(adder(), tmp_path / "m.onnx")):
-        hollow = load_model(source).checker_proto()
-        assert hollow.ByteSize() < 300
-        onnx.checker.check_model(hollow, full_check=True)

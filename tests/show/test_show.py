@@ -141,4 +141,4 @@ def test_names_stay_text(show):
     (box,) = [
         line for line in show(model, "--format", "mermaid").stdout.split("\n") if "Relu" in line
     ]
-    assert re.fullmatch(r'  n1\["Relu<br>[\w #;,./…-]*"\]', box)
+    assert re.fullmatch(r'  n1\["Relu<br>[\w #;,./-]*"\]', box)
