@@ -57,6 +57,14 @@ def _shaped_like_first(call: Call, value: Value) -> Value:
     return value if value.shape is not None else Value.tensor(value.dtype, call.input(0).shape)
 
 
+def _modest(call: Call, value: Value) -> Value:
+    """onnx 1.21 finds automatic padding by counting down from the size."""
+    if value.shape is None or not call.has("auto_pad"):
+        return value
+    shape = (None if isinstance(size, int) and size > 1 << 26 else size for size in value.shape)
+    return Value.tensor(value.dtype, shape)
+
+
 _ROWS: tuple[tuple[str, tuple[int, ...], _Adapter], ...] = (
     ("Reshape Expand Unsqueeze", (1,), _short),
     ("ConstantOfShape", (0,), _short),
@@ -69,6 +77,7 @@ _ROWS: tuple[tuple[str, tuple[int, ...], _Adapter], ...] = (
     ("Pad", (3,), _int64),
     ("StringNormalizer", (0,), _one_row),
     ("Resize", (3,), _counted_or_shapeless),
+    ("AveragePool LpPool MaxPool Conv ConvInteger QLinearConv", (0,), _modest),
     ("MaxUnpool", (1,), _shaped_like_first),
 )
 

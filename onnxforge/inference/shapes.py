@@ -23,6 +23,9 @@ def with_shapes(call: Call, outputs: Sequence[Value]) -> Sequence[Value]:
     if name not in _FIRST_OUTPUT:
         return outputs
     first, *others = outputs
+    if name == "Slice":
+        # onnx 1.21 takes axes that it cannot see for the default ones.
+        first = first.without_shape()
     return [merge(first, _shaped(first, _FIRST_OUTPUT[name](call))), *others]
 
 

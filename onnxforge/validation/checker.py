@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 import onnx
 from google.protobuf.message import EncodeError
@@ -15,8 +16,8 @@ from onnxforge.model.external import is_external
 from onnxforge.model.markers import is_stripped
 from onnxforge.model.tensors import element_count
 from onnxforge.model.text import as_text
-from onnxforge.model.tokens import LAZY_FIELDS, token_in
-from onnxforge.model.walk import MAIN, scope_tensors, scopes
+from onnxforge.model.tokens import TOKEN_PREFIX
+from onnxforge.model.walk import MAIN, Scope, TensorSite, scope_tensors, scopes
 from onnxforge.validation import declarations, names, storage
 from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.flow import CHECK_SKIPPED, MAX_DEPTH
@@ -72,7 +73,7 @@ def check_with_onnx(
     model: Model, outline: Outline, call_graph: CallGraph, errors: Sequence[Finding]
 ) -> Iterator[Finding]:
     """Report the first objection of onnx's checker. `can_judge(errors)` must hold."""
-    proto, has_operands = _checkable_copy(model)
+    proto, has_operands = _checkable_copy(model, outline)
     added_nodes, depth = call_graph.inlined(outline.main)
     can_inline = added_nodes <= _MAX_INLINED_NODES and depth <= MAX_DEPTH
     full = has_operands and can_inline
@@ -107,7 +108,7 @@ def _check_without_ranks(proto: ModelProto, *, full: bool) -> None:
         onnx.shape_inference.infer_shapes(shapeless, check_type=True, strict_mode=True)
 
 
-def _checkable_copy(model: Model) -> tuple[ModelProto, bool]:
+def _checkable_copy(model: Model, outline: Outline) -> tuple[ModelProto, bool]:
     """Return a copy in which no tensor needs a file, and none is sparse, stripped or lazy.
 
     Also tell whether it holds all the values that inference may ask for.
@@ -115,13 +116,13 @@ def _checkable_copy(model: Model) -> tuple[ModelProto, bool]:
     proto = ModelProto()
     proto.CopyFrom(model.proto)
     has_operands = True
-    for scope in scopes(proto):
-        for site in scope_tensors(scope):
+    for scope, sites in _places_to_mend(proto, outline):
+        for site in sites:
             if site.sparse is not None:
                 # It has been checked, and the checker would want to read the indices.
                 model.clear_payload(site.tensor)
                 site.tensor.dims[:] = [0]
-            elif not _settle(model, site.tensor):
+            elif _is_absent(site.tensor) and not _settle(model, site.tensor):
                 has_operands &= scope.path == MAIN and site.kind == "initializer"
         if isinstance(graph := scope.body, GraphProto):
             if not graph.name:
@@ -131,20 +132,37 @@ def _checkable_copy(model: Model) -> tuple[ModelProto, bool]:
     return proto, has_operands
 
 
+def _places_to_mend(
+    copy: ModelProto, outline: Outline
+) -> Iterator[tuple[Scope, Iterable[TensorSite]]]:
+    """Yield the scopes with their tensors, sparing a walk over nodes that hold nothing to mend."""
+    held = (site for site in outline.main.tensors if site.kind != "initializer")
+    if len(outline.bodies) > 1 or any(site.sparse or _is_absent(site.tensor) for site in held):
+        yield from ((scope, scope_tensors(scope)) for scope in scopes(copy))
+    else:
+        main = Scope(copy.graph, MAIN)
+        count = sum(site.kind == "initializer" for site in outline.main.tensors)
+        yield main, islice(scope_tensors(main), count)
+
+
+def _is_absent(tensor: TensorProto) -> bool:
+    """Whether the tensor's values are stripped, in a data file or yet to be read."""
+    if is_external(tensor) or is_stripped(tensor):
+        return True
+    return TOKEN_PREFIX in tensor.SerializeToString()
+
+
 def _settle(model: Model, tensor: TensorProto) -> bool:
-    """Put a possible operand's values inline, and mark any other absent ones as elsewhere.
+    """Put a possible operand's values inline, and mark any others as elsewhere.
 
     Return False for a possible operand whose data file cannot be read.
     """
-    is_operand = False
-    if not is_stripped(tensor):
-        if not is_external(tensor) and not any(token_in(tensor, field) for field in LAZY_FIELDS):
+    limit = _OPERAND_ELEMENTS.get(tensor.data_type, _OTHER_OPERAND_ELEMENTS)
+    is_operand = element_count(tensor) <= limit and not is_stripped(tensor)
+    if is_operand:
+        with suppress(ExternalDataError):  # which has been reported
+            tensor.CopyFrom(model.inline(tensor))
             return True
-        limit = _OPERAND_ELEMENTS.get(tensor.data_type, _OTHER_OPERAND_ELEMENTS)
-        if is_operand := element_count(tensor) <= limit:
-            with suppress(ExternalDataError):  # which has been reported
-                tensor.CopyFrom(model.inline(tensor))
-                return True
     model.clear_payload(tensor)
     _mark_elsewhere(tensor)
     return not is_operand

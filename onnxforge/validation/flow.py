@@ -70,6 +70,7 @@ class Flow:
         self._reconciler = Reconciler()
         self._given: dict[Body, _Given] = {}
         self._calls: dict[Hashable, tuple[_Values, list[Finding]]] = {}
+        self._constants: dict[Hashable, inference.Inference] = {}
         self._own_faults: dict[Body, set[Hashable]] = {}
         size = sum(len(body.nodes) for body in outline.bodies)
         self._visits_left = _SPARE_VISITS + _VISITS_PER_NODE * size
@@ -167,13 +168,28 @@ class Flow:
         bodies = self._walk_bodies(node, proto, inputs, values, frame) if node.bodies else None
         if callee := self._outline.callee(node):
             return self._call(node, proto, callee, inputs, frame)
-        result = inference.infer_node(proto, inputs, frame.opsets, bodies=bodies, model=self._model)
+        if not inputs and proto.op_type == "Constant":
+            result = self._constant(proto, frame)
+        else:
+            result = inference.infer_node(
+                proto, inputs, frame.opsets, bodies=bodies, model=self._model
+            )
         if not result.problems:
             return result.outputs
         # A Constant with a damaged tensor has its finding already.
         if node.inputs or node.body.unsound.isdisjoint(node.outputs):
             frame.findings.extend(_findings(node, result.problems))
         return None
+
+    def _constant(self, node: NodeProto, frame: _Frame) -> inference.Inference:
+        """Infer a Constant. Exporters write the same few thousands of times."""
+        content = tuple(attribute.SerializeToString() for attribute in node.attribute)
+        key = (content, node.domain, frame.opsets.get(""), *map(bool, node.output))
+        result = self._constants.get(key)
+        if result is None or result.problems:
+            result = inference.infer_node(node, (), frame.opsets, model=self._model)
+            self._constants[key] = result
+        return result
 
     def _walk_bodies(
         self,

@@ -8,11 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 from onnxforge.model.text import as_text
-from onnxforge.model.walk import MAIN, function_label, node_label, subgraphs
+from onnxforge.model.walk import (
+    MAIN,
+    Scope,
+    TensorSite,
+    function_label,
+    node_label,
+    scope_tensors,
+    subgraphs,
+)
 from onnxforge.validation.findings import (
     Finding,
     FunctionKey,
@@ -143,6 +152,11 @@ class Body:
                     free.setdefault(name, node)
         return free
 
+    @cached_property
+    def tensors(self) -> list[TensorSite]:
+        """The tensors that are stored here, leaving out those of subgraphs."""
+        return list(scope_tensors(Scope(self.proto, self.path)))
+
     def scope_of(self, name: str) -> Body | None:
         """Return the nearest body, this one or one around it, that defines `name`."""
         if name in self.definitions:
@@ -177,6 +191,11 @@ class Outline:
             functions.setdefault(function_key(function), roots[-1])
         bodies = [body for root in roots for body in root.with_subgraphs()]
         return cls(proto, main, functions, bodies)
+
+    def close(self) -> None:
+        """Free the outline at once. It is full of cycles, which the collector is slow to find."""
+        for body in self.bodies:
+            vars(body).clear()
 
     def callee(self, node: Node) -> Body | None:
         """Return the local function that `node` calls, if it calls one."""

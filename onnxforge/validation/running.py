@@ -87,7 +87,6 @@ _RULE_OF_STATUS = {
 
 def check_run(
     model: Model,
-    outline: Outline,
     static: Sequence[Finding],
     runtime: OnnxRuntime,
     *,
@@ -106,7 +105,7 @@ def check_run(
     trial = try_model(model, runtime, InputSpec(seed=seed, shapes=shapes))
     if trial.status is Status.OK:
         return True, []
-    nodes = (node for body in outline.bodies for node in body.nodes)
+    nodes = (node for body in Outline.of(model.proto).bodies for node in body.nodes)
     blamed = next((node for node in nodes if trial.node and node.proto.name == trial.node), None)
     rule = _RULE_OF_STATUS[trial.status.value]
     return None if rule is RUN_SKIPPED else False, [found(rule, trial.message, blamed)]

@@ -13,7 +13,7 @@ from onnxforge.model.dtypes import DTYPES, DType, describe_dtype, known_to_onnx
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import has_model_marker, is_stripped, is_stripped_model
 from onnxforge.model.tensors import TYPED_FIELDS, describe_tensor, element_count
-from onnxforge.model.walk import Scope, TensorSite, scope_tensors
+from onnxforge.model.walk import TensorSite
 from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.outline import Body, Node, Outline, found, quoted, some
 
@@ -121,13 +121,14 @@ _Fault = tuple[Rule, str]
 
 def check_storage(model: Model, outline: Outline) -> Iterator[Finding]:
     """Check every stored tensor. A bad data file is one fault, however many tensors it holds."""
+    faults = _Faults(model)
     stripped = 0
     bad_files: dict[tuple[str, str], list[Finding]] = {}
     for body in outline.bodies:
         nodes: dict[int, Node] = {}
-        for site in scope_tensors(Scope(body.proto, body.path)):
+        for site in body.tensors:
             stripped += is_stripped(site.tensor)
-            fault = _fault_of(model, site)
+            fault = faults.of(site)
             if fault is None:
                 continue
             nodes = nodes or {id(node.proto): node for node in body.nodes}
@@ -151,6 +152,22 @@ def check_storage(model: Model, outline: Outline) -> Iterator[Finding]:
 def _place(fault: _Fault, site: TensorSite, at: Node | Body) -> Finding:
     rule, message = fault
     return found(rule, f"{quoted(site.name)} {message}", at, site.name)
+
+
+class _Faults:
+    """Finds the fault of a tensor. Exporters write the same few constants thousands of times."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._known: dict[bytes, _Fault | None] = {}
+
+    def of(self, site: TensorSite) -> _Fault | None:
+        if site.kind != "constant" or site.sparse is not None:
+            return _fault_of(self._model, site)
+        content = site.tensor.SerializeToString()
+        if content not in self._known:
+            self._known[content] = _fault_of(self._model, site)
+        return self._known[content]
 
 
 def _fault_of(model: Model, site: TensorSite) -> _Fault | None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, get_args
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model, ModelSource, NotAModelError, load_model
+from onnxforge.model.collector import paused_gc
 from onnxforge.model.index import Expectation
 from onnxforge.validation import checker
 from onnxforge.validation.branches import check_branches
@@ -129,11 +130,11 @@ def judge(
     if isinstance(model, Finding):
         findings = [model]
     else:
-        outline = Outline.of(model.proto)
-        findings = _static_findings(model, outline, settings)
+        with paused_gc(), closing(Outline.of(model.proto)) as outline:
+            findings = _static_findings(model, outline, settings)
         if runtime is not None:
             runs, more = check_run(
-                model, outline, findings, runtime, seed=settings.seed, shapes=settings.input_shapes
+                model, findings, runtime, seed=settings.seed, shapes=settings.input_shapes
             )
             findings += more
     kept = [finding for finding in findings if finding.rule not in settings.ignore]
