@@ -87,9 +87,7 @@ def analyse(model: Model) -> Analysis:
         weight.uses += _trace(weight, analysis.sources)
         if stored in flow.attribute_roles:
             route = Route(tuple(range(len(stored.shape))))
-            weight.uses.append(
-                Use("an attribute", flow.attribute_roles[stored], route)
-            )
+            weight.uses.append(Use("an attribute", flow.attribute_roles[stored], route))
         analysis.weights.append(weight)
     return analysis
 

@@ -12,9 +12,14 @@ from numpy.typing import NDArray
 
 from onnxforge.model.dtypes import dtype_of
 from onnxforge.model.tensors import decode
+from onnxforge.model.text import describe_size
 from onnxforge.weights.analysis import Analysis, Parameter, Use, Weight
 from onnxforge.weights.kernel import Pattern
 from onnxforge.weights.roles import Flow
+from onnxforge.weights.stored import Stored
+
+MAX_PARAMETER_BYTES = 2**30
+"""The scale and the zero point of the weight being pruned are held whole."""
 
 _FLOAT8 = ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz")
 _PRUNABLE = {"float64", "float32", "float16", "bfloat16", *_FLOAT8, "int8", "uint8"}
@@ -135,15 +140,25 @@ def layout_for(use: Use, weight: Weight, analysis: Analysis, pattern: Pattern) -
     return Layout(pattern, dtype, shape, axis, zero_point, _scale(use.route.scale, analysis, shape))
 
 
-def parameter_values(parameter: Parameter | None, analysis: Analysis) -> NDArray[Any] | None:
-    """The values of a scale or a zero point, if the model stores them."""
+def stored_parameter(parameter: Parameter | None, analysis: Analysis) -> Stored | None:
+    """The tensor that holds the numbers of a scale or a zero point, if the model has one."""
     source = analysis.sources.get(parameter.value) if parameter else None
     if source is None or source.stored.is_stripped or source.stored.sparse is not None:
         return None
     stored = source.stored
-    if stored.dtype is None or stored.dtype.kind not in ("float", "int", "uint"):
+    is_numeric = stored.dtype is not None and stored.dtype.kind in ("float", "int", "uint")
+    return stored if is_numeric and stored.count else None
+
+
+def _parameter_values(parameter: Parameter | None, analysis: Analysis) -> NDArray[Any] | None:
+    stored = stored_parameter(parameter, analysis)
+    if stored is None:
         return None
-    return decode(stored.payload.read(), stored.dtype, stored.dims) if stored.count else None
+    if stored.size > MAX_PARAMETER_BYTES:
+        raise NotPrunableError(
+            f"its scale or zero point is over {describe_size(MAX_PARAMETER_BYTES)}"
+        )
+    return decode(stored.payload.read(), dtype_of(stored.data_type), stored.dims)
 
 
 def _checked_axis(weight: Weight, axis: int, pattern: Pattern) -> int:
@@ -162,7 +177,7 @@ def _zero_point(
 ) -> Channels | None:
     if parameter is None:
         return None
-    values = parameter_values(parameter, analysis)
+    values = _parameter_values(parameter, analysis)
     if values is None:
         raise NotPrunableError("its zero point is not stored in the model")
     if values.dtype != dtype:
@@ -183,7 +198,7 @@ def _scale(
     parameter: Parameter | None, analysis: Analysis, shape: tuple[int, ...]
 ) -> Channels | None:
     """The scale, where it makes some elements count for more than others."""
-    values = parameter_values(parameter, analysis)
+    values = _parameter_values(parameter, analysis)
     if parameter is None or values is None or values.size == 1:
         return None
     return _spread(values.astype(np.float32, copy=False), parameter, shape)

@@ -23,6 +23,9 @@ LARGE = 1024
 _MASKED = -100.0
 _MASK_BLOCK = 1 << 14
 
+# A mask is added or multiplied, so it can look like a bias, but like no other parameter.
+_NEVER_A_MASK = (LAYER_ROLES & ~Role.BIAS) | QUANTIZATION_ROLES
+
 _STRUCTURE = "a shape, axis, index or setting"
 
 
@@ -44,28 +47,28 @@ def why_kept(weight: Weight) -> str | None:
     is_parameter = any(use.role & LAYER_ROLES for use in weight.uses)
     if stored.count == 1 and stored.sparse is None:
         return None if is_parameter and stored.dims else "a scalar"
-    if dtype.kind in ("int", "uint") and dtype.bits >= 32:
-        return _why_wide_integers_stay(weight, dtype, is_parameter)
+    if dtype.kind in ("int", "uint") and not is_parameter:
+        if Role.STRUCTURE in weight.roles:
+            return _STRUCTURE
+        if dtype.bits >= 32 and not _may_be_quantized(weight, dtype):
+            return "integers, taken for shapes or indices"
     if stored.count <= SMALL and not is_parameter:
         if Role.STRUCTURE in weight.roles:
             return _STRUCTURE
         if weight.roles == Role.CUSTOM:
             return "a small input of a custom operator"
-    # A mask is added or multiplied, which looks like a bias. No other parameter can be one.
-    if not weight.roles & (LAYER_ROLES & ~Role.BIAS | QUANTIZATION_ROLES) and _is_mask(
-        stored, dtype
-    ):
+    if not weight.roles & _NEVER_A_MASK and _is_mask(stored, dtype):
         return "a mask"
     return None
 
 
-def _why_wide_integers_stay(weight: Weight, dtype: DType, is_parameter: bool) -> str | None:
-    if Role.STRUCTURE in weight.roles:
-        return _STRUCTURE
-    may_be_packed = dtype.bits == 32 and (Role.CUSTOM in weight.roles or not weight.roles)
-    if is_parameter or (may_be_packed and weight.stored.count >= LARGE):
-        return None
-    return "integers, taken for shapes or indices"
+def _may_be_quantized(weight: Weight, dtype: DType) -> bool:
+    """Whether wide integers are a quantized bias, or narrow weights packed together."""
+    if dtype.bits > 32:
+        return False
+    if weight.roles & LAYER_ROLES or any(use.route.quantization for use in weight.uses):
+        return True
+    return weight.stored.count >= LARGE and (Role.CUSTOM in weight.roles or not weight.roles)
 
 
 def _is_mask(stored: Stored, dtype: DType) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxforge.errors import ForgeError
-from onnxforge.model.payloads import MemoryPayload, Payload, StreamedPayload
+from onnxforge.model.payloads import Buffer, MemoryPayload, Payload, StreamedPayload
 from onnxforge.weights.kernel import fits, survivors
 from onnxforge.weights.layout import Channels, Layout, NotPrunableError
 from onnxforge.weights.stored import Stored
+from onnxforge.weights.threads import computed_ahead
 
 # Elements handled at once: few enough that a block and its temporaries stay in the cache.
 BLOCK = 1 << 17
@@ -52,20 +53,25 @@ class Energy:
 def has_pattern(stored: Stored, layout: Layout) -> bool:
     """Whether a weight is sparse already. Reading stops at the first dense group."""
     if stored.sparse is None:
-        return is_sparse(stored.payload, layout)
+        return _is_sparse(stored.payload, layout)
     groups, grouped_layout, _ = _gather_groups(stored, layout)
-    return groups.size == 0 or is_sparse(groups, grouped_layout)
+    return groups.size == 0 or _is_sparse(groups, grouped_layout)
 
 
-def prune(stored: Stored, layout: Layout) -> Energy:
-    """Give a weight the pattern. The energy is known once its new values have been read."""
+def prune(stored: Stored, plan: Callable[[], Layout]) -> Energy:
+    """Give a weight the pattern. The energy is known once its new values have been read.
+
+    `plan` is called only then, so that the scales of all weights are not in memory at once.
+    """
     energy = Energy()
     if stored.sparse is None:
-        stored.replace(pruned(stored.payload, layout, energy))
+        stored.replace(_pruned(stored.payload, plan, energy))
     elif stored.count:
-        groups, grouped_layout, places = _gather_groups(stored, layout)
-        bits = np.frombuffer(pruned(groups, grouped_layout, energy).read(), _bit_type(layout.dtype))
-        stored.replace(MemoryPayload(bits[places].tobytes()))
+        groups, layout, places = _gather_groups(stored, plan())
+        data = _pruned(groups, lambda: layout, energy).read()
+        stored.replace(
+            MemoryPayload(np.frombuffer(data, _bit_type(layout.dtype))[places].tobytes())
+        )
     return energy
 
 
@@ -100,7 +106,7 @@ def _flat_indices(stored: Stored, layout: Layout) -> Array:
         ) from error
 
 
-def is_sparse(payload: Payload, layout: Layout) -> bool:
+def _is_sparse(payload: Payload, layout: Layout) -> bool:
     """Whether the bytes of a dense tensor have the pattern."""
 
     def block_fits(block: _Block) -> bool:
@@ -119,14 +125,15 @@ def is_sparse(payload: Payload, layout: Layout) -> bool:
     )
 
 
-def pruned(payload: Payload, layout: Layout, energy: Energy) -> Payload:
+def _pruned(payload: Payload, plan: Callable[[], Layout], energy: Energy) -> Payload:
     """A tensor's bytes once pruned. They are worked out as they are read, and so is `energy`."""
-    pieces = _prune_blocks if layout.slab <= LARGEST_SLAB else _prune_slabs
 
-    def produce() -> Iterator[memoryview]:
+    def produce() -> Iterator[Buffer]:
+        layout = plan()
+        pieces = _prune_blocks if layout.slab <= LARGEST_SLAB else _prune_slabs
         energy.before = energy.after = 0.0
-        for bits in pieces(payload, layout, energy):
-            yield bits.view(np.uint8).data
+        data = (bits.view(np.uint8).data for bits in pieces(payload, layout, energy))
+        return computed_ahead(data, payload.size)
 
     return StreamedPayload(payload.size, produce)
 

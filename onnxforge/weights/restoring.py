@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 from onnx import TensorProto
@@ -101,7 +102,9 @@ class _Restorer:
             uses = summing_uses(weight)
             if not uses:
                 raise NotPrunableError("no operator sums over it")
-            prune(weight.stored, layout_for(uses[-1], weight, self._analysis, pattern))
+            plan = partial(layout_for, uses[-1], weight, self._analysis, pattern)
+            plan()  # Any objection must come now, and not while the model is being written.
+            prune(weight.stored, plan)
         except NotPrunableError as error:
             self._warn(weight.stored, f"is marked {pattern} sparse, but stays dense: {error}")
             return False

@@ -264,5 +264,7 @@ CUSTOM_OPERATOR = _row(rest=Operand(Role.CUSTOM))
 #: Layers that exporters spell as two nodes: (operator, what makes its other input) -> role.
 ROLE_BESIDE = {
     ("Add", "MatMul"): Role.BIAS,
+    ("Add", "MatMulInteger"): Role.BIAS,
+    ("Add", "ConvInteger"): Role.BIAS,
     ("Mul", "DynamicQuantizeLinear"): Role.SCALE,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 from onnxforge import progress
 from onnxforge.errors import ForgeError
@@ -93,10 +94,11 @@ def _prune_all(
         try:
             if reason := left_out.get(weight.stored.name):
                 raise NotPrunableError(reason)
-            layout = pruning_layout(weight, analysis, pattern)
+            plan = partial(pruning_layout, weight, analysis, pattern)
+            layout = plan()
             if has_pattern(weight.stored, layout):
                 raise NotPrunableError(_already(pattern))
-            yield weight, (_along(weight, layout.axis, pattern), prune(weight.stored, layout))
+            yield weight, (_along(weight, layout.axis, pattern), prune(weight.stored, plan))
         except NotPrunableError as error:
             yield weight, (str(error), None)
 

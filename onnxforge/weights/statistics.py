@@ -31,7 +31,7 @@ class Statistics:
 
 def measure(payload: Payload, dtype: DType, count: int) -> Statistics | None:
     """Return the statistics of a bounded sample, or None if it has no finite value."""
-    values = _sample(payload, dtype, count)
+    values = sample(payload, dtype, count)
     values = values[np.isfinite(values)]
     if values.size == 0:
         return None
@@ -70,7 +70,8 @@ def _round_to_bits(value: float, bits: int) -> float:
     return math.ldexp(round(fraction * 2**bits), exponent - bits)
 
 
-def _sample(payload: Payload, dtype: DType, count: int) -> NDArray[np.float64]:
+def sample(payload: Payload, dtype: DType, count: int) -> NDArray[np.float64]:
+    """Return all values of a small tensor, or a few thousand from all over a large one."""
     if count <= _RUNS * _RUN_LENGTH:
         values: NDArray[Any] = decode(payload.read(), dtype, [count])
     else:

@@ -6,16 +6,16 @@ import math
 from collections.abc import Iterator
 
 import ml_dtypes
-import numpy as np
 
 from onnxforge.model import seeded
 from onnxforge.model.dtypes import DType, dtype_of
 from onnxforge.model.payloads import Buffer, Payload
 from onnxforge.model.tensors import encode
 from onnxforge.weights.analysis import Analysis, Parameter, Weight
-from onnxforge.weights.layout import parameter_values, summing_uses
+from onnxforge.weights.layout import stored_parameter, summing_uses
 from onnxforge.weights.roles import QUANTIZATION_ROLES, Flow, Role
-from onnxforge.weights.statistics import Statistics
+from onnxforge.weights.statistics import Statistics, sample
+from onnxforge.weights.threads import computed_ahead
 
 Range = tuple[float, float]
 
@@ -50,7 +50,7 @@ class SeededPayload(Payload):
         self.size = dtype.raw_size(count)
 
     def chunks(self) -> Iterator[Buffer]:
-        return map(self._block, range(-(-self._count // _BLOCK)))
+        return computed_ahead(map(self._block, range(-(-self._count // _BLOCK))), self.size)
 
     def read(self, start: int = 0, length: int | None = None) -> Buffer:
         step, stop = self._dtype.raw_size(_BLOCK), self._stop(start, length)
@@ -130,11 +130,12 @@ class Ranges:
         return _by_role(weight)[1] / (_steps(dtype) if dtype and is_stored_quantized else _STEPS)
 
     def _mean(self, parameter: Parameter | None) -> float | None:
-        values = parameter_values(parameter, self._analysis)
-        if values is None:
+        stored = stored_parameter(parameter, self._analysis)
+        if stored is None:
             return None
-        sample = values.reshape(-1)[:_BLOCK].astype(np.float64)
-        return math.fsum(sample.tolist()) / sample.size if np.isfinite(sample).all() else None
+        values = sample(stored.payload, dtype_of(stored.data_type), stored.count).tolist()
+        finite = all(map(math.isfinite, values))
+        return math.fsum(value / len(values) for value in values) if finite else None
 
 
 def comes_first(weight: Weight) -> bool:
@@ -207,5 +208,7 @@ def _fit_floats(bounds: Range, dtype: DType, *, positive: bool) -> Range:
     if positive or dtype.name == "float8e8m0":
         high = max(abs(low), abs(high), smallest) if high > 0 or low < 0 else 1.0
         low = max(low, high / 16, smallest)
+    elif 0 < (reach := max(-low, high)) < 2 * smallest:  # All would be rounded to zero.
+        low, high = low / reach * 2 * smallest, high / reach * 2 * smallest
     low, high = (min(max(bound, -largest), largest) for bound in (low, high))
     return low, high
