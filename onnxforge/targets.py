@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -84,9 +85,9 @@ def build(
     if output is None:
         if test_data or check or prune or external_data:
             raise ForgeError("test_data, external_data, check and prune need an output folder.")
-        return build_in_memory(select_one(targets, parameters), settings)
+        return build_in_memory(Targets().select_one(targets, parameters), settings)
     run = check_folder if check else build_folder
-    selection = select(targets, parameters)
+    selection = Targets().select(targets, parameters)
     result = run(selection, Path(output).absolute(), settings, prune=prune, processes=jobs)
     raise_failures(result.recipes)
     return result
@@ -102,42 +103,6 @@ def raise_failures(results: Iterable[RecipeResult]) -> None:
         )
 
 
-def select(
-    targets: Target | Iterable[Target], parameters: Mapping[str, object] | None = None
-) -> Selection:
-    """The recipes that the targets stand for, each once and with the parameters that it takes."""
-    found: dict[object, Job] = {}
-    broken = {}
-    for target in [targets] if isinstance(targets, str | os.PathLike | Recipe) else targets:
-        try:
-            jobs = _resolve(target)
-        except BuildError as error:
-            file = _split(target)[0]
-            broken[file] = RecipeResult(file, "failed", messages=(str(error),))
-            continue
-        for key, job in jobs.items():
-            if key not in found or job.by_name:
-                found[key] = job
-    check_recipe_names((job.recipe.name, job.origin) for job in found.values())
-    bound = _bind(list(found.values()), parameters or {}, complete=not broken)
-    return Selection(tuple(bound), tuple(broken.values()))
-
-
-def select_one(
-    target: Target | Iterable[Target], parameters: Mapping[str, object] | None = None
-) -> Job:
-    """The one recipe that a target stands for."""
-    selection = select(target, parameters)
-    raise_failures(selection.broken)
-    if len(selection.jobs) != 1:
-        names = ", ".join(job.recipe.name for job in selection.jobs[:3])
-        raise ForgeError(
-            f"{target} stands for {len(selection.jobs)} recipes ({names}, ...), and one is needed "
-            "here. Name it, as in 'weights/matmul' or 'models.py::matmul'."
-        )
-    return replace(selection.jobs[0], by_name=True)
-
-
 def expected_errors(job: Job) -> tuple[Expectation, ...]:
     """A recipe's expected errors. A derived one is run, since its transform may decide them."""
     if job.recipe.transforms:
@@ -149,6 +114,88 @@ def expected_errors(job: Job) -> tuple[Expectation, ...]:
     return job.recipe.expect
 
 
+class Targets:
+    """Turns targets into jobs. Each recipe file is run, and each pattern looked up, only once.
+
+    A relative file is looked for in each of `roots`, or else in the working folder.
+    """
+
+    def __init__(self, roots: Sequence[Path] = ()) -> None:
+        self._roots = roots
+        self._find = functools.cache(catalog.find)
+        self._files: dict[Path, list[Recipe]] = {}
+
+    def select(
+        self, targets: Target | Iterable[Target], parameters: Mapping[str, object] | None = None
+    ) -> Selection:
+        """The recipes that the targets stand for, each once, with the parameters that it takes."""
+        found: dict[object, Job] = {}
+        broken = {}
+        for target in [targets] if isinstance(targets, str | os.PathLike | Recipe) else targets:
+            try:
+                jobs = self._resolve(target)
+            except BuildError as error:
+                file = _split(target)[0]
+                broken[file] = RecipeResult(file, "failed", messages=(str(error),))
+                continue
+            found |= {key: job for key, job in jobs.items() if key not in found or job.by_name}
+        check_recipe_names((job.recipe.name, job.origin) for job in found.values())
+        bound = _bind(list(found.values()), parameters or {}, complete=not broken)
+        return Selection(tuple(bound), tuple(broken.values()))
+
+    def select_all(
+        self, targets: Target | Iterable[Target], parameters: Mapping[str, object] | None = None
+    ) -> tuple[Job, ...]:
+        """As `select`, but a recipe file that cannot be loaded is raised."""
+        selection = self.select(targets, parameters)
+        raise_failures(selection.broken)
+        return selection.jobs
+
+    def select_one(
+        self, target: Target | Iterable[Target], parameters: Mapping[str, object] | None = None
+    ) -> Job:
+        """The one recipe that a target stands for."""
+        jobs = self.select_all(target, parameters)
+        if len(jobs) != 1:
+            raise ForgeError(
+                f"{target} stands for {len(jobs)} recipes, and one is needed here. "
+                "Name it, as in 'weights/matmul' or 'models.py::matmul'."
+            )
+        return replace(jobs[0], by_name=True)
+
+    def _resolve(self, target: Target) -> dict[object, Job]:
+        """The jobs of one target, under keys that are equal where two targets overlap."""
+        if isinstance(target, Recipe):
+            return {target: Job(target, _origin(target, "the call"))}
+        text, name = _split(target)
+        path = next((root / text for root in self._roots if (root / text).exists()), Path(text))
+        if name is not None or path.suffix.lower() == ".py":
+            return self._from_file(path, name)
+        if text_format_of(path) is not None:
+            return {path.resolve(): Job(text_model_recipe(path), text, file=path.absolute())}
+        recipes = self._find(text)
+        if not recipes:
+            raise ForgeError(_why_unknown(text, path))
+        by_name = [item.name for item in recipes] == [text]
+        return {item.name: Job(item, "the catalog", by_name, built_in=True) for item in recipes}
+
+    def _from_file(self, path: Path, name: str | None) -> dict[object, Job]:
+        file = Path(os.path.abspath(path))
+        if file not in self._files:
+            self._files[file] = _own_recipes(path)
+        recipes = self._files[file]
+        chosen = [item for item in recipes if item.name == name] or [
+            item for item in recipes if name is None or fnmatch.fnmatchcase(item.name, name)
+        ]
+        if not chosen:
+            nearest = suggest(str(name), [item.name for item in recipes])
+            raise ForgeError(f"{path} has no recipe {name!r}.{nearest}")
+        return {
+            _identity(item, file): Job(item, _origin(item, str(path)), item.name == name, file=file)
+            for item in chosen
+        }
+
+
 def _split(target: Target) -> tuple[str, str | None]:
     """A target's file or catalog pattern, and what follows `::` after a recipe file."""
     text = target.name if isinstance(target, Recipe) else os.fspath(target)
@@ -156,51 +203,29 @@ def _split(target: Target) -> tuple[str, str | None]:
     return (file, name) if separator and not os.path.exists(text) else (text, None)
 
 
-def _resolve(target: Target) -> dict[object, Job]:
-    """The jobs of one target, under keys by which overlapping targets are told to be the same."""
-    if isinstance(target, Recipe):
-        return {target: Job(target, _origin(target, "the call"))}
-    text, name = _split(target)
-    path = Path(text)
-    if name is not None or path.suffix.lower() == ".py":
-        return _from_file(path, name)
-    if text_format_of(path) is not None:
-        return {os.path.realpath(path): Job(text_model_recipe(path), text)}
-    if recipes := catalog.find(text):
-        by_name = [item.name for item in recipes] == [text]
-        return {item.name: Job(item, "the catalog", by_name, built_in=True) for item in recipes}
+def _why_unknown(text: str, path: Path) -> str:
     if os.path.exists(path):
-        raise ForgeError(
+        return (
             f"{text} is not a target. Give a recipe file (.py), a model in a text format "
             "(.onnxtxt, .textproto, .json), or a catalog name or glob."
         )
-    raise ForgeError(
-        f"The catalog has no recipe {'that matches ' * is_glob(text)}{text!r}."
-        f"{_suggest_from_catalog(text)} `onnxforge list` shows them all."
-    )
-
-
-def _suggest_from_catalog(text: str) -> str:
     if is_glob(text):
-        return suggest(text, [f"{family}/*" for family in catalog.FAMILIES])
-    names = catalog.names_near(text)
-    same_end = [name for name in names if name.endswith(f"/{text}")]
-    return f" Did you mean '{same_end[0]}'?" if same_end else suggest(text, names)
+        missing = f"Nothing in the catalog matches {text!r}."
+        nearest = suggest(text, [f"{family}/*" for family in catalog.FAMILIES])
+    else:
+        missing = f"The catalog has no recipe {text!r}."
+        names = catalog.names_near(text)
+        nearest = suggest(text, [name for name in names if name.endswith(f"/{text}")] or names)
+    return f"{missing}{nearest} `onnxforge list` shows what there is."
 
 
-def _from_file(path: Path, name: str | None) -> dict[object, Job]:
-    recipes = [item for item in load_recipes(path) if not catalog.is_built_in(item)]
+def _own_recipes(path: Path) -> list[Recipe]:
+    """The recipes of a file by name, without those that it imports from the catalog."""
+    recipes = catalog.without_built_in(load_recipes(path))
     if not recipes:
         raise ForgeError(f"{path} holds no recipe. Decorate a function with @recipe(opset=N).")
     check_recipe_names((item.name, _origin(item, str(path))) for item in recipes)
-    chosen = [item for item in recipes if name is None or fnmatch.fnmatchcase(item.name, name)]
-    if not chosen:
-        nearest = suggest(str(name), [item.name for item in recipes])
-        raise ForgeError(f"{path} has no recipe {name!r}.{nearest}")
-    return {
-        _identity(item, path): Job(item, _origin(item, str(path)), by_name=item.name == name)
-        for item in sorted(chosen, key=lambda item: item.name)
-    }
+    return sorted(recipes, key=lambda item: item.name)
 
 
 def _identity(item: Recipe, path: Path) -> object:

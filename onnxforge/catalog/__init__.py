@@ -38,10 +38,11 @@ def names_near(name: str) -> list[str]:
     return [item.name for family in families for item in find(family)]
 
 
-def is_built_in(item: Recipe) -> bool:
-    """Whether a module of the catalog defines this very object."""
+def without_built_in(recipes: list[Recipe]) -> list[Recipe]:
+    """Leave out the very objects that the catalog's modules define."""
     modules = [module for name, module in sys.modules.items() if name.startswith(f"{__name__}.")]
-    return any(value is item for module in modules for value in vars(module).values())
+    ours = {id(value) for module in modules for value in vars(module).values()}
+    return [item for item in recipes if id(item) not in ours]
 
 
 def _pattern_within(family: str, pattern: str) -> str | None:

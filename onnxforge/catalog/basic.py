@@ -41,7 +41,7 @@ def no_op_reshape(g: Graph) -> None:
 
 @recipe(opset=11)
 def needs_constraints(g: Graph) -> None:
-    """Returns its input in float32, but overflows if it is run in float16."""
+    """Adds and subtracts the largest float16, which overflows unless it runs in float32."""
     x = g.input("x", np.float32, [1, 1, 256, 256])
     identity = g.constant("I_rot90", np.eye(256).reshape(1, 1, 256, 256), np.float32)
     fp16_max = g.constant("fp16_max", [[[[65504]]]], np.float32)

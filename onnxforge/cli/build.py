@@ -69,14 +69,14 @@ def build(
     """
     from onnxforge.recipes.building import build_folder, check_folder
     from onnxforge.recipes.jobs import Settings
-    from onnxforge.targets import select
+    from onnxforge.targets import Targets
 
     external_data = options.external_data(save_external_data, size_threshold)
     settings = Settings(seed, opset, ir_version, test_data, external_data)
     folder = output.absolute()  # A recipe may change the working folder.
     run = check_folder if check else build_folder
     with redirect_stdout(sys.stderr):  # What a recipe prints is no result.
-        selection = select(targets, _parse_assignments(assignments or []))
+        selection = Targets().select(targets, _parse_assignments(assignments or []))
         processes = jobs or os.cpu_count() or 1
         result = run(selection, folder, settings, prune=prune, processes=processes)
     _print_messages(result)

@@ -30,21 +30,20 @@ def list_recipes(
     Example: onnxforge list models.py --json
     """
     from onnxforge import catalog
-    from onnxforge.targets import raise_failures, select
+    from onnxforge.targets import Targets
 
     folded = {} if patterns or as_json else catalog.SLOW_FAMILIES
     with redirect_stdout(sys.stderr):  # What a recipe file prints is no result.
-        selection = select(patterns or [name for name in catalog.FAMILIES if name not in folded])
-        raise_failures(selection.broken)
-        described = [_describe(job) for job in selection.jobs] if as_json else []
+        jobs = Targets().select_all(patterns or [f for f in catalog.FAMILIES if f not in folded])
+        described = [_describe(job) for job in jobs] if as_json else []
     if as_json:
         console.print_json({"recipes": described})
         return
-    rows = [(job.recipe.name, job.recipe.summary) for job in selection.jobs]
+    rows = [(job.recipe.name, job.recipe.summary) for job in jobs]
     rows += [(f"{family}/*", summary) for family, summary in folded.items()]
     console.table(["Recipe", "Summary"], rows)
-    if len(selection.jobs) == 1:
-        _print_details(selection.jobs[0])
+    if len(jobs) == 1:
+        _print_details(jobs[0])
 
 
 def _describe(job: "Job") -> dict[str, object]:

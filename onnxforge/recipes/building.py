@@ -13,13 +13,13 @@ from pathlib import Path
 from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.model.files import folder_lock
-from onnxforge.model.index import INDEX_NAME, Entry, Index, read_index
+from onnxforge.model.index import INDEX_NAME, Entry, Index, read_index, write_index
 from onnxforge.recipes import pruning, running
 from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.names import check_no_collision
 from onnxforge.recipes.results import BuildResult, RecipeResult
 from onnxforge.recipes.running import Finish, Outcome
-from onnxforge.recipes.staging import finish_interrupted, staging_in
+from onnxforge.recipes.staging import Staging, finish_interrupted, staging_in
 from onnxforge.recipes.workers import run_tasks
 from onnxforge.runtime import OnnxRuntime
 
@@ -48,19 +48,13 @@ def build_folder(
             again = _run([jobs[i] for i in overtaken], settings, folder, stage, processes=1)
             for position, outcome in zip(overtaken, again, strict=True):
                 outcomes[position] = outcome
-            entries = _entries(outcomes)
-            index = read_index(folder).merged(entries)
-            plan = _plan(folder, index, outcomes, selection, prune)
-            if entries or (prune and (folder / INDEX_NAME).exists()):
-                with _interrupt_deferred():
-                    # The index lists a file until it is gone, so a kill in between orphans none.
-                    staging.commit(entries, index)
-                    if plan.index != index:
-                        pruning.remove(
-                            folder, _plan(folder, index, outcomes, selection, prune).files
-                        )
-                        staging.commit({}, plan.index)
+            plan = _commit(staging, selection, outcomes, prune)
     return _result(selection, outcomes, plan, prune, checked=False)
+
+
+def build_one(job: Job, folder: Path, settings: Settings) -> RecipeResult:
+    """Build a single recipe into a folder."""
+    return build_folder(Selection((job,)), folder, settings, prune=False, processes=1).recipes[0]
 
 
 def check_folder(
@@ -94,6 +88,26 @@ def _run(
             outcomes[number] = outcome
             advance(1)
     return [outcomes[number] for number in range(len(jobs))]
+
+
+def _commit(
+    staging: Staging, selection: Selection, outcomes: Sequence[Outcome], prune: bool
+) -> pruning.Pruning:
+    """Move the staged files into place, and prune. The caller holds the folder's lock."""
+    folder = staging.folder
+    entries = _entries(outcomes)
+    index = read_index(folder).merged(entries)
+    plan = _plan(folder, index, outcomes, selection, prune)
+    with _interrupt_deferred():
+        # The index lists a file until it is gone, so a kill in between orphans none.
+        if entries:
+            staging.commit(entries, index)
+        if plan.index != index:
+            # Planned anew: where case does not count, a move may have replaced a doomed file.
+            plan = _plan(folder, index, outcomes, selection, prune)
+            pruning.remove(folder, plan.files)
+            write_index(folder, plan.index)
+    return plan
 
 
 def _entries(outcomes: Sequence[Outcome]) -> dict[str, Entry]:

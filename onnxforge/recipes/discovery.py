@@ -45,7 +45,7 @@ def _members(value: object) -> Iterator[Recipe | Family]:
             yield item
 
 
-def load_recipes(path: Path, pattern: str = "*") -> list[Recipe]:
+def load_recipes(path: Path) -> list[Recipe]:
     """Run a recipe file and return its recipes. `BuildError` shows where the file fails."""
     data = read_text_bytes(path)
     file = os.path.abspath(path)
@@ -53,7 +53,7 @@ def load_recipes(path: Path, pattern: str = "*") -> list[Recipe]:
     module.__file__ = file
     try:
         tree = _run(module, _decode(data, path))
-        recipes = recipes_in(module, pattern)
+        recipes = recipes_in(module)
     except (Exception, SystemExit) as error:
         raise BuildError(describe_exception(error, file)) from error
     _check_not_redefined(tree, vars(module), path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import onnx
 
@@ -48,4 +49,6 @@ class Job:
     by_name: bool = True
     """False if a glob or a whole file selected it, so that it may be skipped."""
     built_in: bool = False
+    file: Path | None = None
+    """The absolute path of the file that the target named, if it named one."""
     parameters: Mapping[str, object] = field(default_factory=dict)

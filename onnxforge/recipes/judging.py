@@ -15,7 +15,7 @@ from onnxforge.model.files import write_file
 from onnxforge.model.payloads import Payload
 from onnxforge.recipes.blame import definition_of, describe_exception
 from onnxforge.recipes.definition import Recipe
-from onnxforge.recipes.errors import BuildError, TooNewError, UnsupportedError
+from onnxforge.recipes.errors import BuildError, OutputError, TooNewError, UnsupportedError
 from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.making import make
 from onnxforge.recipes.product import MAIN, Product
@@ -39,11 +39,11 @@ def make_checked(job: Job, settings: Settings) -> tuple[Product, Reports]:
 
 
 @contextmanager
-def blamed_on(recipe: Recipe, *passed_on: type[Exception]) -> Iterator[None]:
+def blamed_on(recipe: Recipe) -> Iterator[None]:
     """Turn whatever a recipe's code raises into a `BuildError` that shows its line."""
     try:
         yield
-    except (BuildError, UnsupportedError, *passed_on):
+    except (BuildError, OutputError, UnsupportedError):
         raise
     except (Exception, SystemExit) as error:
         raise BuildError(describe_exception(error, source_file(recipe.function))) from error

@@ -12,7 +12,6 @@ from onnxforge.recipes.drift import find_drift, index_drift
 from onnxforge.recipes.errors import (
     BuildError,
     MissingExtraError,
-    OutputError,
     TooNewError,
     UnsupportedError,
 )
@@ -51,7 +50,7 @@ def run_job(
     recipe = job.recipe
     try:
         product, reports = make_checked(job, settings)
-        with blamed_on(recipe, OutputError):
+        with blamed_on(recipe):
             layout = lay_out(recipe, product, settings)
             if settings.test_data:
                 add_test_data(layout, recipe, product, settings.seed, runtime)

@@ -1,0 +1,188 @@
+"""The pytest plugin: fixtures that give the path of any recipe's model.
+
+Every pytest run loads this module, so it imports nothing heavy until a test asks for a model.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from onnxforge.model.index import Expectation
+    from onnxforge.pytest_plugin.keys import Request
+    from onnxforge.pytest_plugin.store import Store
+    from onnxforge.targets import Target
+
+__all__ = ["ForgeCase", "ForgeModel"]
+
+_MARKER = "forge_models"
+_RUN_FOLDER = pytest.StashKey[Path]()
+_STORE = pytest.StashKey["Store"]()
+_CACHE_HELP = "Keep built models in this folder, and reuse them while nothing has changed."
+
+
+@dataclass(frozen=True)
+class ForgeCase:
+    """One model of a test that is marked `forge_models`."""
+
+    name: str
+    path: Path
+    """The model; for a recipe that makes a folder, the folder."""
+    expect: tuple[Expectation, ...]
+    """Exactly the errors that the model has. Empty for a valid one."""
+    parameters: Mapping[str, object]
+
+
+class ForgeModel:
+    """The type of the fixture `forge_model`."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def __call__(
+        self,
+        target: Target,
+        /,
+        *,
+        seed: int = 42,
+        opset: int | None = None,
+        ir_version: int | None = None,
+        test_data: bool = False,
+        parameters: Mapping[str, object] | None = None,
+        **more_parameters: object,
+    ) -> Path:
+        """Build one recipe, unless this run already has, and return the path of its model."""
+        __tracebackhide__ = True
+        from onnxforge.recipes.jobs import Settings
+        from onnxforge.targets import raise_failures
+
+        store = _store(self._config)
+        settings = Settings(seed, opset, ir_version, test_data)
+        request = store.one_request(target, {**(parameters or {}), **more_parameters}, settings)
+        result = store.get(request)
+        raise_failures([result])
+        assert result.path is not None
+        return result.path
+
+
+@pytest.fixture(scope="session")
+def forge_model(pytestconfig: pytest.Config) -> ForgeModel:
+    """A function from a recipe and its parameters to the path of its model."""
+    return ForgeModel(pytestconfig)
+
+
+@pytest.fixture
+def forge_case(request: pytest.FixtureRequest) -> ForgeCase:
+    """In turn, each model that the test's `forge_models` mark selects."""
+    if not hasattr(request, "param"):
+        pytest.fail(f"forge_case needs the mark @pytest.mark.{_MARKER}(GLOB).", pytrace=False)
+    result = _store(request.config).get(request.param)
+    if result.status == "refused":
+        pytest.skip(f"{result.name}: {result.messages[0]}")
+    if result.path is None:
+        pytest.fail(f"{result.name}: {result.messages[0]}", pytrace=False)
+    return ForgeCase(result.name, result.path, result.expect, request.param.job.parameters)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the option and the setting for the cache across runs."""
+    parser.getgroup("onnxforge").addoption("--forge-cache", metavar="DIR", help=_CACHE_HELP)
+    parser.addini("forge_cache", _CACHE_HELP)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Register the mark, and choose the folder that all processes of this run share."""
+    config.addinivalue_line(
+        "markers",
+        f"{_MARKER}(*targets, matrix=None, **parameters): run the test once for each onnxforge "
+        "recipe that the targets select, with the fixture forge_case.",
+    )
+    shared = getattr(config, "workerinput", {}).get("onnxforge_folder")
+    # Only a name so far: a run that builds nothing makes no folder.
+    own = Path(tempfile.gettempdir(), f"onnxforge-pytest-{os.urandom(8).hex()}")
+    config.stash[_RUN_FOLDER] = Path(shared) if shared else own
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """Tell an xdist worker on this machine where the run's models are."""
+    if node.gateway.spec.popen:
+        node.workerinput["onnxforge_folder"] = str(node.config.stash[_RUN_FOLDER])
+
+
+def pytest_unconfigure(config: pytest.Config) -> None:
+    """Remove the run's models, in the process that chose their folder."""
+    folder = config.stash.get(_RUN_FOLDER, None)
+    is_borrowed = "onnxforge_folder" in getattr(config, "workerinput", {})
+    if folder is not None and not is_borrowed and folder.exists():
+        shutil.rmtree(folder)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Make one test for each recipe that a `forge_models` mark selects. Nothing is built yet."""
+    marks = list(metafunc.definition.iter_markers(_MARKER))
+    if not marks:
+        return
+    from onnxforge.errors import ForgeError
+
+    try:
+        if "forge_case" not in metafunc.fixturenames:
+            raise ForgeError(f"the mark {_MARKER} needs the test to take forge_case.")
+        store = _store(metafunc.config)
+        cases = dict(case for mark in marks for case in _cases(store, *mark.args, **mark.kwargs))
+    except ForgeError as error:
+        message = f"{metafunc.definition.name}: {error}"
+        raise pytest.fail.Exception(message, pytrace=False) from None
+    metafunc.parametrize("forge_case", list(cases.values()), ids=list(cases), indirect=True)
+
+
+def _cases(
+    store: Store,
+    /,
+    *targets: Target,
+    matrix: Mapping[str, Sequence[object]] | None = None,
+    seed: int = 42,
+    opset: int | None = None,
+    ir_version: int | None = None,
+    test_data: bool = False,
+    parameters: Mapping[str, object] | None = None,
+    **more_parameters: object,
+) -> Iterator[tuple[str, Request]]:
+    """Each request of one mark, with its test id."""
+    from onnxforge.recipes.jobs import Settings
+    from onnxforge.recipes.parameters import as_text
+
+    settings = Settings(seed, opset, ir_version, test_data)
+    versions = {"seed": seed, "opset": opset, "ir_version": ir_version}
+    options = {key: value for key, value in versions.items() if value != getattr(Settings, key)}
+    matrix = matrix or {}
+    for values in itertools.product(*matrix.values()):
+        given = {**(parameters or {}), **more_parameters, **dict(zip(matrix, values, strict=True))}
+        for request in store.requests(targets, given, settings):
+            shown = {**request.job.parameters, **options}
+            parts = (f"{key}={as_text(value)}" for key, value in shown.items())
+            yield "-".join([request.job.recipe.name, *parts]), request
+
+
+def _store(config: pytest.Config) -> Store:
+    from onnxforge.pytest_plugin.cache import Cache
+    from onnxforge.pytest_plugin.store import Store
+
+    if _STORE not in config.stash:
+        cache = None
+        if option := config.getoption("forge_cache"):
+            cache = Cache(config.invocation_params.dir / Path(option).expanduser())
+        elif setting := config.getini("forge_cache"):
+            cache = Cache(config.rootpath / Path(setting).expanduser())
+        roots = (config.rootpath, config.invocation_params.dir)
+        config.stash[_STORE] = Store(config.stash[_RUN_FOLDER], roots, cache)
+    return config.stash[_STORE]

@@ -1,0 +1,78 @@
+"""The optional cache across runs. An entry is used only if all that it depends on is unchanged.
+
+A catalog recipe depends on its request and the environment alone. A user's recipe file may read
+anything, so it is built under `tracing`. Tests get copies, so they cannot damage an entry.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from onnxforge.errors import ForgeError
+from onnxforge.model.files import folder_lock, write_file
+from onnxforge.model.index import Entry, add_to_index
+from onnxforge.model.payloads import FileSpan
+from onnxforge.pytest_plugin import tracing
+from onnxforge.pytest_plugin.keys import Request, digest, environment_digest
+from onnxforge.pytest_plugin.records import MODELS, read_record, write_record
+from onnxforge.recipes import RecipeResult
+from onnxforge.recipes.building import build_one
+from onnxforge.recipes.names import check_name
+
+
+class Cache:
+    """A folder with one entry for each request. A stale entry is replaced."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def provide(self, request: Request, output: Path) -> RecipeResult:
+        """Fill `output` from the cache, or build into it and keep a copy."""
+        job = request.job
+        if not job.built_in and job.file is None:
+            # What a Recipe object closes over cannot be known.
+            return build_one(job, output, request.settings)
+        entry = self._folder / digest(sys.prefix, request.key(contents=False))
+        key = digest(environment_digest(), request.key(contents=True))
+        with folder_lock(entry):
+            if result := _fetch(entry, key, output):
+                return result
+            result, observed = _build(request, output)
+            if (
+                result.path
+                and observed is not None
+                and (kept := _copy(result, output, entry / MODELS))
+            ):
+                write_record(entry, kept, key=key, observed=observed)
+        return result
+
+
+def _build(request: Request, output: Path) -> tuple[RecipeResult, tracing.Observations | None]:
+    if request.job.built_in:
+        return build_one(request.job, output, request.settings), []
+    traced = tracing.build_traced(request, output)
+    return traced or (build_one(request.job, output, request.settings), None)
+
+
+def _fetch(entry: Path, key: str, output: Path) -> RecipeResult | None:
+    result, notes = read_record(entry) or (None, {})
+    if result is None or notes.get("key") != key or not tracing.still_hold(notes["observed"]):
+        return None
+    try:
+        return _copy(result, entry / MODELS, output)
+    except ForgeError:
+        return None  # A file of the entry is gone.
+
+
+def _copy(result: RecipeResult, source: Path, target: Path) -> RecipeResult | None:
+    """Copy a result's files. None if one of them is not what its hash says."""
+    assert result.path is not None
+    for path, sha256 in result.files.items():
+        check_name(path, "file name")
+        copy = write_file(target / path, FileSpan.of(source / path), keep_unchanged=True)
+        if copy.sha256 != sha256:
+            return None
+    add_to_index(target, {result.name: Entry(result.files, result.expect)})
+    return replace(result, path=target / result.path.relative_to(source))

@@ -1,0 +1,42 @@
+"""A recipe's result as a JSON file beside its models, for other processes and later runs."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from onnxforge.model.files import write_file
+from onnxforge.model.index import Expectation
+from onnxforge.recipes import RecipeResult
+
+MODELS = "models"
+"""The output folder, within the folder that holds a record."""
+
+_RECORD = "record.json"
+_FORMAT = 1
+
+
+def write_record(home: Path, result: RecipeResult, **notes: object) -> None:
+    """Store `result`, whose files lie in `home / MODELS`."""
+    path = result.path and result.path.relative_to(home / MODELS).as_posix()
+    record = {"format": _FORMAT, **result.to_json(), "path": path, "notes": notes}
+    write_file(home / _RECORD, json.dumps(record).encode())
+
+
+def read_record(home: Path) -> tuple[RecipeResult, dict[str, Any]] | None:
+    """The stored result and its notes. A record that is missing or damaged means building anew."""
+    try:
+        record = json.loads((home / _RECORD).read_bytes())
+        result = RecipeResult(
+            record["name"],
+            record["status"],
+            record["path"] and home / MODELS / record["path"],
+            dict(record["files"]),
+            tuple(Expectation(**item) for item in record["expect"]),
+            tuple(record["messages"]),
+            tuple(record["warnings"]),
+        )
+        return (result, dict(record["notes"])) if record["format"] == _FORMAT else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
