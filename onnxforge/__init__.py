@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from onnxforge.bundle import register_container as register_container
     from onnxforge.bundle import unpack as unpack
     from onnxforge.errors import ForgeError as ForgeError
+    from onnxforge.faults import Fault as Fault
+    from onnxforge.faults import NotApplicableError as NotApplicableError
+    from onnxforge.faults import Twin as Twin
+    from onnxforge.faults import inject_fault as inject_fault
+    from onnxforge.faults import list_faults as list_faults
     from onnxforge.graph import Graph as Graph
     from onnxforge.graph import Value as Value
     from onnxforge.graph import register_ops as register_ops
@@ -42,7 +47,7 @@ else:  # Type checkers must not see __getattr__, or they would take any misspelt
     _PUBLIC_NAMES = {
         "bundle": ("pack", "register_container", "unpack"),
         "errors": ("ForgeError",),
-        "faults": ("inject_fault",),
+        "faults": ("Fault", "NotApplicableError", "Twin", "inject_fault", "list_faults"),
         "graph": ("Graph", "Value", "register_ops"),
         "model": ("ExternalData",),
         "model.index": ("Expectation",),
