@@ -1,4 +1,4 @@
-"""Models with known errors, and no others: some written by hand, and one for each fault."""
+"""Models with known errors, and no others: a few classic ones, and one for each fault."""
 
 from functools import partial
 

@@ -67,7 +67,7 @@ def fault(
     needs: str,
     noticed_by: tuple[Witness, ...] = BOTH,
 ) -> Callable[[Callable[[SiteType], bytes | None]], Mutator]:
-    """Make a function that edits one site into the fault for `rule`. Its docstring is the summary."""
+    """Turn a function that edits one site into the fault for `rule`, with its docstring."""
 
     def define(mutate: Callable[[SiteType], bytes | None]) -> Mutator:
         summary = (inspect.getdoc(mutate) or "").partition("\n")[0]

@@ -47,7 +47,7 @@ def drop_import(site: Site) -> None:
     del site.model.proto.opset_import[_default_import(site)]
 
 
-@fault("duplicate-opset-import", sites.whole_model, _DEFAULT_IMPORT)
+@fault("duplicate-opset-import", sites.whole_model, _DEFAULT_IMPORT, RUNTIME)
 def import_twice(site: Site) -> None:
     """Imports the default domain a second time, at opset 1."""
     require("" in opsets(site.model.proto))
@@ -74,7 +74,7 @@ def point_to_no_file(site: TensorSite) -> None:
     _point_away(site, "no-such-file.data")
 
 
-@fault("truncated-external-data", sites.weights, _A_WEIGHT, RUNTIME)
+@fault("truncated-external-data", sites.weights, _A_WEIGHT)
 def cut_data_file(site: TensorSite) -> None:
     """Moves a tensor to a data file that lacks its last byte."""
     whole = site.model.payload(site.tensor)

@@ -6,7 +6,7 @@ from onnx import AttributeProto, NodeProto, helper
 from onnx.defs import OpSchema
 
 from onnxforge.faults import sites
-from onnxforge.faults.definition import CHECKER, fault, first, require
+from onnxforge.faults.definition import fault, first, require
 from onnxforge.faults.sites import NodeSite
 
 _MOST_FIXED_OPERANDS = 32
@@ -60,7 +60,7 @@ def add_attribute(site: NodeSite) -> None:
     site.node.attribute.append(helper.make_attribute("no_such_attribute", 1))
 
 
-@fault("duplicate-attribute", sites.nodes, "a node with an attribute", CHECKER)
+@fault("duplicate-attribute", sites.nodes, "a node with an attribute")
 def repeat_attribute(site: NodeSite) -> None:
     """Sets an attribute twice."""
     _schema(site)

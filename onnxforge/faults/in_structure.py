@@ -18,7 +18,7 @@ def clear_graph_name(site: Site) -> None:
     site.graph.name = ""
 
 
-@fault("unnamed-value", sites.whole_model, "any model")
+@fault("unnamed-value", sites.whole_model, "any model", CHECKER)
 def add_unnamed_input(site: Site) -> None:
     """Adds an input with no name."""
     site.graph.input.append(helper.make_tensor_value_info("", TensorProto.FLOAT, [1]))

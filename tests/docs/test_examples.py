@@ -48,7 +48,7 @@ def runnable_blocks(page):
     return [block for block in blocks if block[1] or block[0] in ("python", "sh", "console")]
 
 
-@pytest.mark.parametrize("page", filter(runnable_blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES)), ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, tmp_path):
     for language, title, code in runnable_blocks(page):
         if title:
