@@ -12,10 +12,12 @@ from onnx import GraphProto, NodeProto, TensorProto, defs
 from onnxforge.model.text import as_text
 from onnxforge.weights.analysis import Weight
 
-# The inputs that are still stripped behind Transpose or Q/DQ. A kernel is not among them.
+# The inputs at which it looks for a Transpose or a Q/DQ pair. A kernel is not among them.
 _INDIRECT_INPUTS = {"Conv": {0}, "ConvTranspose": {0}, "Gemm": {0, 1, 2}, "MatMul": {0, 1}}
 _FEWEST_ELEMENTS = {"Conv": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 0}
 _FEWEST_LOOKED_UP = 1024
+# This holds for an operator of this very name. Other unknown ones lose inputs of any size.
+_FEWEST_ELEMENTS_OF_UNKNOWN = {"Plugin": 1024}
 
 
 class PolygraphySelection:
@@ -26,9 +28,11 @@ class PolygraphySelection:
         self._top_level = {id(tensor) for tensor in self._initializers}
         self._outputs = {output.name for output in graph.output}
         self._readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
+        self._maker_names: dict[str, str] = {}
         for node in graph.node:
             for position, name in enumerate(node.input):
                 self._readers[name].append((node, position))
+            self._maker_names.update(dict.fromkeys(node.output, node.name))
 
     def why_kept(self, weight: Weight) -> str | None:
         """Say why a tensor is left, or return None if it is stripped."""
@@ -53,19 +57,27 @@ class PolygraphySelection:
         if op_type == "Transpose":
             return self._feeds_layer(node)
         if op_type == "QuantizeLinear":
-            following, positions = self._only_reader(node)
-            is_pair = following.op_type == "DequantizeLinear" and 0 in positions
+            following = self._only_reader(node)
+            is_pair = following.op_type == "DequantizeLinear" and self._reads(following, node, {0})
             return position == 0 and is_pair and self._feeds_layer(following)
-        return not defs.has(op_type)
+        return not defs.has(op_type) and count >= _FEWEST_ELEMENTS_OF_UNKNOWN.get(op_type, 0)
 
     def _feeds_layer(self, node: NodeProto) -> bool:
-        following, positions = self._only_reader(node)
-        return bool(positions & _INDIRECT_INPUTS.get(following.op_type, set()))
+        layer = self._only_reader(node)
+        return self._reads(layer, node, _INDIRECT_INPUTS.get(layer.op_type, set()))
 
-    def _only_reader(self, node: NodeProto) -> tuple[NodeProto, set[int]]:
-        """The one node that reads this one's output and where it does, or else an empty node."""
+    def _reads(self, reader: NodeProto, maker: NodeProto, positions: set[int]) -> bool:
+        """Whether one of these inputs comes from `maker`, as Polygraphy tells: by its name.
+
+        Among unnamed nodes, any will do. That is how it comes to strip a kernel behind Q/DQ.
+        """
+        names = (name for position, name in enumerate(reader.input) if position in positions)
+        return any(self._maker_names.get(name) == maker.name for name in names)
+
+    def _only_reader(self, node: NodeProto) -> NodeProto:
+        """The one node that reads this one's output, or else an empty node."""
         name = node.output[0] if node.output else ""
         readers = self._readers.get(name, [])
         if name in self._outputs or not readers or readers[0][0] is not readers[-1][0]:
-            return NodeProto(), set()
-        return readers[0][0], {position for _, position in readers}
+            return NodeProto()
+        return readers[0][0]

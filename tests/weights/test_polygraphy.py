@@ -14,8 +14,8 @@ from tests.weights.helpers import W, actions, is_lively, model, node, normal, ru
 SCRIPT = """
 from polygraphy.tools._main import main
 for command, source in [
-    ("weight-strip", "zoo"), ("weight-strip", "layers"), ("prune", "ties"),
-    ("weight-reconstruct", "ours"),
+    ("weight-strip", "zoo"), ("weight-strip", "named_zoo"), ("weight-strip", "layers"),
+    ("prune", "ties"), ("weight-reconstruct", "ours"),
 ]:
     assert main(["surgeon", command, f"{source}.onnx", "-o", f"{source}.theirs.onnx"]) == 0
 """
@@ -52,9 +52,22 @@ def zoo():
     add("Gemm", "x", weight(4, 0), weight())
     add("Gather", weight(1024), "x"), add("Gather", weight(1023), "x")
     add("Slice", weight(1024, dtype=np.int64), "x", "x"), add("Slice", weight(1023), "x", "x")
-    add("Plugin", weight(2), weight(2, dtype=np.int64), weight(2, dtype=np.uint8), domain="mine")
+    (
+        add("Conv", "x", quantized(weight(4, 4))),
+        add("Conv", add("Relu", "x"), transposed(weight(4, 4))),
+    )
+    add("Mine", weight(2), weight(2, dtype=np.int64), weight(2, dtype=np.uint8), domain="mine")
+    add("Plugin", weight(1023), weight(1024), domain="mine")
     add("Add", weight(2048), "x"), add("LSTM", "x", weight(1, 4, 4), weight(1, 4, 1))
     return model(nodes, weights)
+
+
+def named_zoo():
+    """Polygraphy tells nodes apart by name, so it takes fewer weights once they have one."""
+    made = zoo()
+    for step in made.graph.node:
+        step.name = f"make_{step.output[0]}"
+    return made
 
 
 def layers():
@@ -79,7 +92,7 @@ def ties():
 @pytest.fixture(scope="module")
 def theirs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("polygraphy")
-    for make in (zoo, layers, ties):
+    for make in (zoo, named_zoo, layers, ties):
         onnx.save(make(), folder / f"{make.__name__}.onnx")
     strip_weights(layers(), folder / "ours.onnx", select="polygraphy")
     subprocess.run(
@@ -88,10 +101,12 @@ def theirs(tmp_path_factory):
     return lambda name: onnx.load(folder / f"{name}.theirs.onnx")
 
 
-def test_we_select_the_set_that_it_strips(theirs):
-    expected = {tensor.name for tensor in theirs("zoo").graph.initializer if tensor.doc_string}
-    assert 20 < len(expected) < len(zoo().graph.initializer) / 2
-    assert actions(strip_weights(zoo(), select="polygraphy"), "stripped") == expected
+@pytest.mark.parametrize("make", [zoo, named_zoo])
+def test_we_select_the_set_that_it_strips(theirs, make):
+    initializers = theirs(make.__name__).graph.initializer
+    expected = {tensor.name for tensor in initializers if tensor.doc_string}
+    assert 20 < len(expected) < len(initializers) / 2
+    assert actions(strip_weights(make(), select="polygraphy"), "stripped") == expected
 
 
 def test_gather_keeps_its_indices_although_polygraphy_takes_them():
