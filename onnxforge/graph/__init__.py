@@ -1,13 +1,13 @@
 """The builder: a graphsurgeon graph with typed helpers, and its deterministic export."""
 
 from onnxforge.graph.builder import Graph
-from onnxforge.graph.collector import paused_gc
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.export import export_graph
 from onnxforge.graph.locations import locate
 from onnxforge.graph.plain import register_ops
 from onnxforge.graph.source import SourceLine
 from onnxforge.graph.values import Value
+from onnxforge.model.collector import paused_gc
 
 __all__ = [
     "Graph",

@@ -14,7 +14,6 @@ import onnx
 
 from onnxforge.graph import surgeon
 from onnxforge.graph.attributes import normalize, write_attribute
-from onnxforge.graph.collector import paused_gc
 from onnxforge.graph.core import GraphCore
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.inferring import Inferrer
@@ -23,6 +22,7 @@ from onnxforge.graph.signatures import default_version, signature
 from onnxforge.graph.values import Variable, facts_of
 from onnxforge.inference import conflict
 from onnxforge.model import Model
+from onnxforge.model.collector import paused_gc
 from onnxforge.model.versions import lowest_ir_version
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
