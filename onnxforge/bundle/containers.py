@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from onnxforge.bundle import caches
@@ -67,18 +68,28 @@ def register_container(
 def _usual_functions(
     cls: Any,
 ) -> tuple[Callable[[Any], Mapping[str, Any]] | None, Callable[[dict[str, Any]], Any]]:
-    names = None
     if dataclasses.is_dataclass(cls):
-        names = [field.name for field in dataclasses.fields(cls) if field.init]
-    elif issubclass(cls, tuple):
-        names = getattr(cls, "_fields", None)
-    elif issubclass(cls, Mapping):
+        names = [field.name for field in dataclasses.fields(cls)]
+        return partial(_attributes, names), partial(_make_dataclass, cls)
+    if issubclass(cls, Mapping):
         return dict, cls
+    is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    split = partial(_attributes, cls._fields) if is_named_tuple else None
+    return split, lambda fields: cls(**fields)
 
-    def attributes(value: Any) -> dict[str, Any]:
-        return {name: getattr(value, name) for name in names or ()}
 
-    return None if names is None else attributes, lambda fields: cls(**fields)
+def _attributes(names: Sequence[str], value: object) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def _make_dataclass(cls: Any, fields: dict[str, Any]) -> Any:
+    """Fields that the constructor does not take are set afterwards, in a frozen class too."""
+    later = {field.name for field in dataclasses.fields(cls) if not field.init}
+    instance = cls(**{name: value for name, value in fields.items() if name not in later})
+    for name, value in fields.items():
+        if name in later:
+            object.__setattr__(instance, name, value)
+    return instance
 
 
 def container_of(value: object) -> Container | None:

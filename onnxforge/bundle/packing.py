@@ -1,8 +1,10 @@
 """Makes the model that returns a nested value."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, overload
 
 import onnx
@@ -13,7 +15,7 @@ from onnxforge.bundle import names, structure
 from onnxforge.bundle.flatten import Output, flatten
 from onnxforge.bundle.randomize import ATTRIBUTES, Distribution, fit
 from onnxforge.errors import ForgeError
-from onnxforge.model import ExternalData, Model, Written, write_model
+from onnxforge.model import ExternalData, Model, write_model
 from onnxforge.model.dtypes import DType, known_to_onnx
 from onnxforge.model.limits import MAX_PROTOBUF_BYTES
 from onnxforge.model.seeded import DEFAULT_SEED, bit_stream
@@ -55,7 +57,7 @@ def pack(
     ir_version: int | None = None,
     separator: str = names.SEPARATOR,
     external_data: ExternalData | None = None,
-) -> Written: ...
+) -> tuple[Path, ...]: ...
 
 
 def pack(
@@ -68,22 +70,34 @@ def pack(
     ir_version: int | None = None,
     separator: str = names.SEPARATOR,
     external_data: ExternalData | None = None,
-) -> ModelProto | Written:
+) -> ModelProto | tuple[Path, ...]:
     """Return a model with no inputs whose outputs are the leaves of `value`, or write it to `path`.
 
     `value` nests arrays, torch tensors, Python scalars and None in lists, tuples, dicts and
-    registered containers. With `path` nothing is copied as a whole, and a bundle past 2 GB gets a
-    data file. `randomize` stores a generator in place of each large float tensor; their seeds
-    follow from `seed`. `separator` joins the parts of the outputs' names.
+    registered containers. With `path` nothing is copied as a whole, a bundle past 2 GB gets a data
+    file, and the result is the files that were written. `randomize` stores a generator in place of
+    each large float tensor; their seeds follow from `seed`. `separator` joins the parts of the
+    outputs' names.
     """
-    if path is None and external_data is not None:
+    if path is not None:
+        check_path(Path(path))
+    elif external_data is not None:
         raise ForgeError("external_data needs a path to write the bundle to")
     builder = BundleBuilder(value, separator)
     if randomize:
         builder.randomize(seed)
-    if path is not None:
-        return write_model(builder.model(opset, ir_version), path, external_data)
-    return builder.proto(opset, ir_version)
+    if path is None:
+        return builder.proto(opset, ir_version)
+    written = write_model(builder.model(opset, ir_version), path, external_data)
+    for warning in written.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return tuple(file.path for file in written.files)
+
+
+def check_path(path: Path) -> None:
+    """Refuse to write a model under the name of a file of arrays, which may well be the input."""
+    if path.suffix.lower() in (".npy", ".npz", ".safetensors"):
+        raise ForgeError(f"{path}: a bundle is an ONNX model; give it a name that ends in .onnx")
 
 
 class BundleBuilder:

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxforge.cli import console, options
-from onnxforge.errors import ForgeError
 
 if TYPE_CHECKING:
     from onnxforge.bundle.stored import Stored
 
-_ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 _MAX_LISTED = 3
 
 Separator = Annotated[
@@ -57,12 +55,11 @@ def pack(
 
     Example: onnxforge pack ids.npy cache.safetensors --randomize -o inputs.onnx
     """
-    from onnxforge.bundle.packing import BundleBuilder
+    from onnxforge.bundle.packing import BundleBuilder, check_path
     from onnxforge.bundle.sources import read_files
     from onnxforge.model import write_model
 
-    if output.suffix.lower() in _ARRAY_SUFFIXES:
-        raise ForgeError(f"{output}: a bundle is an ONNX model; give it a name that ends in .onnx")
+    check_path(output)
     external_data = options.external_data(save_external_data, size_threshold)
     with read_files(files) as tensors:
         builder = BundleBuilder(tensors, separator)

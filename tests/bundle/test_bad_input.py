@@ -61,6 +61,11 @@ def test_nesting_ends_at_the_stated_limit():
         pack(nested(65))
 
 
+def test_a_bundle_is_not_written_over_a_file_of_arrays(tmp_path):
+    with pytest.raises(ForgeError, match=r"ends in \.onnx"):
+        pack([1], tmp_path / "inputs.npz")
+
+
 def test_past_2_gb_a_path_is_needed():
     with pytest.raises(ForgeError, match="pass path="):
         pack(np.broadcast_to(np.uint8(0), 2**31))

@@ -2,7 +2,7 @@ import subprocess
 import sys
 import tracemalloc
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -118,13 +118,14 @@ def test_unpacked_arrays_can_be_written_to_and_the_model_is_left_alone():
 
 def test_a_path_gets_the_bytes_of_the_proto(tmp_path):
     value = {"a": np.arange(5000.0), "b": ["text", None]}
-    pack(value, path=tmp_path / "b.onnx")
+    assert pack(value, path=tmp_path / "b.onnx") == (tmp_path / "b.onnx",)
     assert (tmp_path / "b.onnx").read_bytes() == pack(value).SerializeToString()
 
 
 def test_a_bundle_with_a_data_file_is_read_by_onnxruntime_and_from_another_folder(tmp_path):
     array = np.arange(5000.0)
-    pack([array], tmp_path / "b.onnx", external_data=ExternalData())
+    files = pack([array], tmp_path / "b.onnx", external_data=ExternalData())
+    assert [file.name for file in files] == ["b.onnx.data", "b.onnx"]
     assert_same(run_in_onnxruntime(str(tmp_path / "b.onnx")), [array])
     content = (tmp_path / "b.onnx").read_bytes()
     assert len(content) < 1000
@@ -183,6 +184,17 @@ def test_dataclasses_and_named_tuples_need_only_be_registered():
     result = unpack(model)
     assert result == Batch(Pair(1, [2.0]), "n")
     assert type(result.ids) is Pair
+
+
+def test_a_field_that_the_constructor_does_not_take_comes_back():
+    @register_container
+    @dataclass(frozen=True)
+    class Counter:
+        seen: list = field(init=False, default_factory=list)
+
+    counter = Counter()
+    counter.seen.append(3)
+    assert unpack(pack(counter)).seen == [3]
 
 
 def test_any_class_can_be_registered_with_two_functions():

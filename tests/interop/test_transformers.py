@@ -8,7 +8,7 @@ import torch
 import transformers
 from transformers import DynamicCache, EncoderDecoderCache, StaticCache
 
-from onnxforge.bundle import pack, unpack
+from onnxforge.bundle import pack, register_container, unpack
 from onnxforge.errors import ForgeError
 from tests.bundle.helpers import output_names, without_metadata
 from tests.interop.tiny_decoder import CACHES, make_cache, make_decoder, next_logits
@@ -72,6 +72,15 @@ def test_an_encoder_decoder_cache_keeps_both_halves():
     assert restored.is_updated == cache.is_updated
     assert restored.self_attention_cache.get_seq_length() == 2
     assert restored.cross_attention_cache.get_seq_length() == 5
+
+
+def test_a_models_output_needs_only_be_registered():
+    output = make_decoder("dynamic")(torch.tensor([[1, 2]]), use_cache=True)
+    register_container(type(output))
+    restored = unpack(pack(output))
+    assert (type(restored), list(restored)) == (type(output), ["logits", "past_key_values"])
+    assert torch.equal(restored.logits, output.logits)
+    assert restored.past_key_values.get_seq_length() == 2
 
 
 def test_a_layer_of_another_kind_is_refused():
