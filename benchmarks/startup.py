@@ -1,5 +1,6 @@
-"""`onnxforge --help` beside the help of a Typer application with two empty commands. The two run
-in turn, fifteen times each."""
+"""`onnxforge --help` beside the help of a Typer application with two empty commands: as Typer makes
+it, and with the plain help that onnxforge uses, which spares it the import of Rich. They run in
+turn, fifteen times each."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ TITLE = "Start-up"
 
 BARE_APP = """
 import typer
-app = typer.Typer()
+app = typer.Typer({})
 app.command("one")(lambda: None)
 app.command("two")(lambda: None)
 app()
@@ -18,11 +19,15 @@ app()
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
-    """Yield the one row."""
-    commands = (forge("--help"), python(BARE_APP, "--help"))
+    """Yield a row for each kind of help."""
+    peers = [
+        python(BARE_APP.format(setting), "--help") for setting in ("", "rich_markup_mode=None")
+    ]
+    commands = (forge("--help"), *peers)
     rounds = [[measure(command, repeat=1) for command in commands] for _ in range(15)]
-    ours, bare = (min(runs, key=lambda run: run.cpu) for runs in zip(*rounds, strict=True))
+    ours, bare, plain = (min(runs, key=lambda run: run.cpu) for runs in zip(*rounds, strict=True))
     ratio = ours.cpu / bare.cpu
     yield Figure(
         "`--help`", ours, f"Typer: {bare}", f"{ratio:.2f} times", "at most 1.25", ratio <= 1.25
     )
+    yield Figure("`--help`", ours, f"Typer, plain: {plain}", f"{ours.cpu / plain.cpu:.2f} times")

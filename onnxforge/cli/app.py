@@ -60,12 +60,15 @@ def make_app(first_argument: str = "") -> typer.Typer:
     app = typer.Typer(
         no_args_is_help=True,
         pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # Its boxes cut flags short in a narrow terminal.
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
     for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
         module, function = _COMMANDS[name]
-        app.command(name)(getattr(import_module(f"onnxforge.cli.{module}"), function))
+        command = getattr(import_module(f"onnxforge.cli.{module}"), function)
+        # Left to itself, the list of commands would cut each summary off at the end of the line.
+        app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def break_model(
-    model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="A valid model.")] = None,
+    model: Annotated[Path | None, typer.Argument(metavar="MODEL", help="A valid model.")] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="OUT", help="The twin, or with --all a folder."),

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 SAVE_EXTERNAL_DATA = "--save-external-data"
 
-_DATA_PANEL = "External data"
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmg])i?)?b?", re.IGNORECASE | re.ASCII)
 
 Quiet = Annotated[
@@ -32,7 +31,6 @@ ExternalDataDir = Annotated[
         "--external-data-dir",
         metavar="DIR",
         help="Where the input's data files lie, if not beside it.",
-        rich_help_panel=_DATA_PANEL,
     ),
 ]
 SaveExternalData = Annotated[
@@ -41,7 +39,6 @@ SaveExternalData = Annotated[
         SAVE_EXTERNAL_DATA,
         metavar="[NAME]",
         help="Write tensors to a data file, by default the model's name and '.data'.",
-        rich_help_panel=_DATA_PANEL,
     ),
 ]
 SizeThreshold = Annotated[
@@ -50,7 +47,6 @@ SizeThreshold = Annotated[
         "--external-data-size-threshold",
         metavar="SIZE",
         help="Write tensors of this size or more to the data file, such as 4K or 1M. Default: 1K.",
-        rich_help_panel=_DATA_PANEL,
     ),
 ]
 
