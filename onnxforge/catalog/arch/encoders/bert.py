@@ -1,144 +1,225 @@
-"""BERT: learned positions and token types, and a norm after each residual sum."""
+"""BERT, and the relatives that keep its attention and change its embeddings or its names."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import partial, reduce
 
-from onnxforge.catalog.arch.architecture import Architecture, Sizes
-from onnxforge.catalog.arch.blocks.activations import activation
-from onnxforge.catalog.arch.blocks.attention import cross_attention, self_attention
-from onnxforge.catalog.arch.blocks.heads import pooler
-from onnxforge.catalog.arch.blocks.layers import embedding, feed_forward, linear
-from onnxforge.catalog.arch.blocks.masks import causal_bias, padding_bias
+from onnxforge.catalog.arch.architecture import Architecture
+from onnxforge.catalog.arch.blocks.activations import ACTIVATIONS, gelu
+from onnxforge.catalog.arch.blocks.attention import cross_attention
+from onnxforge.catalog.arch.blocks.layers import Block, embedding, linear
+from onnxforge.catalog.arch.blocks.masks import padding_bias
 from onnxforge.catalog.arch.blocks.norms import layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.blocks.text import Text
 from onnxforge.catalog.arch.config import Schema
+from onnxforge.catalog.arch.encoders import family, heads
+from onnxforge.catalog.arch.encoders.embeddings import Embeddings, positions, token_types, words
+from onnxforge.catalog.arch.encoders.family import encoder_tasks, masked_model
+from onnxforge.catalog.arch.encoders.stack import (
+    PROJECTIONS,
+    Layer,
+    Stack,
+    numbered,
+    plain_attention,
+)
 from onnxforge.catalog.arch.net import Net
-from onnxforge.catalog.arch.preprocessors import Tokenizer
-from onnxforge.catalog.arch.tasks import text as tasks
 from onnxforge.graph import Value
 
-INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-PROJECTIONS = ("query", "key", "value")
-TOKENIZER = Tokenizer("bos $A eos", "bos $A eos $B:1 eos:1", INPUTS)
+tiny = family.tiny
 
-SCHEMA = Schema(
-    "bert",
-    defaults={
-        "vocab_size": 30522,
-        "hidden_size": 768,
-        "num_hidden_layers": 12,
-        "num_attention_heads": 12,
-        "intermediate_size": 3072,
-        "hidden_act": "gelu",
-        "max_position_embeddings": 512,
-        "type_vocab_size": 2,
-        "layer_norm_eps": 1e-12,
-        "pad_token_id": 0,
-    },
-    only={"position_embedding_type": ("absolute",)},
+_CROSS = Layer(
+    ("crossattention.self", "crossattention.output.dense", "crossattention.output.LayerNorm")
 )
 
 
-def tiny(sizes: Sizes) -> dict[str, Any]:
-    """The settings of a tiny BERT."""
-    return {
-        "vocab_size": sizes.vocab_size,
-        "hidden_size": sizes.hidden_size,
-        "num_hidden_layers": sizes.layers,
-        "num_attention_heads": sizes.heads,
-        "intermediate_size": 2 * sizes.hidden_size,
-    }
+def _body(net: Net, text: Text) -> Value:
+    """As a decoder, BERT attends to the encoder between the halves of each layer."""
+    if text.memory is None:
+        return Stack()(net, text)
+    bias = padding_bias(net, text.memory.mask)
+    to_memory = partial(cross_attention, names=PROJECTIONS, bias=bias, text=text)
+
+    def layer(module: Net, x: Value, attention: Block) -> Value:
+        x = Layer().attend(module, x, attention)
+        return _CROSS(module, x, to_memory)
+
+    return Stack(layer=layer)(net, text)
 
 
-def embeddings(net: Net, text: Text, positions: Value, size: int) -> Value:
-    """The normalised sum of the vectors of each token, its type and its position."""
-    g, config = net.g, net.config
-    types = g.Mul(text.ids, 0) if text.token_types is None else text.token_types
-    x = embedding(net["word_embeddings"], text.ids, config.size("vocab_size"), size)
-    for name, ids, rows in (
-        ("token_type_embeddings", types, "type_vocab_size"),
-        ("position_embeddings", positions, "max_position_embeddings"),
-    ):
-        x = g.Add(x, embedding(net[name], ids, config.size(rows), size))
-    return layer_norm(net["LayerNorm"], x)
-
-
-def add_and_norm(net: Net, x: Value, update: Value) -> Value:
-    """Project what attention gave, add it to `x`, and normalise."""
-    return layer_norm(net["LayerNorm"], net.g.Add(linear(net["dense"], update, width(x)), x))
-
-
-def feed_forward_and_norm(net: Net, x: Value) -> Value:
-    """The second half of the layer `net`."""
-    update = feed_forward(net, x, ("intermediate.dense", "output.dense"))
-    return layer_norm(net["output.LayerNorm"], net.g.Add(update, x))
-
-
-def layers(net: Net, x: Value, text: Text) -> Value:
-    """The stack of layers. With `is_decoder` it is causal, and may attend to an encoder."""
-    causal = net.config.flag("is_decoder")
-    bias = causal_bias(net, text) if causal else padding_bias(net, text.mask)
-    memory_bias = padding_bias(net, text.memory.mask) if text.memory else None
-    for index in range(net.config.size("num_hidden_layers")):
-        layer = net["layer"][index]
-        update = self_attention(layer["attention.self"], x, PROJECTIONS, bias, text.cache)
-        x = add_and_norm(layer["attention.output"], x, update)
-        if text.memory:
-            update = cross_attention(
-                layer["crossattention.self"], x, PROJECTIONS, memory_bias, text
-            )
-            x = add_and_norm(layer["crossattention.output"], x, update)
-        x = feed_forward_and_norm(layer, x)
-    return x
-
-
-def body(net: Net, text: Text) -> Value:
-    """The base model."""
-    x = embeddings(net["embeddings"], text, text.position_ids(net), net.config.size("hidden_size"))
-    return layers(net["encoder"], x, text)
-
-
-def lm_head(net: Net, hidden: Value, text: Text) -> Value:
-    """A further dense layer with a norm, then the map to the vocabulary."""
-    head = net["cls.predictions"]
-    head.tie("bias", "decoder.bias")
-    x = activation(head, linear(head["transform.dense"], hidden, width(hidden)))
-    x = layer_norm(head["transform.LayerNorm"], x)
-    return linear(head["decoder"], x, net.config.size("vocab_size"))
-
-
-def pooled_head(base: str, size: int | None = None) -> tasks.Head:
-    """The base model's pooler, then a classifier to `size` values or to the labels."""
-
-    def head(net: Net, hidden: Value, text: Text) -> Value:
-        pooled = pooler(net.base(base)["pooler.dense"], hidden)
-        return linear(net["classifier"], pooled, size or net.config.labels)
-
-    return head
-
-
-MODEL = tasks.TextModel(
-    base="bert",
-    body=body,
-    lm_head=lm_head,
-    embeddings=("bert.embeddings.word_embeddings.weight", "cls.predictions.decoder.weight"),
-    inputs=INPUTS,
-)
+MODEL = masked_model("bert", _body, heads.PREDICTIONS)
 
 BERT = Architecture(
     key="bert",
     summary="BERT: a text encoder with learned positions, token types and norms after each sum.",
-    schema=SCHEMA,
+    schema=family.schema("bert", only=family.ABSOLUTE_POSITIONS),
     tiny=tiny,
-    tasks={
-        "feature-extraction": tasks.feature_extraction(MODEL),
-        "fill-mask": tasks.fill_mask(MODEL),
-        "multiple-choice": tasks.multiple_choice(MODEL, pooled_head("bert", 1)),
-        "question-answering": tasks.question_answering(MODEL, tasks.span_head()),
-        "text-classification": tasks.text_classification(MODEL, pooled_head("bert")),
-        "token-classification": tasks.token_classification(MODEL, tasks.label_head()),
-    },
-    preprocessors=[TOKENIZER],
+    tasks=encoder_tasks(MODEL, heads.pooled("bert.pooler.dense")),
+    preprocessors=[family.TYPED_TOKENIZER],
 )
 
-ARCHITECTURES = [BERT]
+ELECTRA = Architecture(
+    key="electra",
+    summary="ELECTRA: BERT with narrow embeddings that are projected, and no pooler.",
+    schema=family.schema(
+        "electra",
+        {
+            "embedding_size": 128,
+            "hidden_size": 256,
+            "num_attention_heads": 4,
+            "intermediate_size": 1024,
+            **heads.PLAIN_SUMMARY,
+            "summary_type": "first",
+            "summary_use_proj": True,
+            "summary_activation": "gelu",
+        },
+        only=family.ABSOLUTE_POSITIONS,
+    ),
+    tiny=family.tiny_factorised,
+    tasks=encoder_tasks(
+        masked_model("electra", Stack(), heads.GENERATOR),
+        heads.two_layers(gelu),
+        heads.summarised(),
+    ),
+    preprocessors=[family.TYPED_TOKENIZER],
+)
+
+
+def _albert_embeddings(net: Net, text: Text) -> Value:
+    """They are projected even when they have the hidden size."""
+    x = Embeddings().normalised(net, text)
+    return linear(net["encoder.embedding_hidden_mapping_in"], x, net.config.size("hidden_size"))
+
+
+def _albert_modules(net: Net) -> Sequence[Net]:
+    """The layers are shared out among groups, and each runs all of its group's modules."""
+    config = net.config
+    layers = config.size("num_hidden_layers")
+    per_group = layers / config.size("num_hidden_groups")
+    return [
+        net["encoder.albert_layer_groups"][int(index / per_group)]["albert_layers"][inner]
+        for index in range(layers)
+        for inner in range(config.size("inner_group_num"))
+    ]
+
+
+_ALBERT_STACK = Stack(
+    _albert_embeddings,
+    layer=Layer(
+        ("attention", "attention.dense", "attention.LayerNorm"),
+        ("ffn", "ffn_output", "full_layer_layer_norm"),
+    ),
+    modules=_albert_modules,
+)
+
+ALBERT = Architecture(
+    key="albert",
+    summary="ALBERT: BERT with narrow embeddings, and layers that share their weights.",
+    schema=family.schema(
+        "albert",
+        {
+            "vocab_size": 30000,
+            "embedding_size": 128,
+            "hidden_size": 4096,
+            "num_hidden_groups": 1,
+            "inner_group_num": 1,
+            "num_attention_heads": 64,
+            "intermediate_size": 16384,
+            "hidden_act": "gelu_new",
+            "bos_token_id": 2,
+            "eos_token_id": 3,
+        },
+        only={**family.ABSOLUTE_POSITIONS, **family.NEVER_CAUSAL},
+    ),
+    tiny=family.tiny_factorised,
+    tasks=encoder_tasks(
+        masked_model("albert", _ALBERT_STACK, heads.word_head("predictions", "dense", "LayerNorm")),
+        heads.pooled("albert.pooler"),
+    ),
+    preprocessors=[family.TYPED_TOKENIZER],
+)
+
+_distilbert_norm = partial(layer_norm, epsilon=1e-12)
+_DISTILBERT_STACK = Stack(
+    Embeddings((words, positions), _distilbert_norm),
+    partial(plain_attention, names=("q_lin", "k_lin", "v_lin")),
+    Layer(
+        ("attention", "attention.out_lin", "sa_layer_norm"),
+        ("ffn.lin1", "ffn.lin2", "output_layer_norm"),
+        norm=_distilbert_norm,
+    ),
+    partial(numbered, name="transformer.layer"),
+)
+_DISTILBERT_HEAD = heads.WordHead(
+    ("vocab_transform", "vocab_layer_norm", "vocab_projector"), norm=_distilbert_norm
+)
+
+DISTILBERT = Architecture(
+    key="distilbert",
+    summary="DistilBERT: BERT without token types or a pooler.",
+    # `sinusoidal_pos_embds` only says how training fills the table of positions.
+    schema=Schema(
+        "distilbert",
+        defaults={
+            "vocab_size": 30522,
+            "dim": 768,
+            "n_layers": 6,
+            "n_heads": 12,
+            "hidden_dim": 3072,
+            "activation": "gelu",
+            "max_position_embeddings": 512,
+            "pad_token_id": 0,
+        },
+        aliases={
+            "hidden_size": "dim",
+            "num_hidden_layers": "n_layers",
+            "num_attention_heads": "n_heads",
+            "intermediate_size": "hidden_dim",
+            "hidden_act": "activation",
+        },
+        only=family.NEVER_CAUSAL,
+    ),
+    tiny=tiny,
+    tasks=encoder_tasks(
+        masked_model("distilbert", _DISTILBERT_STACK, _DISTILBERT_HEAD, family.UNTYPED),
+        heads.pooled("pre_classifier", ACTIVATIONS["relu"]),
+    ),
+    preprocessors=[family.UNTYPED_TOKENIZER],
+)
+
+
+def _boxes(net: Net, text: Text, size: int) -> Value:
+    """The vectors of the four edges of each token's box, and of its height and its width."""
+    if text.boxes is None:
+        raise ValueError("a model of layout needs the boxes of its tokens")
+    g, rows = net.g, net.config.size("max_2d_position_embeddings")
+    left, top, right, bottom = (g.Gather(text.boxes, edge, axis=2) for edge in range(4))
+    measures = [("x", left), ("y", top), ("x", right), ("y", bottom)]
+    measures += [("h", g.Sub(bottom, top)), ("w", g.Sub(right, left))]
+    vectors = [
+        embedding(net[f"{table}_position_embeddings"], ids, rows, size) for table, ids in measures
+    ]
+    return reduce(g.Add, vectors)
+
+
+LAYOUTLM = Architecture(
+    key="layoutlm",
+    summary="LayoutLM: BERT that also embeds each token's box on the page.",
+    schema=family.schema(
+        "layoutlm",
+        {"max_2d_position_embeddings": 1024},
+        only={**family.ABSOLUTE_POSITIONS, **family.NEVER_CAUSAL},
+    ),
+    tiny=tiny,
+    tasks=encoder_tasks(
+        masked_model(
+            "layoutlm",
+            Stack(Embeddings((words, token_types, positions, _boxes))),
+            heads.PREDICTIONS,
+            ("input_ids", "bbox", "attention_mask", "token_type_ids"),
+        ),
+        heads.pooled("layoutlm.pooler.dense"),
+        without=("multiple-choice", "question-answering"),
+    ),
+    preprocessors=[family.TYPED_TOKENIZER],
+)
+
+ARCHITECTURES = [BERT, ELECTRA, ALBERT, DISTILBERT, LAYOUTLM]
