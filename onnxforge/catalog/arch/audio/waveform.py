@@ -1,0 +1,251 @@
+"""What the relatives of wav2vec 2.0 share: convolutions over samples, then a stack of layers.
+
+States are [batch, frames, width], and [batch, channels, frames] between convolutions.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnxforge.catalog.arch.architecture import Sizes, Task
+from onnxforge.catalog.arch.blocks.activations import activation
+from onnxforge.catalog.arch.blocks.attention import self_attention
+from onnxforge.catalog.arch.blocks.images import Window
+from onnxforge.catalog.arch.blocks.layers import Block, conv, feed_forward, linear
+from onnxforge.catalog.arch.blocks.norms import cast, layer_norm
+from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.config import Config, Schema
+from onnxforge.catalog.arch.net import SCALE_RANGE, Net
+from onnxforge.catalog.arch.tasks import audio
+from onnxforge.catalog.arch.tasks.audio import AudioModel, Heard
+from onnxforge.graph import Value
+
+# torch's default, which `layer_norm_eps` leaves in place in the norms of convolutions and adapters.
+EPSILON = 1e-5
+
+SCHEMA = Schema(
+    "",
+    defaults={
+        "vocab_size": 32,
+        "hidden_size": 768,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 12,
+        "intermediate_size": 3072,
+        "hidden_act": "gelu",
+        "layer_norm_eps": 1e-5,
+        "feat_extract_activation": "gelu",
+        "conv_dim": [512] * 7,
+        "conv_kernel": [10, 3, 3, 3, 3, 2, 2],
+        "conv_stride": [5, 2, 2, 2, 2, 2, 2],
+        "conv_bias": False,
+        "num_conv_pos_embeddings": 128,
+        "num_conv_pos_embedding_groups": 16,
+        "use_weighted_layer_sum": False,
+        "classifier_proj_size": 256,
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    },
+)
+
+_CONVOLUTIONS = ("conv_dim", "conv_kernel", "conv_stride")
+
+
+def tiny(class_prefix: str, sizes: Sizes, **own: Any) -> dict[str, Any]:
+    """The settings of a tiny relative, whose classes in transformers have this prefix."""
+    return {
+        # optimum's pipeline tells CTC from an encoder-decoder by this name.
+        "architectures": [f"{class_prefix}ForCTC"],
+        "vocab_size": sizes.vocab_size,
+        "hidden_size": sizes.hidden_size,
+        "num_hidden_layers": sizes.layers,
+        "num_attention_heads": sizes.heads,
+        "intermediate_size": 2 * sizes.hidden_size,
+        "conv_dim": [16, 16, 24],
+        "conv_kernel": [8, 8, 8],
+        "conv_stride": [4, 4, 4],
+        "num_conv_pos_embeddings": 16,
+        "num_conv_pos_embedding_groups": math.gcd(sizes.hidden_size, 4),
+        "classifier_proj_size": sizes.hidden_size,
+        **own,
+    }
+
+
+def swap(net: Net, x: Value) -> Value:
+    """From states to channels, or back."""
+    return net.g.Transpose(x, perm=[0, 2, 1])
+
+
+def activate(net: Net, x: Value) -> Value:
+    """The activation that follows a convolution."""
+    return activation(net, x, "feat_extract_activation")
+
+
+def norm_each_frame(net: Net, x: Value, index: int) -> Value:
+    """A layer norm over the channels, after every convolution."""
+    return swap(net, layer_norm(net, swap(net, x), EPSILON))
+
+
+def _norm_first_over_time(net: Net, x: Value, index: int) -> Value:
+    """A norm of each channel over time, after the first convolution alone."""
+    if index > 0:
+        return x
+    scale, offset = net.scale("weight", [width(x, 1)]), net.bias("bias", [width(x, 1)])
+    with net.scope():
+        return net.g.InstanceNormalization(x, scale, offset, epsilon=EPSILON)
+
+
+def _configured_norm(net: Net, x: Value, index: int) -> Value:
+    norms = {"group": _norm_first_over_time, "layer": norm_each_frame}
+    return net.config.choice("feat_extract_norm", norms)(net, x, index)
+
+
+def windows(config: Config) -> list[Window]:
+    """How the convolutions turn samples into frames."""
+    return [Window(*sizes[1:]) for sizes in audio.layer_sizes(config, *_CONVOLUTIONS)]
+
+
+def norm_and_project(net: Net, x: Value) -> Value:
+    """Bring the frames to the hidden size."""
+    module = net["feature_projection"]
+    normed = layer_norm(module["layer_norm"], x)
+    return linear(module["projection"], normed, net.config.size("hidden_size"))
+
+
+def plain_weight(net: Net, shape: list[int]) -> Value:
+    """A convolution's weight as it is stored."""
+    return net.weight("weight", shape)
+
+
+def normed_weight(net: Net, shape: list[int]) -> Value:
+    """A convolution's weight that is stored as a length and a direction for each tap."""
+    g, stored, (outputs, _, taps) = net.g, net["parametrizations.weight"], shape
+    # Taps of this length keep the variance of their input.
+    low, high = (bound * math.sqrt(outputs / taps) for bound in SCALE_RANGE)
+    lengths = stored.parameter("original0", [1, 1, taps], (low, high))
+    directions = stored.weight("original1", shape)
+    with stored.scope():
+        wide = cast(net, directions, np.float32)
+        own_lengths = g.Sqrt(g.ReduceSum(g.Mul(wide, wide), axes=[0, 1], keepdims=1))
+        return cast(net, g.Mul(wide, g.Div(cast(net, lengths, np.float32), own_lengths)), net.dtype)
+
+
+def neighbours(
+    net: Net,
+    x: Value,
+    make_weight: Callable[[Net, list[int]], Value] = normed_weight,
+    taps_setting: str = "num_conv_pos_embeddings",
+    stride: int = 1,
+) -> Value:
+    """The grouped convolution that tells positions. It gives a frame for each whole `stride`."""
+    g, config, groups = net.g, net.config, "num_conv_pos_embedding_groups"
+    size, taps = config.size("hidden_size"), config.size(taps_setting)
+    weight = make_weight(net, [size, config.quotient("hidden_size", groups), taps])
+    offset = net.bias("bias", [size])
+    before = taps // 2
+    after = taps - before - stride
+    with net.scope():
+        return g.Conv(
+            x if after >= 0 else g.Slice(x, [0], [after], [2]),
+            weight,
+            offset,
+            kernel_shape=[taps],
+            strides=[stride],
+            pads=[before, max(after, 0)],
+            group=config.size(groups),
+        )
+
+
+def add_positions(net: Net, x: Value) -> Value:
+    """The channels plus an activated convolution of their neighbours."""
+    return net.g.Add(x, activate(net, neighbours(net["conv"], x)))
+
+
+def _attention(net: Net, x: Value) -> Value:
+    mixed = self_attention(net["attention"], x, ("q_proj", "k_proj", "v_proj"))
+    return linear(net["attention.out_proj"], mixed, width(x))
+
+
+def _feed_forward(net: Net, x: Value) -> Value:
+    return feed_forward(net["feed_forward"], x, ("intermediate_dense", "output_dense"))
+
+
+def _layers(net: Net) -> list[Net]:
+    return [net["layers"][index] for index in range(net.config.size("num_hidden_layers"))]
+
+
+def norm_last(net: Net, x: Value) -> list[Value]:
+    """The stack with a norm at its start, and one after each residual sum."""
+    g, states = net.g, [layer_norm(net["layer_norm"], x)]
+    for layer in _layers(net):
+        x = layer_norm(layer["layer_norm"], g.Add(states[-1], _attention(layer, states[-1])))
+        states.append(layer_norm(layer["final_layer_norm"], g.Add(x, _feed_forward(layer, x))))
+    return states
+
+
+def _norm_first(net: Net, x: Value) -> list[Value]:
+    """The stack with a norm before each sublayer, and one at its end."""
+    g, states, bottleneck = net.g, [], net.config.optional_size("adapter_attn_dim")
+    for layer in _layers(net):
+        states.append(x)
+        x = g.Add(x, _attention(layer, layer_norm(layer["layer_norm"], x)))
+        x = g.Add(x, _feed_forward(layer, layer_norm(layer["final_layer_norm"], x)))
+        if bottleneck is not None:
+            x = g.Add(x, _language_adapter(layer["adapter_layer"], x, bottleneck))
+    return [*states, layer_norm(net["layer_norm"], x)]
+
+
+def _language_adapter(net: Net, x: Value, bottleneck: int) -> Value:
+    narrow = linear(net["linear_1"], layer_norm(net["norm"], x, EPSILON), bottleneck)
+    return linear(net["linear_2"], net.g.Relu(narrow), width(x))
+
+
+def _configured_stack(net: Net, x: Value) -> list[Value]:
+    return (_norm_first if net.config.flag("do_stable_layer_norm") else norm_last)(net, x)
+
+
+@dataclass(frozen=True)
+class Body:
+    """A base model, as the stages in which relatives differ.
+
+    Attributes:
+        norm: Follows the convolution of an index.
+        project: Brings the frames to the hidden size.
+        positions: Adds positions to the channels.
+        stack: Gives what goes into each layer, and then what comes out of the stack.
+        finish: Takes what came out of the stack and the frames, and gives the last states.
+    """
+
+    norm: Callable[[Net, Value, int], Value] = _configured_norm
+    project: Block = norm_and_project
+    positions: Block = add_positions
+    stack: Callable[[Net, Value], list[Value]] = _configured_stack
+    finish: Callable[[Net, Value, Value], Value] = lambda net, x, frames: x
+
+    def __call__(self, net: Net, samples: Value) -> Heard:
+        """Run the base model `net` on samples of [batch, time]."""
+        frames = self.project(net, self._frames(net["feature_extractor.conv_layers"], samples))
+        placed = self.positions(net["encoder.pos_conv_embed"], swap(net, frames))
+        states = self.stack(net["encoder"], swap(net, placed))
+        return Heard(states, partial(self.finish, net, states[-1], frames))
+
+    def _frames(self, net: Net, samples: Value) -> Value:
+        x, bias = net.g.Unsqueeze(samples, axes=[1]), net.config.flag("conv_bias")
+        for index, (size, taps, stride) in enumerate(audio.layer_sizes(net.config, *_CONVOLUTIONS)):
+            layer = net[index]
+            x = conv(layer["conv"], x, (width(x, 1), size), [taps], stride=stride, bias=bias)
+            x = activate(layer, self.norm(layer["layer_norm"], x, index))
+        return swap(net, x)
+
+
+def tasks(model: AudioModel) -> dict[str, Task]:
+    """The tasks that every relative has."""
+    return {
+        "automatic-speech-recognition": audio.ctc(model),
+        "audio-classification": audio.classification(model),
+        "feature-extraction": audio.feature_extraction(model),
+    }
