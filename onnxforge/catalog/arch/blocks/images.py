@@ -69,9 +69,10 @@ def to_tokens(net: Net, x: Value) -> Value:
 
 def to_map(net: Net, tokens: Value, grid: Value) -> Value:
     """From tokens back to a map of this height and width."""
-    g, size = net.g, width(tokens)
-    x = g.Reshape(g.Transpose(tokens, perm=[0, 2, 1]), g.Concat([0, size], grid, axis=0))
-    return _with_channels(net, x, size)
+    g = net.g
+    return g.Reshape(
+        g.Transpose(tokens, perm=[0, 2, 1]), g.Concat([0, width(tokens)], grid, axis=0)
+    )
 
 
 def channels_last(net: Net, x: Value) -> Value:
@@ -88,7 +89,7 @@ def resize(net: Net, x: Value, grid: Value, mode: Literal["linear", "cubic"]) ->
     """Interpolate a map to this height and width, taking each value for the middle of its pixel."""
     g = net.g
     sizes = g.Concat(g.Gather(g.Shape(x), [0, 1], axis=0), grid, axis=0)
-    return _with_channels(net, g.Resize(x, sizes=sizes, mode=mode), width(x, 1))
+    return g.Resize(x, sizes=sizes, mode=mode)
 
 
 def average(net: Net, x: Value) -> Value:
@@ -112,8 +113,3 @@ def batch_norm(net: Net, x: Value, epsilon: float = 1e-5, variance: float = 1.0)
     )
     with net.scope():
         return net.g.BatchNormalization(x, *weights, epsilon=epsilon)
-
-
-def _with_channels(net: Net, x: Value, size: int) -> Value:
-    """Inference loses the channels of a map whose shape is worked out at run time."""
-    return net.g.declare(x, shape=[None, size, None, None])

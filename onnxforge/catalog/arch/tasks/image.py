@@ -87,7 +87,12 @@ Fit = Callable[[int, int], dict[str, Any]]
 
 def stretched(height: int, width: int) -> dict[str, Any]:
     """Resize each side."""
-    return {"size": {"height": height, "width": width}, "do_center_crop": False}
+    return {"size": {"height": height, "width": width}}
+
+
+def uncropped(height: int, width: int) -> dict[str, Any]:
+    """`stretched`, for a class that would go on to crop."""
+    return {**stretched(height, width), "do_center_crop": False}
 
 
 def cropped(height: int, width: int) -> dict[str, Any]:

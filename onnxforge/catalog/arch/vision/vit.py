@@ -26,9 +26,11 @@ from onnxforge.catalog.arch.tasks.image import (
     ImageModel,
     ImageProcessor,
     classifier_tasks,
+    uncropped,
 )
 from onnxforge.graph import Value
 
+TO_THE_END = 2**63 - 1
 BASE_SIZES = {
     "hidden_size": 768,
     "num_hidden_layers": 12,
@@ -113,6 +115,12 @@ def fit_positions(net: Net, table: Value, grid: Value) -> Value:
     return g.Concat(*parts, axis=1)
 
 
+def mean_patch(net: Net, hidden: Value) -> Value:
+    """The mean of all tokens but the class token."""
+    patches = net.g.Slice(hidden, [1], [TO_THE_END], [1])
+    return net.g.ReduceMean(patches, axes=[1], keepdims=0)
+
+
 def _project(net: Net, x: Value, size: int) -> Value:
     return linear(net, x, size, bias=net.config.flag("qkv_bias"))
 
@@ -190,7 +198,7 @@ DEIT = Architecture(
     # transformers has two classifiers for DeiT, and fails unless the settings name one.
     tiny=lambda sizes: {**tiny(sizes), "architectures": ["DeiTForImageClassification"]},
     tasks=classifier_tasks(DEIT_MODEL, _deit_head),
-    preprocessors=[ImageProcessor("DeiTImageProcessor")],
+    preprocessors=[ImageProcessor("DeiTImageProcessor", uncropped)],
     without=("vocab_size",),
 )
 
