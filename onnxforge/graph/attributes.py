@@ -55,13 +55,25 @@ _TYPES: dict[int, tuple[type | tuple[type, ...], str, int, str]] = {
 }
 _SINGULAR = {plural: singular for singular, (_, _, plural, _) in _TYPES.items()}
 _PLAIN = (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.STRING)
+_PLAIN_CLASSES = frozenset({int, float, str})
 
 Filler = Callable[[Any, Any], None]
 """Fills an empty `TensorProto` or `GraphProto` from a graphsurgeon constant or graph."""
 
 
+def is_plain(value: object) -> bool:
+    """Tell whether a value is a Python number or string, or a flat list of those."""
+    if type(value) is list:
+        return _PLAIN_CLASSES.issuperset(map(type, value))
+    return type(value) in _PLAIN_CLASSES
+
+
 def normalize(key: str, value: Any, wanted: int | None) -> Any:
     """Turn an argument into the value that a graphsurgeon node holds for it."""
+    if wanted == AttributeProto.INT and type(value) is int:
+        return value
+    if wanted == AttributeProto.INTS and is_plain(value) and type(value) is list:
+        return list(value)
     if isinstance(value, surgeon.Node.AttributeRef | AttributeProto):
         return value
     if wanted == AttributeProto.TENSOR and isinstance(value, int | float | list | np.generic):

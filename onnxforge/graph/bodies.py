@@ -105,7 +105,8 @@ class Bodies(Edges):
         graph, _ = self._body("body", body, received)
         while _loosen_changing_state(graph):
             self._inferrer.refresh(graph)
-        count = max(len(graph.outputs) - 1, 0) if outputs is None else outputs
+        # A body that returns too little still gives each state, and the fault is then reported.
+        count = max(len(graph.outputs) - 1, len(state)) if outputs is None else outputs
         return self.node("Loop", M, cond, *state, body=graph, name=name, outputs=count)
 
     def Scan(
@@ -208,6 +209,7 @@ class Bodies(Edges):
         """Build a body, and say whether its callback returned one value rather than several."""
         if not callable(build):
             raise GraphError(f"{name} must be a function that takes the graph to build in.")
+        _check_arguments(name, build, [stem for stem, _ in received])
         graph = self._child(name)
         graph.inputs = [self._numbered(stem, facts) for stem, facts in received]
         returned = build(graph, *graph.inputs)
@@ -221,6 +223,14 @@ class Bodies(Edges):
 
     def _tensor(self, operand: Operand) -> surgeon.Tensor:
         return operand if isinstance(operand, surgeon.Tensor) else self._literal(to_array(operand))
+
+
+def _check_arguments(name: str, build: Body, received: Sequence[str]) -> None:
+    try:
+        inspect.signature(build).bind("graph", *received)
+    except TypeError as error:
+        expected = ", ".join(["graph", *received])
+        raise GraphError(f"{name} must take the arguments ({expected}): {error}.") from None
 
 
 def _loosen_changing_state(body: surgeon.SurgeonGraph) -> bool:

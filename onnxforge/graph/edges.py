@@ -129,11 +129,10 @@ class Edges(GraphCore):
         if key not in self._shared.weights:
             if bounds is not None:
                 payload = seeded.uniform(self.seed, name, element, sizes, *bounds)
-            elif isinstance(data, Payload):
-                payload = streamed(name, element, sizes, data.chunks)
             else:
-                assert data is not None
-                payload = streamed(name, element, sizes, data)
+                source = data.chunks if isinstance(data, Payload) else data
+                assert source is not None
+                payload = streamed(name, element, sizes, source, call_site())
             values = PayloadValues(element, sizes, payload)
             self._shared.weights[key] = Initializer(self._shared.tensors.claim(name), values)
             self._root._declare(self._shared.weights[key], is_named=True)
@@ -162,6 +161,8 @@ class Edges(GraphCore):
         The value is renamed, or goes through an Identity if it has to keep its name. An array or
         another literal is first stored as the initializer `t_<name>`.
         """
+        if not isinstance(name, str):
+            raise GraphError('An output takes its name first, then its value: g.output("y", y).')
         if not isinstance(value, surgeon.Tensor):
             stored_as = None if has_dtype(value) or isinstance(dtype, onnx.TypeProto) else dtype
             value = self._store(_STORED_TENSOR.format(name), value, stored_as)

@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 
 from onnxforge.graph import surgeon
+from onnxforge.graph.attributes import is_plain
 from onnxforge.graph.protos import node_fields, write_attributes, write_tensor
 from onnxforge.graph.signatures import signature
 from onnxforge.graph.values import Facts, Variable, facts_of
@@ -27,15 +28,30 @@ class Inferrer:
         self._functions = functions
         self._calls: dict[object, list[Facts]] = {}
         self._active: set[int] = set()
+        self._sound: dict[object, Inference] = {}
 
     def node(self, node: surgeon.Node) -> Inference:
         """Infer a node from what its inputs and its bodies say of themselves."""
+        inputs = [facts_of(tensor) for tensor in node.inputs]
+        if not node.domain and all(map(is_plain, node.attrs.values())):
+            return self._infer_plain(node, inputs)
         bodies = {
             key: Body(tuple(map(facts_of, body.inputs)), tuple(map(facts_of, body.outputs)))
             for key, body in node.attrs.items()
             if isinstance(body, surgeon.SurgeonGraph)
         }
-        return self._infer(node, node.attrs, [facts_of(tensor) for tensor in node.inputs], bodies)
+        return self._infer(node, node.attrs, inputs, bodies)
+
+    def _infer_plain(self, node: surgeon.Node, inputs: Sequence[Facts]) -> Inference:
+        """A model repeats its layers, and looking a node up costs less than writing its proto."""
+        used = [tensor.name != "" for tensor in (*node.inputs, *node.outputs)]
+        key = (node.op, self._version_of(""), repr(node.attrs), *inputs, *used)
+        result = self._sound.get(key)
+        if result is None:
+            result = self._infer(node, node.attrs, inputs, {})
+            if result.checked and not result.problems:  # a problem names the node's own values
+                self._sound[key] = result
+        return result
 
     def outputs(self, graph: surgeon.SurgeonGraph) -> list[Facts]:
         """Infer the outputs of a whole graph, and leave it as it is."""

@@ -22,6 +22,7 @@ _PREFERRED: dict[type, tuple[int, ...]] = {
     complex: (TensorProto.COMPLEX64,),
     str: (TensorProto.STRING,),
 }
+_NUMBERS = frozenset({int, float})
 _KINDS_BY_NUMPY = {"b": bool, "i": int, "u": int, "c": complex, "U": str, "S": str, "O": str}
 
 
@@ -49,17 +50,23 @@ def to_array(literal: Any, dtype: int | None = None) -> npt.NDArray[Any]:
         is_frozen = isinstance(literal, np.ndarray) and not literal.flags.writeable
         return np.asarray(literal) if is_frozen else np.array(literal)
     try:
-        if type(literal) in (int, float):
-            return _scalar(literal, repr(literal), target.number).copy()
+        if type(literal) in _NUMBERS:
+            return _short(literal, repr(literal), target.number).copy()
+        if _is_short_vector(literal):
+            return _short(tuple(literal), repr(literal), target.number).copy()
         return _numbers(literal, target)
     except (ValueError, TypeError, OverflowError) as error:
         raise GraphError(f"{reprlib.repr(literal)} does not fit {target.name}: {error}") from None
 
 
+def _is_short_vector(literal: object) -> bool:
+    return type(literal) is list and len(literal) <= 8 and _NUMBERS.issuperset(map(type, literal))
+
+
 @functools.lru_cache(maxsize=1024)
-def _scalar(number: float, spelling: str, dtype: int) -> npt.NDArray[Any]:
-    """Recipes use a few numbers very often. The spelling keeps -0.0 apart from 0.0."""
-    return _numbers(number, dtype_of(dtype))
+def _short(numbers: float | tuple[float, ...], spelling: str, dtype: int) -> npt.NDArray[Any]:
+    """Recipes use a few numbers and shapes very often. The spelling keeps -0.0 apart from 0.0."""
+    return _numbers(numbers, dtype_of(dtype))
 
 
 def _numbers(literal: Any, dtype: DType) -> npt.NDArray[Any]:
@@ -100,12 +107,17 @@ def _strings(literal: Any) -> npt.NDArray[Any]:
 def _items(literal: object) -> Iterable[object]:
     if isinstance(literal, list | tuple | range):
         for item in literal:
-            yield from _items(item)
+            if type(item) in _NUMBERS:
+                yield item
+            else:
+                yield from _items(item)
     else:
         yield literal
 
 
 def _kind(item: object) -> type:
+    if type(item) in _PREFERRED:
+        return type(item)
     if isinstance(item, np.ndarray | np.generic):
         return _KINDS_BY_NUMPY.get(item.dtype.kind, float)
     for kind in _PREFERRED:

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
@@ -70,6 +71,8 @@ class Signature:
                 continue
             if key in _VECTORS and isinstance(value, int) and self.inputs:
                 value = [value]
+            elif self.op == "ConstantOfShape" and key == "value" and np.isscalar(value):
+                value = value.reshape(1) if isinstance(value, np.generic) else [value]
             if key not in self.positions and key not in self.attributes:
                 key = _FORMER_NAMES.get((self.op, key), key)
             position = self.positions.get(key)

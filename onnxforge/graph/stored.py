@@ -11,6 +11,7 @@ import onnx
 from onnxforge import inference
 from onnxforge.graph import surgeon
 from onnxforge.graph.errors import GraphError
+from onnxforge.graph.source import CallSite, SourceLine
 from onnxforge.model import Model
 from onnxforge.model.dtypes import DType, dtype_of
 from onnxforge.model.payloads import Payload, StreamedPayload
@@ -75,34 +76,38 @@ def facts_of_stored(values: Any) -> inference.Value:
     return inference.Value.from_tensor(values.tensor)
 
 
-def streamed(name: str, dtype: DType, shape: tuple[int, ...], source: DataSource) -> Payload:
+def streamed(
+    name: str, dtype: DType, shape: tuple[int, ...], source: DataSource, site: CallSite
+) -> Payload:
     """Wrap a callback that gives a weight's values, whole or in consecutive pieces."""
     size = dtype.raw_size(math.prod(shape))
 
+    def refusal(cause: str) -> GraphError:
+        # This is raised while the model is written, when the recipe has left the stack.
+        return GraphError(f"The weight {name!r} {cause}.\n  {SourceLine.at(site)}")
+
     def produce() -> Iterator[Any]:
-        given = 0
-        for piece in _pieces(name, dtype, shape, source()):
+        given, data = 0, source()
+        if data is None:
+            raise refusal("has a data function that returned None")
+        if isinstance(data, np.ndarray | np.generic) and data.shape != shape:
+            raise refusal(f"has the shape {list(shape)}, but its data has {list(data.shape)}")
+        for piece in _pieces(dtype, data):
             given += len(piece)
             if given > size:
                 break
             yield piece
         if given != size:
             amount = "more" if given > size else f"{given} bytes"
-            raise GraphError(
-                f"The weight {name!r} is {dtype.name}{list(shape)}, which takes {size} bytes, "
-                f"but its data gave {amount}."
+            raise refusal(
+                f"is {dtype.name}{list(shape)}, which takes {size} bytes, "
+                f"but its data gave {amount}"
             )
 
     return StreamedPayload(size, produce)
 
 
-def _pieces(
-    name: str, dtype: DType, shape: tuple[int, ...], data: Piece | Iterable[Piece]
-) -> Iterator[memoryview]:
-    if isinstance(data, np.ndarray | np.generic) and data.shape != shape:
-        raise GraphError(
-            f"The weight {name!r} has the shape {list(shape)}, but its data has {list(data.shape)}."
-        )
+def _pieces(dtype: DType, data: Piece | Iterable[Piece]) -> Iterator[memoryview]:
     is_whole = isinstance(data, np.ndarray | np.generic | bytes | bytearray | memoryview)
     pieces: Iterable[Any] = [data] if is_whole else data
     # Types narrower than a byte pack across pieces, so only whole groups of 8 are encoded early.

@@ -169,3 +169,13 @@ def test_functions_that_double_their_calls_are_each_inferred_once(g, x):
     for level in range(1, 40):
         function = g.function(f"Level{level}", twice(function))
     assert g.call(function, x).shape == (2,)
+
+
+def test_a_body_with_the_wrong_parameters_is_told_which_it_gets(g, x):
+    with pytest.raises(GraphError, match=r"\(graph, iteration, cond, state\)"):
+        g.Loop(3, None, x, body=lambda b, state: state)
+
+
+def test_a_loop_body_that_forgets_its_condition_is_a_failure(g, x):
+    (_,) = g.Loop(3, None, x, body=lambda b, iteration, cond, state: b.Neg(state))
+    assert [failure.node for failure in g.failures] == ["Loop_0"]

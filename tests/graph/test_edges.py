@@ -113,12 +113,18 @@ def test_a_weight_takes_its_data_in_pieces_of_any_size(dtype):
     assert initializers(g.to_proto().graph)["w"].tolist() == values.reshape(3, 5).tolist()
 
 
-@pytest.mark.parametrize("data", [np.ones([3, 2]), [np.ones(5)], [np.ones(7)], b"short"])
-def test_data_of_the_wrong_size_names_its_weight(data):
+@pytest.mark.parametrize("data", [np.ones([3, 2]), [np.ones(5)], [np.ones(7)], b"short", None])
+def test_data_of_the_wrong_size_names_its_weight_and_its_line(data):
     g = Graph(opset=18)
     g.weight("w", np.float32, [2, 3], data=lambda: data)
-    with pytest.raises(GraphError, match="The weight 'w'"):
+    with pytest.raises(GraphError, match=r"The weight 'w'.*\n  test_edges.py:\d+ +g.weight"):
         g.to_proto()
+
+
+def test_an_output_with_its_arguments_swapped_is_refused():
+    g = Graph(opset=18)
+    with pytest.raises(GraphError, match="its name first"):
+        g.output(g.input("x", np.float32, [1]), "y")
 
 
 def test_weights_are_never_all_in_memory(tmp_path):

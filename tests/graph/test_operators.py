@@ -210,3 +210,20 @@ def test_an_operator_that_the_opset_lacks_is_a_failure_and_not_an_exception(op):
     getattr(g, op)(*[x] * (1 + (op == "Upsample")))
     assert [failure.node for failure in g.failures] == [f"{op}_0"]
     assert g.to_proto().graph.node[0].input[0] == "x"
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(1.5, "f4"), (2, "i8"), (np.int32(2), "i4")])
+def test_constant_of_shape_takes_a_lone_number(value, dtype):
+    g = Graph(opset=18)
+    g.output("y", g.ConstantOfShape([2], value=value))
+    np.testing.assert_array_equal(run(g)[0], np.full(2, value, dtype), strict=True)
+
+
+def test_nodes_that_are_nearly_alike_are_each_inferred_for_themselves():
+    g = Graph(opset=18)
+    x = g.input("x", np.float32, [2, 3])
+    assert [g.Flatten(x, axis=axis).shape for axis in (0, 1, 0)] == [(1, 6), (2, 3), (1, 6)]
+    assert [g.Reshape(x, shape).shape for shape in ([3, 2], [6, 1])] == [(3, 2), (6, 1)]
+    for name in ("first", "second"):
+        g.node("Flatten", x, axis=1.0, name=name)
+    assert [failure.node for failure in g.failures] == ["first", "second"]
