@@ -112,7 +112,9 @@ def from_array(array: NDArray[Any]) -> Stored:
 
     def in_row_order() -> Iterator[memoryview]:
         for piece in pieces(array):
-            yield np.ascontiguousarray(piece, dtype.numpy).reshape(-1).view(np.uint8).data
+            # Gathered in its own order first, so that it is reordered within the cache.
+            ordered = np.ascontiguousarray(piece.copy("K"), dtype.numpy)
+            yield ordered.reshape(-1).view(np.uint8).data
 
     def packed() -> Iterator[memoryview]:
         for block in unpacked.blocks(BLOCK_ELEMENTS):
