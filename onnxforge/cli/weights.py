@@ -107,7 +107,7 @@ def restore_weights(
     max_size: Annotated[
         str | None,
         typer.Option(
-            metavar="SIZE", help="Refuse to write more weights than this. Default: 1024G."
+            metavar="SIZE", help="Refuse to write more weights than this. Default: 64G."
         ),
     ] = None,
     external_data_dir: options.ExternalDataDir = None,

@@ -11,7 +11,15 @@ from dataclasses import dataclass, field, replace
 
 from onnxforge.model import Model
 from onnxforge.weights.dataflow import Dataflow, Step, Value
-from onnxforge.weights.roles import NO_ROLE, QUANTIZATION_ROLES, ROLE_BESIDE, Flow, Operand, Role
+from onnxforge.weights.roles import (
+    NO_ROLE,
+    QUANTIZATION_ROLES,
+    ROLE_BESIDE,
+    Flow,
+    Operand,
+    Role,
+    leading_role,
+)
 from onnxforge.weights.stored import Stored, find_stored
 
 _EXACT_FLOWS = (Flow.SAME, Flow.TRANSPOSED, Flow.QUANTIZED, Flow.DEQUANTIZED)
@@ -62,7 +70,12 @@ class Weight:
     @property
     def role(self) -> Role:
         """The role that takes precedence."""
-        return next(iter(self.roles), Role.OTHER)
+        return leading_role(self.roles)
+
+    @property
+    def label(self) -> str:
+        """What reports call its role."""
+        return self.role.label if self.roles else "unused"
 
 
 @dataclass(frozen=True)

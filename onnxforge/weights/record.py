@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from onnx import AttributeProto, TensorProto
@@ -33,7 +33,7 @@ class Record:
 
 def mark(holder: Holder, sparsity: tuple[int, int] | None, record: Record) -> None:
     """Put the marker and the record on a tensor, in place of any that it has."""
-    fields: dict[str, Any] = asdict(record.statistics) if record.statistics else {}
+    fields: dict[str, Any] = dict(vars(record.statistics)) if record.statistics else {}
     if record.doc_string:
         fields["doc_string"] = record.doc_string
     unmark(holder, Record())

@@ -11,7 +11,7 @@ from typing import Literal
 
 from onnx import ModelProto
 
-from onnxforge.model import ExternalData, Model, load_model, write_model
+from onnxforge.model import ExternalData, Model, Written, load_model, write_model
 from onnxforge.model.dtypes import describe_dtype
 from onnxforge.weights.analysis import Weight
 
@@ -62,8 +62,7 @@ def describe(
     weight: Weight, action: Action, reason: str, energy: float | None = None
 ) -> TensorReport:
     """Return the line of a report for a weight."""
-    stored = weight.stored
-    role = weight.role.label if weight.roles else "unused"
+    stored, role = weight.stored, weight.label
     dtype = describe_dtype(stored.data_type)
     return TensorReport(
         stored.name, action, reason, stored.size, stored.graph, dtype, stored.shape, role, energy
@@ -88,4 +87,16 @@ def deliver(
         # The payloads of `model` point into its old file, which writing in place has replaced.
         return load_model(path) if in_place else model
 
-    return WeightsResult(tuple(reports()), (*warnings, *written.warnings), True, new_model)
+    warnings = (*warnings, *written.warnings, *(_left_behind(model, written) if in_place else ()))
+    return WeightsResult(tuple(reports()), warnings, True, new_model)
+
+
+def _left_behind(model: Model, written: Written) -> list[str]:
+    """Warn of the data files of a replaced model. They are not ours to delete."""
+    in_use = {os.path.realpath(file.path) for file in written.files}
+    old = {os.path.realpath(file): file for file in reversed(model.data_files.named)}
+    return [
+        f"{file} still holds the old weights, and {model.label} no longer needs it"
+        for real, file in sorted(old.items())
+        if file.is_file() and real not in in_use
+    ]

@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
+from onnxforge.model.collector import paused_gc
 from onnxforge.model.dtypes import dtype_of
 from onnxforge.model.files import is_stream
 from onnxforge.model.limits import MAX_RANK
@@ -25,10 +26,11 @@ from onnxforge.weights.report import PathLike, TensorReport, WeightsResult, deli
 from onnxforge.weights.stored import Stored
 from onnxforge.weights.synthesis import Ranges, SeededPayload, comes_first, is_damped
 
-MAX_RESTORED_BYTES = 2**40
-"""A file of a few bytes can claim tensors of any size. Real models stay well below this."""
+MAX_RESTORED_BYTES = 64 * 2**30
+"""A file of a few bytes can claim tensors of any size, and it may come from a stranger."""
 
 
+@paused_gc()
 def restore_weights(
     model: ModelSource,
     output: PathLike | None = None,

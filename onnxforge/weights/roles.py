@@ -6,6 +6,7 @@ Stripping, restoring and pruning know nothing else about operators.
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -50,6 +51,12 @@ LAYER_ROLES = (
     | Role.QUANTIZED
 )
 QUANTIZATION_ROLES = Role.ZERO_POINT | Role.SCALE
+
+
+@functools.cache
+def leading_role(roles: Role) -> Role:
+    """The one of several roles that takes precedence."""
+    return next(iter(roles), Role.OTHER)
 
 
 class Flow(enum.Enum):

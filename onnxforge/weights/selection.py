@@ -25,6 +25,11 @@ class Selection:
     left_out: dict[str, str]
     warnings: tuple[str, ...]
 
+    @property
+    def proviso(self) -> str:
+        """The end of a message that says no weight was found, where the filters may be why."""
+        return " among the tensors that were chosen" if self.left_out else ""
+
 
 def select_names(
     names: Iterable[str],

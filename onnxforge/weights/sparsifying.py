@@ -9,15 +9,17 @@ from functools import partial
 from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
+from onnxforge.model.collector import paused_gc
 from onnxforge.weights.analysis import Analysis, Weight, analyse
 from onnxforge.weights.kernel import Pattern
 from onnxforge.weights.layout import NotPrunableError, agreed_axis, pruning_layout, summing_uses
 from onnxforge.weights.pruning import Energy, has_pattern, prune
 from onnxforge.weights.report import PathLike, TensorReport, WeightsResult, deliver, describe
 from onnxforge.weights.roles import Role
-from onnxforge.weights.selection import Files, Patterns, select_names
+from onnxforge.weights.selection import Files, Patterns, Selection, select_names
 
 
+@paused_gc()
 def sparsify(
     model: ModelSource,
     output: PathLike | None = None,
@@ -48,15 +50,15 @@ def sparsify(
     selection = select_names(
         (w.stored.name for w in analysis.weights), include, exclude, exclude_list
     )
-    warnings = list(selection.warnings)
     if check:
-        return _check(loaded, analysis, parsed, selection.left_out, warnings)
+        return _check(loaded, analysis, parsed, selection)
 
+    warnings = list(selection.warnings)
     outcomes = dict(_prune_all(analysis, parsed, selection.left_out))
     pruned = [weight for weight, (_, energy) in outcomes.items() if energy is not None]
     if not pruned:
         done = any(reason == _already(parsed) for reason, _ in outcomes.values())
-        cause = f"it is {parsed} sparse already" if done else f"no weight is eligible for {parsed}"
+        cause = f"it is {parsed} sparse already" if done else _none_eligible(parsed, selection)
         warnings.append(f"{loaded.label}: nothing was pruned: {cause}")
     if output is None:  # Nothing else reads the new values, and reading them measures them.
         for weight in pruned:
@@ -104,27 +106,24 @@ def _prune_all(
 
 
 def _check(
-    model: Model,
-    analysis: Analysis,
-    pattern: Pattern,
-    left_out: Mapping[str, str],
-    warnings: list[str],
+    model: Model, analysis: Analysis, pattern: Pattern, selection: Selection
 ) -> WeightsResult:
     candidates = list(filter(summing_uses, analysis.weights))
     reports = []
     with progress.task("Checking", sum(weight.stored.size for weight in candidates)) as advance:
         for weight in candidates:
             try:
-                if reason := left_out.get(weight.stored.name):
+                if reason := selection.left_out.get(weight.stored.name):
                     raise NotPrunableError(reason)
                 reports.append(_verdict(weight, analysis, pattern))
             except NotPrunableError as error:
                 reports.append(describe(weight, "kept", str(error)))
             advance(weight.stored.size)
     verdicts = {report.action for report in reports} - {"kept"}
+    warnings = selection.warnings
     if not verdicts:
-        warnings.append(f"{model.label}: no weight is eligible for {pattern}")
-    return WeightsResult(tuple(reports), tuple(warnings), verdicts == {"sparse"}, lambda: model)
+        warnings += (f"{model.label}: {_none_eligible(pattern, selection)}",)
+    return WeightsResult(tuple(reports), warnings, verdicts == {"sparse"}, lambda: model)
 
 
 def _verdict(weight: Weight, analysis: Analysis, pattern: Pattern) -> TensorReport:
@@ -147,6 +146,10 @@ def _may_be_a_weight(weight: Weight) -> bool:
 def _along(weight: Weight, axis: int, pattern: Pattern) -> str:
     grouped = any(use.is_grouped for use in weight.uses)
     return f"{pattern} along axis {axis}{', in a grouped Conv' if grouped else ''}"
+
+
+def _none_eligible(pattern: Pattern, selection: Selection) -> str:
+    return f"no weight is eligible for {pattern}{selection.proviso}"
 
 
 def _already(pattern: Pattern) -> str:

@@ -8,6 +8,7 @@ from onnx import AttributeProto, TensorProto
 
 from onnxforge.errors import ForgeError, suggest
 from onnxforge.model import ExternalData, ModelSource, load_model, markers
+from onnxforge.model.collector import paused_gc
 from onnxforge.model.dtypes import dtype_of
 from onnxforge.model.payloads import MemoryPayload
 from onnxforge.model.text import as_text
@@ -28,6 +29,7 @@ _SELECTIONS = ("all", "polygraphy")
 _Marks = tuple[tuple[int, int] | None, Record]
 
 
+@paused_gc()
 def strip_weights(
     model: ModelSource,
     output: PathLike | None = None,
@@ -83,16 +85,16 @@ def strip_weights(
     if stripped_now:
         markers.mark_model(loaded.proto)
     else:
-        cause = "it is stripped already" if marks else "no weight was found to strip"
+        cause = "it is stripped already" if marks else f"it has no weight{selection.proviso}"
         warnings.append(f"{loaded.label}: nothing was stripped: {cause}")
     return deliver(loaded, output, external_data, lambda: reports, warnings)
 
 
 def _earlier_marks(stored: Stored, stats: bool) -> _Marks:
     record = read_record(stored.holder) or Record()
-    return markers.recorded_sparsity(stored.holder), record if stats else Record(
-        None, record.doc_string
-    )
+    if not stats:
+        record = Record(None, record.doc_string)
+    return markers.recorded_sparsity(stored.holder), record
 
 
 def _new_marks(weight: Weight, analysis: Analysis, stats: bool) -> _Marks:
@@ -117,8 +119,7 @@ def _is_sparse(weight: Weight, analysis: Analysis) -> bool:
 
 
 def _reason(weight: Weight, marks: _Marks) -> str:
-    role = weight.role.label if weight.roles else "unused"
-    return role if marks[0] is None else f"{role}, {TWO_OF_FOUR} sparse"
+    return weight.label if marks[0] is None else f"{weight.label}, {TWO_OF_FOUR} sparse"
 
 
 def _empty(stored: Stored) -> None:

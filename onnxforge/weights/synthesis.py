@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -188,6 +189,7 @@ def _steps(dtype: DType) -> int:
     return min(1 << max(dtype.bits - 2, 0), _STEPS)
 
 
+@functools.cache
 def _float_limits(dtype: DType) -> Range:
     """The smallest and the largest positive value of a float type."""
     limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]

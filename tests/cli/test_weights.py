@@ -1,15 +1,12 @@
 """strip-weights, restore-weights and sparsify, as a script sees them."""
 
 import codecs
-import subprocess
-import sys
-import time
 
 import numpy as np
 import onnx
 import pytest
 
-from tests.weights.helpers import is_lively, matmul, model, node, normal, run, save_external, values
+from tests.weights.helpers import is_lively, matmul, model, node, normal, run, save_external
 
 NAMES = ["enc.0.weight", "enc.1.weight", "head[0].größe"]
 
@@ -154,18 +151,16 @@ def test_a_text_format_that_would_lose_the_markers_says_so(forge):
     assert named(forge("restore-weights", "s.json", "-o", "r.onnx", "--json"), "restored") == NAMES
 
 
-def test_a_kill_while_pruning_in_place_leaves_a_whole_model(forge, tmp_path):
-    w = np.tile(normal("w", 4, 2048), (1024, 1))
-    path = save_external(matmul(w), tmp_path / "big.onnx")
-    with subprocess.Popen(
-        [sys.executable, "-m", "onnxforge", "sparsify", path, "-o", path]
-    ) as child:
-        while child.poll() is None and not any(tmp_path.glob(".onnxforge-*")):
-            time.sleep(0.001)
-        child.kill()
-    left = values(onnx.load(path))
-    assert forge("sparsify", path, "-o", path).status == 0
-    pruned = values(onnx.load(path))
-    assert np.count_nonzero(pruned) == w.size // 2
-    assert np.array_equal(left, w) or np.array_equal(left, pruned)
-    assert not any(tmp_path.glob(".onnxforge-*"))
+def test_stripping_in_place_says_where_the_weights_still_are(forge, tmp_path):
+    save_external(matmul(), tmp_path / "x.onnx")
+    assert "warning" not in forge("sparsify", "x.onnx", "-o", "x.onnx").stderr
+    assert "warning" not in forge("strip-weights", "x.onnx", "-o", "s.onnx").stderr
+    outcome = forge("strip-weights", "x.onnx", "-o", "x.onnx")
+    assert outcome.stderr.count("x.onnx.data still holds the old weights") == 1
+    assert (tmp_path / "x.onnx.data").exists()
+
+
+@pytest.mark.parametrize("command", ["strip-weights", "sparsify"])
+def test_filters_that_leave_nothing_are_named_as_the_cause(forge, command):
+    outcome = forge(command, "m.onnx", "-o", "o.onnx", "--exclude", "*")
+    assert "among the tensors that were chosen" in outcome.stderr

@@ -232,7 +232,7 @@ def test_damaged_statistics_give_way_to_the_role(text):
 @pytest.mark.parametrize(
     ("weight", "message"),
     [
-        (marked(2**20, 2**20), "would take 4.0 TiB, and the limit is 1.0 TiB"),
+        (marked(2**20, 2**20), "would take 4.0 TiB, and the limit is 64.0 GiB"),
         (marked(2**62, 2**62), "the limit is"),
         (marked(-4, -4), "its shape is not valid"),
         (marked(4, data_type=99), "its dtype is not valid"),
