@@ -39,6 +39,8 @@ class Architecture:
         sizes: The default sizes.
         without: The fields of `Sizes` that mean nothing here, and so are no parameters.
         choices: Further parameters with the values that they take, the default first.
+        classes: transformers' class for a task, with past or without, where a loader looks for
+            it in the setting `architectures`.
     """
 
     key: str
@@ -50,6 +52,7 @@ class Architecture:
     sizes: Sizes = Sizes()
     without: tuple[str, ...] = ()
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    classes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def default_task(self) -> str:

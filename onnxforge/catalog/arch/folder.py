@@ -19,6 +19,7 @@ from onnxforge.graph import Graph
 from onnxforge.recipes import Context, Recipe, UnsupportedError, recipe
 
 OPSET = 18
+_WITH_PAST = "-with-past"
 # Room for the special tokens and a few others.
 _SMALLEST_VOCABULARY = 16
 
@@ -92,7 +93,8 @@ def _write_folder(
     config = architecture.schema.read(document, source)
     job = Job(config, np.dtype(dtype), Weights(stored), ctx.graph)
 
-    files = {**architecture.tasks[task](job), "config.json": _with_dtype(document, dtype)}
+    described = _as_built(document, dtype, architecture.classes.get(task.removesuffix(_WITH_PAST)))
+    files = {**architecture.tasks[task](job), "config.json": described}
     for preprocessor in architecture.preprocessors:
         files.update(preprocessor(config))
     for name, content in (with_published_files(files, stored.folder) if stored else files).items():
@@ -128,10 +130,13 @@ def _check_fit(architecture: Architecture, stored: Checkpoint, shape: Mapping[st
         raise UnsupportedError(f"{path}: model_type is {actual!r}, not {expected!r}; {advice}")
 
 
-def _with_dtype(document: Mapping[str, Any], dtype: str) -> dict[str, Any]:
-    """The settings with the dtype that the folder really has, under its old name or its new."""
+def _as_built(document: Mapping[str, Any], dtype: str, class_name: str | None) -> dict[str, Any]:
+    """The settings with the folder's real class, and its dtype under the old name or the new."""
     names = [name for name in ("torch_dtype", "dtype") if name in document] or ["torch_dtype"]
-    return dict(sorted({**document, **dict.fromkeys(names, dtype)}.items()))
+    settings = {**document, **dict.fromkeys(names, dtype)}
+    if class_name is not None:
+        settings["architectures"] = [class_name]
+    return dict(sorted(settings.items()))
 
 
 def _describe_test_data(ctx: Context, job: Job, files: Files) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
+from onnxforge.catalog.arch.audio.processor import SAMPLING_RATE
 from onnxforge.catalog.arch.blocks.layers import conv
 from onnxforge.catalog.arch.blocks.shapes import length, width
 from onnxforge.catalog.arch.blocks.sinusoids import sinusoids_without_padding
@@ -106,7 +107,7 @@ def _feature_extractor(config: Config) -> Files:
         "feature_extractor_type": "Speech2TextFeatureExtractor",
         "feature_size": _feature_size(config),
         "num_mel_bins": _feature_size(config),
-        "sampling_rate": 16000,
+        "sampling_rate": SAMPLING_RATE,
         "return_attention_mask": True,
     }
     return {"preprocessor_config.json": settings}
@@ -135,6 +136,7 @@ SPEECH_TO_TEXT = Architecture(
         **seq2seq.features(_MODEL, encoder_output=True),
     },
     preprocessors=[_feature_extractor, Tokenizer("$A eos", "$A $B eos")],
+    classes={"automatic-speech-recognition": "Speech2TextForConditionalGeneration"},
 )
 
 ARCHITECTURES = [SPEECH_TO_TEXT]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
+from onnxforge.catalog.arch.audio.processor import SAMPLING_RATE
 from onnxforge.catalog.arch.blocks.activations import gelu
 from onnxforge.catalog.arch.blocks.layers import conv, linear
 from onnxforge.catalog.arch.blocks.text import Text
@@ -13,10 +14,10 @@ from onnxforge.catalog.arch.net import Job, Net
 from onnxforge.catalog.arch.preprocessors import Tokenizer
 from onnxforge.catalog.arch.seq2seq import family
 from onnxforge.catalog.arch.tasks import seq2seq
+from onnxforge.catalog.arch.tasks.audio import Heard, clip_logits, states_for_head
 from onnxforge.catalog.arch.tasks.text import vocabulary_head
 from onnxforge.graph import Value
 
-_SAMPLING_RATE = 16000
 _SAMPLES_PER_FRAME = 160
 _FRAMES_PER_STATE = 2
 # The tokens that transformers' decoding of a transcript looks up. Any after these is a timestamp.
@@ -80,26 +81,20 @@ def _decode(net: Net, text: Text) -> Value:
 def _classification(job: Job) -> Files:
     """The encoder alone, averaged over time."""
     net = job.net()
-    g, config = net.g, net.config
-    states = _encoder_states(net["encoder"].with_config(family.half("encoder", config)))
-    x = states[-1]
-    if config.flag("use_weighted_layer_sum"):
-        shares = g.Softmax(net.scale("layer_weights", [len(states)]), axis=0)
-        x = g.Sum(*(g.Mul(state, g.Gather(shares, index)) for index, state in enumerate(states)))
-    x = linear(net["projector"], x, config.size("classifier_proj_size"))
-    logits = linear(net["classifier"], g.ReduceMean(x, axes=[1], keepdims=0), config.labels)
-    net.output("logits", logits, ["batch_size", config.labels])
-    return {"model.onnx": g}
+    states = _encoder_states(net["encoder"].with_config(family.half("encoder", net.config)))
+    logits = clip_logits(net, states_for_head(net, Heard(states, lambda: states[-1])))
+    net.output("logits", logits, ["batch_size", net.config.labels])
+    return {"model.onnx": net.g}
 
 
 def _feature_extractor(config: Config) -> Files:
     frames = _FRAMES_PER_STATE * config.size("max_source_positions")
-    seconds, rest = divmod(frames * _SAMPLES_PER_FRAME, _SAMPLING_RATE)
+    seconds, rest = divmod(frames * _SAMPLES_PER_FRAME, SAMPLING_RATE)
     settings = {
         "feature_extractor_type": "WhisperFeatureExtractor",
         "processor_class": "WhisperProcessor",
         "feature_size": config.size("num_mel_bins"),
-        "sampling_rate": _SAMPLING_RATE,
+        "sampling_rate": SAMPLING_RATE,
         "hop_length": _SAMPLES_PER_FRAME,
         # It pads to whole seconds, so no extractor fits a length in between.
         "chunk_length": seconds,
@@ -141,6 +136,7 @@ WHISPER = Architecture(
         _feature_extractor,
         Tokenizer("$A eos", "$A $B eos", class_name="WhisperTokenizerFast", controls=_CONTROLS),
     ],
+    classes={"automatic-speech-recognition": "WhisperForConditionalGeneration"},
 )
 
 ARCHITECTURES = [WHISPER]
