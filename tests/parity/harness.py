@@ -190,8 +190,14 @@ def run(session, inputs, **axes):
 
 
 def run_reference(model, inputs, **options):
+    """What a model of transformers gives for arrays. Floats take the model's own dtype."""
+
+    def tensor(array):
+        value = torch.from_numpy(array)
+        return value.to(model.dtype) if value.is_floating_point() else value
+
     with torch.no_grad():
-        return model(**{name: torch.from_numpy(value) for name, value in inputs.items()}, **options)
+        return model(**{name: tensor(array) for name, array in inputs.items()}, **options)
 
 
 def make_inputs(session, config, axes, pad_left=False):

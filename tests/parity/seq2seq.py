@@ -1,7 +1,6 @@
 """Compare the files of an encoder-decoder with transformers, step by step."""
 
 import numpy as np
-import torch
 
 from tests.parity.harness import (
     AXES,
@@ -27,7 +26,9 @@ def source_inputs(pair, session):
         **AXES,
         "encoder_sequence_length": SOURCE_LENGTH,
         "decoder_sequence_length": 1,
-        **{"num_channels": getattr(config, "num_channels", None), "height": size, "width": size},
+        "num_channels": getattr(config, "num_channels", None),
+        "height": size,
+        "width": size,
         **pair.case.axes,
     }
     return make_inputs(session, config, axes)
@@ -58,11 +59,7 @@ def assert_same_steps(pair, tolerance=TOLERANCE):
     source = source_inputs(pair, sessions["encoder_model"])
     [states] = run(sessions["encoder_model"], source).values()
     ids = target_ids(pair, len(states))
-    widened = {name: _float32(value) for name, value in source.items()}
-    with torch.no_grad():
-        encoded = pair.reference.get_encoder()(
-            **{name: torch.from_numpy(value) for name, value in widened.items()}
-        )
+    encoded = run_reference(pair.reference.get_encoder(), source)
     assert_close("encoder", states, encoded.last_hidden_state.numpy(), tolerance)
 
     masks = {name: value for name, value in source.items() if name == "attention_mask"}
@@ -117,7 +114,3 @@ def _expected(outputs, name):
     return outputs.past_key_values[int(layer)][
         CACHE_PARTS.index(part if "." in part else f"decoder.{part}")
     ]
-
-
-def _float32(array):
-    return array.astype(np.float32) if array.dtype == np.float16 else array

@@ -1,6 +1,6 @@
 """Each decoder gives what transformers gives, for each task and each setting that it reads."""
 
-from tests.parity.harness import Case, check, every_task, for_each
+from tests.parity.harness import Case, assert_same_outputs, check, every_task, for_each, prepare
 
 KEYS = [
     "bloom",
@@ -66,3 +66,9 @@ CASES = [
 @for_each(CASES)
 def test_outputs_match_transformers(case, tmp_path):
     check(case, tmp_path)
+
+
+def test_mistral_may_have_its_window_in_some_layers_only(tmp_path):
+    """transformers saves such a model under another model type, so no checkpoint is compared."""
+    kinds = ["sliding_attention", "full_attention", "sliding_attention"]
+    assert_same_outputs(prepare(Case("mistral", settings={"layer_types": kinds}), tmp_path))

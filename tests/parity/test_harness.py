@@ -22,6 +22,10 @@ def test_every_key_has_a_case():
     assert covered == set(all_architectures())
 
 
+def all_settings(config):
+    return {**json.loads(config.to_json_string(use_diff=False)), "num_labels": config.num_labels}
+
+
 @pytest.mark.parametrize("key", all_architectures())
 def test_absent_settings_take_the_defaults_of_transformers(key):
     schema = all_architectures()[key].schema
@@ -29,11 +33,11 @@ def test_absent_settings_take_the_defaults_of_transformers(key):
     if config_class.has_no_defaults_at_init:
         assert not schema.defaults.keys() - {"is_encoder_decoder", "tie_word_embeddings"}
         return
-    theirs = json.loads(config_class().to_json_string(use_diff=False))
+    theirs = all_settings(config_class())
     ours = {**{name: values[0] for name, values in schema.only.items()}, **schema.defaults}
     for name, default in json.loads(json.dumps(ours)).items():
         # Null asks transformers to work a value out, and is then what it gives itself.
-        stated = json.loads(config_class(**{name: default}).to_json_string(use_diff=False))
+        stated = all_settings(config_class(**{name: default}))
         assert stated[name] == theirs.get(name, default), name
 
 

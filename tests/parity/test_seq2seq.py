@@ -196,6 +196,8 @@ def test_states_of_another_width_are_projected(decoder, tmp_path):
 
 PUBLISHED = [
     ("google-t5/t5-small", Case("t5")),
+    # Gated, with a head of its own.
+    ("google/flan-t5-small", Case("t5", "text2text-generation")),
     ("openai/whisper-tiny", Case("whisper", axes={"batch_size": 1}, reference=SPEECH)),
 ]
 
@@ -203,5 +205,5 @@ PUBLISHED = [
 @pytest.mark.parametrize(("name", "case"), PUBLISHED, ids=[name for name, _ in PUBLISHED])
 def test_a_published_model_matches(name, case, checkpoint, tmp_path):
     source = checkpoint(name)
-    folder = build(case.key, tmp_path, checkpoint=source)
+    folder = build(case.key, tmp_path, task=case.task_name, checkpoint=source)
     assert_same_outputs(Pair(case, folder, load_reference(case, source)), tolerance=1e-3)

@@ -23,6 +23,7 @@ _COMMON_DEFAULTS: Mapping[str, Any] = {
     "tie_word_embeddings": True,
 }
 _COMMON_ONLY: Mapping[str, tuple[Any, ...]] = {
+    "per_layer_config": (None, {}),
     "pruned_heads": ({}, None),
     "quantization_config": (None,),
 }
@@ -100,6 +101,10 @@ class Config:
         name = self._own(name)
         defaults = self.schema.defaults if name in self.schema.defaults else _COMMON_DEFAULTS
         return self.values.get(name, defaults[name])
+
+    def stated(self, name: str) -> Any:
+        """Like `get`, but for any name: null if neither the file nor the schema has it."""
+        return self.get(name) if self.knows(name) else self.values.get(name)
 
     def size(self, name: str, if_null: int | None = None) -> int:
         """A positive whole number."""
@@ -190,8 +195,7 @@ class Config:
 
     def refuse(self, name: str, reason: str) -> NoReturn:
         """Stop the build because of one setting."""
-        value = self.get(name) if self.knows(name) else self.values.get(name)
-        setting = f"{self.prefix}{self._own(name)} = {_show(value)}"
+        setting = f"{self.prefix}{self._own(name)} = {_show(self.stated(name))}"
         raise UnsupportedError(f"{self.source}: {setting} is not supported: {reason}")
 
     def _own(self, name: str) -> str:

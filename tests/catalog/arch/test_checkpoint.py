@@ -156,6 +156,13 @@ def test_the_side_files_of_a_checkpoint_replace_the_tiny_ones(folder):
     assert json.loads(files["config.json"])["dtype"] == "float16"
 
 
+@pytest.mark.parametrize("key", ["gpt2", "blenderbot"])
+def test_search_settings_in_an_older_config_reach_generate(key, folder):
+    search = {"num_beams": 4, "forced_bos_token_id": 0, "max_length": 60}
+    files = built(key, checkpoint=write_config(folder, key, **search)).files
+    assert search.items() <= json.loads(files["generation_config.json"]).items()
+
+
 @pytest.mark.parametrize(
     ("key", "settings", "words"),
     [
@@ -165,6 +172,15 @@ def test_the_side_files_of_a_checkpoint_replace_the_tiny_ones(folder):
         ("llama", {"rope_scaling": {"factor": 8.0}}, "rope_scaling"),
         ("llama", {"rope_scaling": "linear"}, "rope_scaling"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("llama", {"is_causal": False}, "is_causal = false"),
+        ("llama", {"per_layer_config": {"1": {"intermediate_size": 8}}}, "per_layer_config"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor = 0.5"),
+        ("falcon", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        ("gemma", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("mistral", {"layer_types": ["linear_attention"] * 2}, "layer_types"),
+        ("bart", {"tie_encoder_decoder": True}, "tie_encoder_decoder"),
+        ("t5", {"feed_forward_proj": "gated-prelu"}, "feed_forward_proj"),
+        ("encoder-decoder", {"decoder": {"model_type": "xglm"}}, 'decoder.model_type = "xglm"'),
         ("llama", {"hidden_act": "xielu"}, 'hidden_act = "xielu"'),
         ("llama", {"num_key_value_heads": 3}, "multiple of num_key_value_heads"),
         ("llama", {"hidden_size": "32"}, 'hidden_size = "32"'),

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from onnxforge.catalog.arch.blocks.layers import linear
-from onnxforge.catalog.arch.blocks.shapes import length, width
+from onnxforge.catalog.arch.blocks.shapes import length
 from onnxforge.catalog.arch.net import Net
 from onnxforge.graph import Value
 
@@ -19,8 +18,3 @@ def last_token(net: Net, hidden: Value, where: Value) -> Value:
     indices = g.Range(0, length(net, where, 1), 1)
     last = g.ReduceMax(g.Mul(indices, g.Cast(where, to=np.int64)), axes=[1], keepdims=1)
     return g.GatherND(hidden, last, batch_dims=1)
-
-
-def pooler(net: Net, hidden: Value) -> Value:
-    """The first token's state through the linear module `net` and a tanh."""
-    return net.g.Tanh(linear(net, first_token(net, hidden), width(hidden)))

@@ -30,6 +30,8 @@ def causal_bias(
     net: Net, text: Text, window: int | None = None, bias: Value | None = None
 ) -> Value:
     """Hide padding, later tokens, and those that lie `window` or more tokens back."""
+    if net.config.values.get("is_causal") is False:
+        net.config.refuse("is_causal", "a decoder whose tokens see later ones is not implemented")
     g = net.g
     queries = g.Unsqueeze(text.query_indices(net), axes=[0, 1, 3])
     keys = text.key_indices(net)

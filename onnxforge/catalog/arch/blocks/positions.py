@@ -74,6 +74,10 @@ def configured_speeds(config: Config) -> list[float]:
     if base == 0:
         holder("rope_theta").refuse("rope_theta", "it must be above zero")
     size = config.head_size
+    if not config.knows("partial_rotary_factor"):
+        for place in (config, rope):
+            if place.values.get("partial_rotary_factor") not in (None, 1):
+                place.refuse("partial_rotary_factor", "this architecture rotates whole heads")
     if holder("partial_rotary_factor").get("partial_rotary_factor") is not None:
         size = int(size * holder("partial_rotary_factor").number("partial_rotary_factor"))
     if size % 2 or size > config.head_size:

@@ -156,7 +156,7 @@ def _neo_window(config: Config, index: int) -> int | None:
     try:
         # A saved file has the patterns written out too, and transformers goes by those.
         written_out = config.values.get("attention_layers")
-        patterns = [[written_out, 1]] if written_out else config.get("attention_types")
+        patterns: Any = [[written_out, 1]] if written_out else config.get("attention_types")
         kinds = [
             kind for pattern, repeats in patterns for kind in pattern * min(repeats, layers + 1)
         ]

@@ -25,6 +25,7 @@ from onnxforge.catalog.arch.tasks.causal import CACHE
 from onnxforge.graph import Value
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj")
+_LAYER_TYPES = ("full_attention", "sliding_attention")
 
 _SCHEMA = Schema(
     "llama",
@@ -45,7 +46,7 @@ _SCHEMA = Schema(
         "eos_token_id": 2,
     },
     aliases={"layer_norm_eps": "rms_norm_eps"},
-    only={"partial_rotary_factor": (1.0,)},
+    only={"use_bidirectional_attention": (None, False)},
 )
 
 
@@ -111,6 +112,24 @@ LLAMA = Architecture(
     preprocessors=[family.TOKENIZER],
 )
 
+
+def _marked_as_sliding(config: Config, index: int) -> bool | None:
+    """Whether `layer_types` gives a layer the window, or None without that setting."""
+    kinds = config.values.get("layer_types")
+    if kinds is None:
+        return None
+    layers = config.size("num_hidden_layers")
+    if not isinstance(kinds, list) or len(kinds) != layers or kinds[index] not in _LAYER_TYPES:
+        config.refuse("layer_types", f"it must give each layer one of {', '.join(_LAYER_TYPES)}")
+    return bool(kinds[index] == "sliding_attention")
+
+
+def _mistral_window(config: Config, index: int) -> int | None:
+    """Every layer has the window, unless `layer_types` says otherwise, as Ministral's does."""
+    slides = _marked_as_sliding(config, index) is not False
+    return config.optional_size("sliding_window") if slides else None
+
+
 MISTRAL = Architecture(
     key="mistral",
     summary="Mistral: Llama with a sliding window of attention.",
@@ -122,7 +141,7 @@ MISTRAL = Architecture(
         sliding_window=4096,
     ),
     tiny=_tiny_with(sliding_window=family.TINY_WINDOW),
-    tasks=_tasks(replace(_STACK, window=lambda config, _: config.optional_size("sliding_window"))),
+    tasks=_tasks(replace(_STACK, window=_mistral_window)),
     preprocessors=[family.TOKENIZER],
 )
 
@@ -131,17 +150,11 @@ def _qwen2_window(config: Config, index: int) -> int | None:
     """If there is a window, the layers that `layer_types` marks have it, or else the late ones."""
     if not config.flag("use_sliding_window"):
         return None
-    kinds, layers = config.get("layer_types"), config.size("num_hidden_layers")
-    if kinds is None:
+    slides = _marked_as_sliding(config, index)
+    if slides is None:
         slides = index >= config.integer("max_window_layers")
-    elif isinstance(kinds, list) and len(kinds) == layers and kinds[index] in _LAYER_TYPES:
-        slides = kinds[index] == "sliding_attention"
-    else:
-        config.refuse("layer_types", f"it must give each layer one of {', '.join(_LAYER_TYPES)}")
     return config.optional_size("sliding_window") if slides else None
 
-
-_LAYER_TYPES = ("full_attention", "sliding_attention")
 
 QWEN2 = Architecture(
     key="qwen2",

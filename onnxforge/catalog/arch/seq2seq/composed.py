@@ -20,6 +20,7 @@ from onnxforge.catalog.arch.tasks.text import TextModel
 from onnxforge.graph import Value
 
 _TINY_IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+_OWN_CACHE_ONLY = Layout(caches_memory=False, takes_states=True)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Decoder(Part):
 
     model: TextModel
     needs: tuple[str, ...]
-    layout: Layout = Layout(caches_memory=False, takes_states=True)
+    layout: Layout = _OWN_CACHE_ONLY
 
 
 P = TypeVar("P", bound=Part)

@@ -96,12 +96,16 @@ def _distance_bias(net: Net, text: Text, causal: bool) -> Value:
 def _stack(net: Net, text: Text, bias: Value | None) -> Value:
     g = net.g
     memory_bias = padding_bias(net, text.memory.mask) if text.memory else None
-    shared: dict[str, Any] = {"names": _PROJECTIONS, "project": linear_unbiased, "scale": 1}
-    attentions = {"SelfAttention": partial(self_attention, bias=bias, cache=text.cache, **shared)}
+
+    def to_itself(module: Net, x: Value) -> Value:
+        return self_attention(module, x, _PROJECTIONS, bias, text.cache, linear_unbiased, scale=1)
+
+    def to_memory(module: Net, x: Value) -> Value:
+        return cross_attention(module, x, _PROJECTIONS, memory_bias, text, linear_unbiased, scale=1)
+
+    attentions = {"SelfAttention": to_itself}
     if text.memory:
-        attentions["EncDecAttention"] = partial(
-            cross_attention, bias=memory_bias, text=text, **shared
-        )
+        attentions["EncDecAttention"] = to_memory
     x = family.tokens(net, text)
     for index in range(net.config.size("num_hidden_layers")):
         sublayers = net["block"][index]["layer"]

@@ -15,7 +15,30 @@ CACHE = "past_key_values"
 _PAST = "past_sequence_length"
 _TOTAL = "past_sequence_length + sequence_length"
 
-_GENERATION_SETTINGS = ("bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id")
+_SPECIAL_TOKENS = ("bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id")
+# Older checkpoints keep these in config.json, which a generation_config.json overrules.
+_SEARCH_SETTINGS = (
+    "bad_words_ids",
+    "begin_suppress_tokens",
+    "do_sample",
+    "early_stopping",
+    "encoder_no_repeat_ngram_size",
+    "exponential_decay_length_penalty",
+    "forced_bos_token_id",
+    "forced_eos_token_id",
+    "length_penalty",
+    "max_length",
+    "min_length",
+    "no_repeat_ngram_size",
+    "num_beams",
+    "num_return_sequences",
+    "repetition_penalty",
+    "suppress_tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "typical_p",
+)
 
 
 def text_generation(model: TextModel) -> dict[str, Task]:
@@ -35,8 +58,9 @@ def causal_features(model: TextModel) -> dict[str, Task]:
 
 
 def generation_config(config: Config) -> dict[str, Any]:
-    """The `generation_config.json` that names the model's special tokens."""
-    return {name: config.get(name) for name in _GENERATION_SETTINGS if config.get(name) is not None}
+    """The `generation_config.json` that names the model's special tokens, and how it searches."""
+    settings = {name: config.stated(name) for name in (*_SPECIAL_TOKENS, *_SEARCH_SETTINGS)}
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def cache_input(net: Net, name: str, axes: Axes) -> KeyValue:

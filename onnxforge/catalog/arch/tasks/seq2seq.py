@@ -23,13 +23,6 @@ from onnxforge.graph import Graph, Value
 SOURCE = ("batch_size", "encoder_sequence_length")
 _TARGET = ("batch_size", "decoder_sequence_length")
 
-# Model types whose settings have defaults for these pass them on to `generate()`.
-_SEARCH_SETTINGS = (
-    "begin_suppress_tokens",
-    "encoder_no_repeat_ngram_size",
-    "forced_eos_token_id",
-    "suppress_tokens",
-)
 # How many tokens `pipeline()` generates unless it is told of a limit.
 _PIPELINE_TOKENS = 256
 
@@ -251,11 +244,8 @@ def _finish(net: Net, outputs: _Outputs) -> Graph:
 def generation_settings(config: Config, decoder: Config) -> dict[str, Any]:
     """The `generation_config.json`, which keeps `pipeline()` within the decoder's positions."""
     settings = {**generation_config(decoder), **generation_config(config)}
-    for name in _SEARCH_SETTINGS:
-        if config.knows(name) and config.get(name) is not None:
-            settings[name] = config.get(name)
     if decoder.knows("max_position_embeddings"):
         positions = decoder.size("max_position_embeddings")
         if positions <= _PIPELINE_TOKENS:
-            settings["max_length"] = positions
+            settings.setdefault("max_length", positions)
     return settings
