@@ -1,7 +1,5 @@
 """SEW: wav2vec 2.0 whose layers work on fewer frames, which are spread out again afterwards."""
 
-from functools import partial
-
 from onnxforge.catalog.arch.architecture import Architecture
 from onnxforge.catalog.arch.audio import waveform
 from onnxforge.catalog.arch.audio.processor import PROCESSOR
@@ -50,9 +48,10 @@ SEW = Architecture(
         conv_stride=[5, *[2, 1] * 6],
         squeeze_factor=2,
     ),
-    tiny=partial(waveform.tiny, "SEW"),
+    tiny=waveform.tiny,
     tasks=waveform.tasks(AudioModel("sew", _BODY, waveform.windows)),
     preprocessors=PROCESSOR,
+    classes={waveform.CTC: "SEWForCTC"},
 )
 
 ARCHITECTURES = [SEW]

@@ -89,36 +89,39 @@ def _tasks_with_speakers(model: AudioModel) -> dict[str, Task]:
     }
 
 
-def _tiny_with_speakers(class_prefix: str, sizes: Sizes, **own: Any) -> dict[str, Any]:
+def _tiny_with_speakers(sizes: Sizes, **own: Any) -> dict[str, Any]:
     head = {"tdnn_dim": [24, 32], "tdnn_kernel": [5, 3], "tdnn_dilation": [1, 2]}
-    return waveform.tiny(class_prefix, sizes, xvector_output_dim=sizes.hidden_size, **head, **own)
+    return waveform.tiny(sizes, xvector_output_dim=sizes.hidden_size, **head, **own)
 
 
 WAV2VEC2 = Architecture(
     key="wav2vec2",
     summary="wav2vec 2.0: convolutions over a waveform, then layers with convolved positions.",
     schema=waveform.SCHEMA.derive("wav2vec2", **_NORMS, **_ADAPTER, **_XVECTOR),
-    tiny=partial(_tiny_with_speakers, "Wav2Vec2"),
+    tiny=_tiny_with_speakers,
     tasks=_tasks_with_speakers(_with_adapter("wav2vec2", Body())),
     preprocessors=PROCESSOR,
+    classes={waveform.CTC: "Wav2Vec2ForCTC"},
 )
 
 UNISPEECH = Architecture(
     key="unispeech",
     summary="UniSpeech: the layers of wav2vec 2.0, under its own names.",
     schema=waveform.SCHEMA.derive("unispeech", **_NORMS),
-    tiny=partial(waveform.tiny, "UniSpeech"),
+    tiny=waveform.tiny,
     tasks=waveform.tasks(AudioModel("unispeech", Body(), waveform.windows)),
     preprocessors=PROCESSOR,
+    classes={waveform.CTC: "UniSpeechForCTC"},
 )
 
 UNISPEECH_SAT = Architecture(
     key="unispeech_sat",
     summary="UniSpeech-SAT: UniSpeech with heads that tell speakers apart.",
     schema=waveform.SCHEMA.derive("unispeech-sat", **_NORMS, **_XVECTOR),
-    tiny=partial(_tiny_with_speakers, "UniSpeechSat"),
+    tiny=_tiny_with_speakers,
     tasks=_tasks_with_speakers(AudioModel("unispeech_sat", Body(), waveform.windows)),
     preprocessors=PROCESSOR,
+    classes={waveform.CTC: "UniSpeechSatForCTC"},
 )
 
 
@@ -144,9 +147,10 @@ HUBERT = Architecture(
     schema=waveform.SCHEMA.derive(
         "hubert", **_NORMS, feat_proj_layer_norm=True, conv_pos_batch_norm=False
     ),
-    tiny=partial(waveform.tiny, "Hubert"),
+    tiny=waveform.tiny,
     tasks=waveform.tasks(AudioModel("hubert", _HUBERT_BODY, waveform.windows)),
     preprocessors=PROCESSOR,
+    classes={waveform.CTC: "HubertForCTC"},
 )
 
 
@@ -178,11 +182,10 @@ DATA2VEC_AUDIO = Architecture(
     schema=waveform.SCHEMA.derive(
         "data2vec-audio", **_ADAPTER, **_XVECTOR, num_conv_pos_embeddings=5, conv_pos_kernel_size=19
     ),
-    tiny=partial(
-        _tiny_with_speakers, "Data2VecAudio", num_conv_pos_embeddings=2, conv_pos_kernel_size=7
-    ),
+    tiny=partial(_tiny_with_speakers, num_conv_pos_embeddings=2, conv_pos_kernel_size=7),
     tasks=_tasks_with_speakers(_with_adapter("data2vec_audio", _DATA2VEC_BODY)),
     preprocessors=PROCESSOR,
+    classes={waveform.CTC: "Data2VecAudioForCTC"},
 )
 
 ARCHITECTURES = [WAV2VEC2, UNISPEECH, UNISPEECH_SAT, HUBERT, DATA2VEC_AUDIO]

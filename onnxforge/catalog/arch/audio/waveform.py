@@ -24,6 +24,7 @@ from onnxforge.catalog.arch.tasks import audio
 from onnxforge.catalog.arch.tasks.audio import AudioModel, Heard
 from onnxforge.graph import Value
 
+CTC = "automatic-speech-recognition"
 # torch's default, which `layer_norm_eps` leaves in place in the norms of convolutions and adapters.
 EPSILON = 1e-5
 
@@ -55,11 +56,9 @@ SCHEMA = Schema(
 _CONVOLUTIONS = ("conv_dim", "conv_kernel", "conv_stride")
 
 
-def tiny(class_prefix: str, sizes: Sizes, **own: Any) -> dict[str, Any]:
-    """The settings of a tiny relative, whose classes in transformers have this prefix."""
+def tiny(sizes: Sizes, **own: Any) -> dict[str, Any]:
+    """The settings that every tiny relative has, and then its own."""
     return {
-        # optimum's pipeline tells CTC from an encoder-decoder by this name.
-        "architectures": [f"{class_prefix}ForCTC"],
         "vocab_size": sizes.vocab_size,
         "hidden_size": sizes.hidden_size,
         "num_hidden_layers": sizes.layers,
@@ -245,7 +244,7 @@ class Body:
 def tasks(model: AudioModel) -> dict[str, Task]:
     """The tasks that every relative has."""
     return {
-        "automatic-speech-recognition": audio.ctc(model),
+        CTC: audio.ctc(model),
         "audio-classification": audio.classification(model),
         "feature-extraction": audio.feature_extraction(model),
     }
