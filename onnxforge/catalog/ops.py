@@ -68,10 +68,13 @@ def _one_case(name: str) -> list[Any]:
 @contextmanager
 def _contained() -> Iterator[None]:
     """onnx makes its cases on import, reseeding numpy and overflowing on purpose."""
-    state = np.random.get_state()
+    state, empty = np.random.get_state(), np.empty
+    # A few take an input from np.empty, which would put stray memory into the test data.
+    vars(np)["empty"] = np.zeros
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             yield
     finally:
+        vars(np)["empty"] = empty
         np.random.set_state(state)

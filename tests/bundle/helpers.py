@@ -1,7 +1,7 @@
 """What the tests of bundles share."""
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 NUMPY_DTYPES = [
     helper.tensor_dtype_to_np_dtype(number)
@@ -31,6 +31,14 @@ def assert_same(actual, expected):
         assert actual.tobytes() == expected.tobytes()
     else:
         assert actual == expected
+
+
+def as_onnx_reads(tensor):
+    """Return a tensor's values. onnx 1.21 fails on a 2-bit scalar, so that is read as a vector."""
+    vector = TensorProto()
+    vector.CopyFrom(tensor)
+    vector.dims[:] = tensor.dims or [1]
+    return numpy_helper.to_array(vector).reshape(tensor.dims)
 
 
 def output_names(model):

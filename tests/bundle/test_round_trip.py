@@ -13,12 +13,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from onnx import numpy_helper
 
 from onnxforge.bundle import pack, register_container, unpack
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData
-from tests.bundle.helpers import NUMPY_DTYPES, assert_same, run_in_onnxruntime
+from tests.bundle.helpers import NUMPY_DTYPES, as_onnx_reads, assert_same, run_in_onnxruntime
 
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
 PLAIN_DTYPES = st.sampled_from("? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()).map(np.dtype)  # noqa: SIM905
@@ -77,7 +76,7 @@ def test_every_dtype_is_stored_as_onnx_reads_it(dtype):
     model = pack(value)
     onnx.checker.check_model(model, full_check=True)
     assert_same(unpack(model), value)
-    stored = [numpy_helper.to_array(tensor) for tensor in model.graph.initializer]
+    stored = [as_onnx_reads(tensor) for tensor in model.graph.initializer]
     assert_same(stored, [np.asarray(item) for item in value])
 
 

@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from onnxforge import build, catalog
+from tests.bundle.helpers import as_onnx_reads
 
 
 def convolve(image, kernel):
@@ -79,7 +80,7 @@ def stored(model):
 def data_sets(model_folder):
     def read(data_set, kind):
         paths = sorted(data_set.glob(f"{kind}_*.pb"))
-        return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+        return [as_onnx_reads(onnx.load_tensor(path)) for path in paths]
 
     found = sorted(model_folder.glob("test_data_set_*"))
     assert found

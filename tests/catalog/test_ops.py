@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import onnx
+import pytest
 import tract
 from onnx import numpy_helper
 
@@ -32,6 +33,16 @@ def test_every_case_of_the_installed_onnx_is_a_recipe():
     from onnx.backend.test.case.node import collect_testcases
 
     assert names == sorted(f"ops/{case.name[len('test_') :]}" for case in collect_testcases(None))
+
+
+@pytest.mark.skipif(not onnx.defs.has("GroupedMatMul"), reason="this onnx lacks the case")
+def test_an_input_that_onnx_leaves_uninitialized_is_zero(tmp_path):
+    name = "ops/groupedmatmul_transB_empty_2_0"
+    # In a new process, since onnx makes each case once, for whoever asks first.
+    command = [sys.executable, "-m", "onnxforge", "build", name, "--test-data", "-o", tmp_path]
+    subprocess.run(command, check=True)
+    tensor = onnx.load_tensor(tmp_path / name / "test_data_set_0/input_0.pb")
+    assert numpy_helper.to_array(tensor).tolist() == [[0, 0, 0]] * 2
 
 
 def test_a_case_comes_with_data_that_numpy_and_tract_agree_with(tmp_path):
