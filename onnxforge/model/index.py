@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,16 @@ class Index:
             stale = set(old.stale) - claimed.keys()
             if files or stale:
                 models[name] = Entry(files, old.expect, tuple(sorted(stale)))
+        return Index(models)
+
+    def without(self, paths: Set[str]) -> Index:
+        """This index without `paths`, and without the entries that then list nothing."""
+        models = {}
+        for name, entry in self.models.items():
+            files = {path: sha for path, sha in entry.files.items() if path not in paths}
+            stale = tuple(path for path in entry.stale if path not in paths)
+            if files or stale:
+                models[name] = Entry(files, entry.expect, stale)
         return Index(models)
 
     def to_bytes(self) -> bytes:

@@ -16,8 +16,10 @@ from onnxforge.recipes.signature import innermost
 _MOST_LINES = 4
 
 
-def describe_exception(error: BaseException, own_file: str | None = None) -> str:
-    """The exception in words, then the user's lines that led to it, innermost first."""
+def describe_exception(
+    error: BaseException, own_file: str | None = None, fallback: SourceLine | None = None
+) -> str:
+    """The exception in words, then the user's lines that led to it, or else `fallback`."""
     frames = [
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
     ]
@@ -33,7 +35,8 @@ def describe_exception(error: BaseException, own_file: str | None = None) -> str
     sites = list(dict.fromkeys(reversed(sites)))
     if len(sites) > _MOST_LINES:
         sites[_MOST_LINES - 1 :] = sites[-1:]
-    return "\n".join([_headline(error), *(f"  {_source_line(*site)}" for site in sites)])
+    lines = [_source_line(*site) for site in sites] or ([fallback] if fallback else [])
+    return "\n".join([_headline(error), *(f"  {line}" for line in lines)])
 
 
 def definition_of(function: Callable[..., object]) -> SourceLine | None:

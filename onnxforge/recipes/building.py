@@ -105,6 +105,7 @@ def _commit(
         if plan.index != index:
             # Planned anew: where case does not count, a move may have replaced a doomed file.
             plan = _plan(folder, index, outcomes, selection, prune)
+            staging.announce_removal(plan.files)
             pruning.remove(folder, plan.files)
             write_index(folder, plan.index)
     return plan

@@ -94,6 +94,11 @@ class Context:
                 )
         self._product.samples.append(Sample(inputs or (), outputs or (), dims or {}, model))
 
+    def warn(self, message: str) -> None:
+        """Tell the user something about this recipe's output. The build goes on."""
+        if message not in self._product.warnings:
+            self._product.warnings.append(message)
+
 
 def _as_payload(content: object) -> Payload | None:
     """The bytes of a file that is not a model."""

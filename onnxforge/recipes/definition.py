@@ -15,9 +15,6 @@ from onnxforge.recipes.signature import Signature, innermost, read_signature
 Function: TypeAlias = Callable[..., object]
 Expected: TypeAlias = str | Expectation | Iterable[str | Expectation]
 
-EXTRAS = {"runtime": "onnxruntime"}
-"""The module that each of our extras provides."""
-
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
@@ -33,7 +30,7 @@ class Recipe:
     ir_version: int | None = field(repr=False)
     external_data: str | bool = field(repr=False)
     folder: bool = field(repr=False)
-    extra: str | None = field(repr=False)
+    requires: tuple[str, ...] = field(repr=False)
     transforms: tuple[Function, ...] = field(default=(), repr=False)
     """What `derive` applies to the function's model, in order."""
 
@@ -117,6 +114,7 @@ def recipe(
     ir_version: int | None = None,
     external_data: str | bool = False,
     folder: bool = False,
+    requires: str | Iterable[str] = (),
     extra: str | None = None,
 ) -> Callable[[Function], Recipe]: ...
 
@@ -132,6 +130,7 @@ def recipe(
     ir_version: int | None = None,
     external_data: str | bool = False,
     folder: bool = False,
+    requires: str | Iterable[str] = (),
     extra: str | None = None,
 ) -> Recipe | Callable[[Function], Recipe]:
     """Turn a function into a recipe.
@@ -147,12 +146,13 @@ def recipe(
         ir_version: The IR version, by default the lowest that the model allows.
         external_data: Store the weights beside the model: True, or the name of the file.
         folder: The recipe makes the folder `name/`, and not the file `name.onnx`.
-        extra: The extra of onnxforge that the function needs, such as "runtime".
+        requires: Optional modules that the function imports, such as "onnxruntime". Without one,
+            the recipe is unsupported, and its earlier output is kept.
     """
     if function is not None and not callable(function):
         raise ForgeError("The arguments of @recipe go by keyword, as in @recipe(opset=13).")
-    if extra is not None and extra not in EXTRAS:
-        raise ForgeError(f"onnxforge has no extra {extra!r}.{suggest(extra, list(EXTRAS))}")
+    requires = "onnxruntime" if extra else requires
+    modules = (requires,) if isinstance(requires, str) else tuple(requires)
 
     def decorate(function: Function) -> Recipe:
         written = innermost(function)
@@ -169,7 +169,7 @@ def recipe(
             ir_version=ir_version,
             external_data=external_data,
             folder=folder,
-            extra=extra,
+            requires=modules,
         )
 
     return decorate if function is None else decorate(function)

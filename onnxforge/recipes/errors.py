@@ -23,7 +23,7 @@ class TooNewError(UnsupportedError):
     """The model needs a newer opset or IR version than the one asked for."""
 
 
-class MissingExtraError(UnsupportedError):
+class MissingModuleError(UnsupportedError):
     """The recipe needs an optional dependency that is not installed."""
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,9 +9,8 @@ from typing import Any
 
 from onnxforge.errors import ForgeError
 from onnxforge.graph import locate
-from onnxforge.model import ModelSource
-from onnxforge.model.files import write_file
-from onnxforge.model.payloads import Payload
+from onnxforge.model import ModelSource, NotAModelError
+from onnxforge.model.reader import load_unwritten
 from onnxforge.recipes.blame import definition_of, describe_exception
 from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.errors import BuildError, OutputError, TooNewError, UnsupportedError
@@ -23,6 +21,8 @@ from onnxforge.recipes.signature import source_file
 from onnxforge.validation import Finding, Report, check_expectations, validate
 
 Reports = Mapping[str, Report]
+
+_UNTYPED = ("missing-type", "missing-shape")
 
 
 def make_checked(job: Job, settings: Settings) -> tuple[Product, Reports]:
@@ -46,7 +46,10 @@ def blamed_on(recipe: Recipe) -> Iterator[None]:
     except (BuildError, OutputError, UnsupportedError):
         raise
     except (Exception, SystemExit) as error:
-        raise BuildError(describe_exception(error, source_file(recipe.function))) from error
+        message = describe_exception(
+            error, source_file(recipe.function), definition_of(recipe.function)
+        )
+        raise BuildError(message) from error
 
 
 def _older_target(recipe: Recipe, settings: Settings) -> str | None:
@@ -63,9 +66,9 @@ def _judge(product: Product, recipe: Recipe) -> Reports:
     reports = {
         name: validate(model, expect=product.expect) for name, model in product.models.items()
     }
-    if MAIN in product.files:
-        with _on_disk(product.files) as path:
-            reports[MAIN] = validate(path, expect=product.expect)
+    for name in product.files:
+        if name == MAIN or name.lower().endswith(".onnx"):
+            reports[name] = validate(_model_from_bytes(name, product), expect=product.expect)
     if product.expect and not reports:
         raise BuildError(_at_definition("it expects errors, but makes no model", recipe))
     for name, report in reports.items():
@@ -74,13 +77,15 @@ def _judge(product: Product, recipe: Recipe) -> Reports:
     return reports
 
 
-@contextmanager
-def _on_disk(files: Mapping[str, Payload]) -> Iterator[ModelSource]:
-    """A model given as bytes, with its side files, since its faults may lie in those."""
-    with tempfile.TemporaryDirectory(prefix="onnxforge-") as folder:
-        for name, payload in files.items():
-            write_file(Path(folder, name or "model.onnx"), payload)
-        yield Path(folder, "model.onnx")
+def _model_from_bytes(name: str, product: Product) -> ModelSource:
+    """A model given as bytes, with the files beside it, since its faults may lie in those."""
+    path = Path(name or "model.onnx")
+    files = {Path(other or "model.onnx"): content for other, content in product.files.items()}
+    beside = {file: content for file, content in files.items() if path.parent in file.parents}
+    try:
+        return load_unwritten(path, beside)
+    except NotAModelError:
+        return bytes(files[path].read())
 
 
 def _describe(name: str, report: Report, product: Product, recipe: Recipe) -> str:
@@ -88,12 +93,17 @@ def _describe(name: str, report: Report, product: Product, recipe: Recipe) -> st
     subject = name or "its model"
     verdict = "does not have exactly the expected errors" if product.expect else "is invalid"
     lines = [f"{subject} {verdict}"]
-    for finding in mismatch.unexpected:
+    # An output gets its type from inference, so a faulty node leaves it without one.
+    untyped = [finding for finding in mismatch.unexpected if finding.rule in _UNTYPED]
+    causes = [finding for finding in mismatch.unexpected if finding.rule not in _UNTYPED]
+    for finding in (*causes, *untyped):
         lines.append(_with_source(finding, product.graphs.get(name), recipe))
     for expectation in mismatch.missing:
         lines.append(_at_definition(f"expected {expectation}, which was not found", recipe))
-    if mismatch.unexpected and definition_of(recipe.function):
-        actual = [str(finding.expectation) for finding in report.errors]
+    if untyped and name in product.graphs:
+        lines.append("State what cannot be inferred: g.output(name, value, dtype, shape)")
+    if causes and definition_of(recipe.function):
+        actual = [str(finding.expectation) for finding in report.errors if finding not in untyped]
         lines.append(f"If that is on purpose, declare it: expect={actual}")
     return "\n".join(lines)
 

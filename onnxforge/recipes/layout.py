@@ -10,15 +10,17 @@ from pathlib import Path
 from onnx import TypeProto
 
 from onnxforge.model import ExternalData, Model
+from onnxforge.model.layout import Rendered, render
 from onnxforge.model.markers import is_stripped_model
 from onnxforge.model.payloads import MemoryPayload, Payload
-from onnxforge.model.writer import render
+from onnxforge.model.reader import load_unwritten
 from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.jobs import Settings
 from onnxforge.recipes.names import check_name
 from onnxforge.recipes.product import MAIN, Product
 from onnxforge.recipes.testdata import NoDataError, make_test_data, share_samples
 from onnxforge.runtime import OnnxRuntime
+from onnxforge.validation import validate
 
 MODEL_IN_FOLDER = "model.onnx"
 
@@ -55,10 +57,16 @@ def lay_out(recipe: Recipe, product: Product, settings: Settings) -> Layout:
         path = posixpath.join(folder, name or own_name)
         external_data = _external_data(recipe, settings, is_only=len(product.models) == 1)
         rendered = render(model, Path(path), external_data)
+        if external_data and not _keeps_its_errors(rendered, Path(path), product):
+            rendered = render(model, Path(path))
+            layout.warnings.append("its tensors stay inline: moving them would change its errors")
         layout.warnings += rendered.warnings
         layout.artifacts += _model_files(path, model, rendered.files)
     for name, content in product.files.items():
         layout.artifacts.append(Artifact(posixpath.join(folder, name or own_name), content))
+    # A data file that the recipe wrote itself also comes with each model that refers to it.
+    unique = {(item.path, id(item.content)): item for item in reversed(layout.artifacts)}
+    layout.artifacts = list(reversed(unique.values()))
     if recipe.folder:
         layout.path = folder
     elif MAIN in product.models or MAIN in product.files:
@@ -103,6 +111,13 @@ def _external_data(recipe: Recipe, settings: Settings, *, is_only: bool) -> Exte
     asked = settings.external_data or ExternalData(size_threshold=0)
     own_name = recipe.external_data if isinstance(recipe.external_data, str) and is_only else None
     return ExternalData(asked.name or own_name, asked.size_threshold)
+
+
+def _keeps_its_errors(rendered: Rendered, path: Path, product: Product) -> bool:
+    """Whether an invalid model, once its tensors are moved out, is invalid in the same way."""
+    if not product.expect:
+        return True
+    return validate(load_unwritten(path, rendered.files), expect=product.expect).passed
 
 
 def _model_files(path: str, model: Model, files: dict[Path, Payload]) -> Iterator[Artifact]:

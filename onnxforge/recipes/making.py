@@ -13,11 +13,10 @@ from onnx import ModelProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.graph import paused_gc
-from onnxforge.model.payloads import MemoryPayload
 from onnxforge.model.versions import opsets
 from onnxforge.recipes.context import Context
-from onnxforge.recipes.definition import EXTRAS, Function, Recipe, parse_expected
-from onnxforge.recipes.errors import MissingExtraError, TooNewError, UnsupportedError
+from onnxforge.recipes.definition import Function, Recipe, parse_expected
+from onnxforge.recipes.errors import MissingModuleError, TooNewError, UnsupportedError
 from onnxforge.recipes.jobs import Settings
 from onnxforge.recipes.parameters import REQUIRED
 from onnxforge.recipes.product import MAIN, Product
@@ -26,7 +25,8 @@ from onnxforge.recipes.signature import source_file
 
 def make(recipe: Recipe, parameters: Mapping[str, object], settings: Settings) -> Product:
     """Run `recipe`. Whatever it raises is passed on."""
-    _require_extra(recipe)
+    for module in recipe.requires:
+        _require(module)
     arguments = _arguments(recipe, parameters)
     product = Product(recipe.expect, source_folder=_folder_of(source_file(recipe.function)))
     context = Context(recipe, settings, product, functools.partial(_make_other, settings))
@@ -36,25 +36,24 @@ def make(recipe: Recipe, parameters: Mapping[str, object], settings: Settings) -
     with paused_gc():
         returned = recipe.function(**arguments)
         _take(product, graph if returned is None else returned)
-        _fit_versions(product, recipe, settings)
+        if not _brings_expect(returned):  # Another version could cure a twin, or be its fault.
+            _fit_versions(product, recipe, settings)
         for transform in recipe.transforms:
             _take(product, _transformed(product, transform, context))
     if not (product.models or product.files):
         raise ForgeError("It made nothing: take a Graph, return a model, or call ctx.write.")
+    product.attach_data_files()
     return product
 
 
-def _require_extra(recipe: Recipe) -> None:
-    if recipe.extra is None:
-        return
+def _require(module: str) -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    module = EXTRAS[recipe.extra]
     try:
         importlib.import_module(module)
     except ImportError as error:
-        raise MissingExtraError(
+        raise MissingModuleError(
             f"it needs {module}, which cannot be imported ({error}). "
-            f"Install it with: pip install 'onnxforge[{recipe.extra}]'"
+            f"Install it with: pip install {module.partition('.')[0]}"
         ) from error
 
 
@@ -76,14 +75,14 @@ def _take(product: Product, returned: object) -> None:
     """Make `returned` the recipe's own model."""
     if returned is None:
         return
-    if isinstance(returned, bytes):
-        product.models.pop(MAIN, None)
-        product.files[MAIN] = MemoryPayload(returned)
-        return
     product.add_model(MAIN, returned)
-    # Not hasattr, which makes a graphsurgeon graph print an error.
-    if "expect" in dir(returned):
+    if _brings_expect(returned):
         product.expect = parse_expected(returned.expect)  # type: ignore[attr-defined]
+
+
+def _brings_expect(returned: object) -> bool:
+    # Not hasattr, which makes a graphsurgeon graph print an error.
+    return "expect" in dir(returned)
 
 
 def _fit_versions(product: Product, recipe: Recipe, settings: Settings) -> None:
@@ -98,6 +97,7 @@ def _fit_versions(product: Product, recipe: Recipe, settings: Settings) -> None:
 
 def _transformed(product: Product, transform: Function, context: Context) -> object:
     proto = _own_model(product, context.name)
+    product.files = product.all_files()  # A ModelProto cannot carry them.
     wants_context = "ctx" in inspect.signature(transform).parameters
     returned = transform(proto, ctx=context) if wants_context else transform(proto)
     return proto if returned is None else returned
@@ -111,4 +111,5 @@ def _make_other(settings: Settings, recipe: Recipe, parameters: Mapping[str, obj
 def _own_model(product: Product, name: str) -> ModelProto:
     if MAIN not in product.models and len(product.models) != 1:
         raise ForgeError(f"{name!r} does not make exactly one model to start from.")
+    product.attach_data_files()
     return (product.models.get(MAIN) or next(iter(product.models.values()))).to_proto()

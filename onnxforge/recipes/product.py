@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from onnx import GraphProto, ModelProto
+from onnx import ModelProto, TensorProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.graph import export_graph
-from onnxforge.model import Model, load_model
+from onnxforge.model import ExternalDataError, Model, load_model, walk
+from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.index import Expectation
-from onnxforge.model.payloads import Payload
+from onnxforge.model.payloads import MemoryPayload, Payload
 
 MAIN = ""
 """Stands for the name of a recipe's own model, whose file name depends on the layout."""
 
 Values: TypeAlias = Mapping[str, Any] | Sequence[Any]
+
+_HINTS = {
+    "GraphProto": " Wrap it with onnx.helper.make_model.",
+    "Variable": " Make it an output with g.output(name, value), and return nothing.",
+}
 
 
 @dataclass(frozen=True)
@@ -41,13 +48,18 @@ class Product:
     graphs: dict[str, Any] = field(default_factory=dict)
     """The graph that a model came from, which knows the source line of each node."""
     samples: list[Sample] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     source_folder: Path | None = None
     """Where the external data of a ready ModelProto is looked for."""
 
     def add_model(self, name: str, content: object) -> None:
-        """Take a graph, a model, or a result that holds one. Lazy weights stay lazy."""
+        """Take a graph, a model, its bytes, or a result that holds one. Lazy weights stay lazy."""
+        for earlier in (self.models, self.files, self.graphs):
+            earlier.pop(name, None)
         if isinstance(content, Model):
             self.models[name] = content
+        elif isinstance(content, bytes):
+            self.files[name] = MemoryPayload(content)
         elif isinstance(content, ModelProto):
             self.models[name] = load_model(content, self.source_folder)
         elif _is_graph(content):
@@ -56,10 +68,44 @@ class Product:
         elif (held := _model_in(content)) is not None:
             self.add_model(name, held)
         else:
-            hint = " Wrap it with onnx.helper.make_model." * isinstance(content, GraphProto)
+            kind = type(content).__name__
             raise ForgeError(
-                f"Expected a graph or a ModelProto, and got a {type(content).__name__}.{hint}"
+                f"Expected a graph or a ModelProto, and got a {kind}.{_HINTS.get(kind, '')}"
             )
+
+    def attach_data_files(self) -> None:
+        """Keep a ready model's links to data that the recipe wrote itself, or that nobody has."""
+        for name in self.models.keys() - self.graphs.keys():
+            model = self.models[name]
+            for site in walk.tensors(model.proto):
+                if is_external(site.tensor) and not model.is_pinned(site.tensor):
+                    location = external_entries(site.tensor).get("location", "")
+                    written = self.files.get(_beside(name, location))
+                    if written is not None or _has_no_data(model, site.tensor):
+                        model.attached[location] = written
+
+    def all_files(self) -> dict[str, Payload]:
+        """The files that are not models, with those that are attached to a model."""
+        attached = {
+            _beside(name, location): content
+            for name, model in self.models.items()
+            for location, content in model.attached.items()
+            if content is not None
+        }
+        return attached | self.files
+
+
+def _beside(name: str, location: str) -> str:
+    """The name of the file that the model `name` finds at `location`."""
+    return posixpath.join(posixpath.dirname(name), location)
+
+
+def _has_no_data(model: Model, tensor: TensorProto) -> bool:
+    try:
+        model.payload(tensor)
+    except ExternalDataError as error:
+        return error.problem != "short"
+    return False
 
 
 def _is_graph(content: object) -> bool:
@@ -70,4 +116,5 @@ def _is_graph(content: object) -> bool:
 
 
 def _model_in(result: object) -> object:
-    return getattr(result, "lazy_model", None) or getattr(result, "model", None)
+    lazy = getattr(result, "lazy_model", None)
+    return getattr(result, "model", None) if lazy is None else lazy

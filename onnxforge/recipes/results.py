@@ -92,6 +92,7 @@ class Built:
     files: Mapping[str, bytes]
     """Its other files."""
     expect: tuple[Expectation, ...]
+    warnings: tuple[str, ...] = ()
 
     @property
     def model(self) -> ModelProto:

@@ -11,7 +11,7 @@ from onnxforge.model.index import Index
 from onnxforge.recipes.drift import find_drift, index_drift
 from onnxforge.recipes.errors import (
     BuildError,
-    MissingExtraError,
+    MissingModuleError,
     TooNewError,
     UnsupportedError,
 )
@@ -58,7 +58,7 @@ def run_job(
                 (recipe.name, artifact.path, str(number))
                 for number, artifact in enumerate(layout.artifacts)
             )
-            warnings = (*layout.warnings, *_version_warnings(reports, settings))
+            warnings = (*product.warnings, *layout.warnings, *_version_warnings(reports, settings))
             result = RecipeResult(
                 recipe.name, "built", folder / layout.path, expect=product.expect, warnings=warnings
             )
@@ -70,7 +70,7 @@ def run_job(
         result = RecipeResult(
             recipe.name, "refused" if job.by_name else status, messages=(str(error),)
         )
-        return Outcome(result, spared=job.by_name or isinstance(error, MissingExtraError))
+        return Outcome(result, spared=job.by_name or isinstance(error, MissingModuleError))
 
 
 def failure(name: str, message: str) -> Outcome:
@@ -101,14 +101,16 @@ def build_in_memory(job: Job, settings: Settings) -> Built:
     recipe = job.recipe
     own_name = MODEL_IN_FOLDER if recipe.folder else f"{posixpath.basename(recipe.name)}.onnx"
     try:
-        product, _ = make_checked(job, settings)
+        product, reports = make_checked(job, settings)
         with blamed_on(recipe):
             models = {name or own_name: model.to_proto() for name, model in product.models.items()}
-            files = {name or own_name: bytes(file.read()) for name, file in product.files.items()}
+            others = product.all_files()
+            files = {name or own_name: bytes(file.read()) for name, file in others.items()}
     except (BuildError, UnsupportedError) as error:
         error.args = (f"{recipe.name}: {error}",)
         raise
-    return Built(recipe.name, models, files, product.expect)
+    warnings = (*product.warnings, *_version_warnings(reports, settings))
+    return Built(recipe.name, models, files, product.expect, warnings)
 
 
 def _version_warnings(reports: Reports, settings: Settings) -> list[str]:

@@ -3,7 +3,7 @@
 New files first go to a hidden folder, while other builds may be running. Then, under the output
 folder's lock, a journal of the new index entries is written there, the files are moved into place
 and the index is replaced. The next build finishes the moves of a killed one that got as far as its
-journal, and otherwise discards what it left.
+journal, and otherwise discards what it left. Pruning is announced there in the same way.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,7 @@ if sys.platform != "win32":
 
 _PREFIX = ".onnxforge-build-"
 _NEXT_INDEX = "next-index"
+_DOOMED = "doomed"
 
 Stamp = tuple[int, int, int]
 
@@ -98,6 +99,11 @@ class Staging:
         for source, target in moves:
             _move(source, target)
 
+    def announce_removal(self, paths: Sequence[str]) -> None:
+        """Note the files that are about to go, so that the index can be mended after a kill."""
+        with _output_errors(self.folder / INDEX_NAME):
+            write_file(self.hidden / _DOOMED, "\0".join(paths).encode(errors="surrogatepass"))
+
     def finish(self) -> None:
         """Complete what the journal holds, if the build got that far, and clear up."""
         if entries := read_index(self.hidden).models:
@@ -106,6 +112,10 @@ class Staging:
                 make_folder(target.parent)
                 _move(source, target)
             write_index(self.folder, read_index(self.folder).merged(entries))
+        if (self.hidden / _DOOMED).is_file():
+            doomed = bytes(FileSpan.of(self.hidden / _DOOMED).read()).decode(errors="surrogatepass")
+            gone = {path for path in doomed.split("\0") if not os.path.lexists(self.folder / path)}
+            write_index(self.folder, read_index(self.folder).without(gone))
         self.discard()
 
     def discard(self) -> None:

@@ -134,7 +134,7 @@ def test_a_job_that_cannot_be_tried_exits_2_and_writes_nothing(forge, arguments,
         ("odd = linear.case('a\\x1b[2J')", "cannot hold"),
         ("odd = linear.case('nul')", "Windows reserves"),
         ("inner = linear.case('linear.onnx/inner')", "needs a folder"),
-        ("@recipe\ndef side(ctx): ctx.write('linear.onnx', 'x')", "Both linear and side write"),
+        ("@recipe\ndef a(ctx): ctx.write('linear.onnx', ctx.model(linear, k=2))", "Both a and"),
         ("@recipe\ndef side(ctx): ctx.write('ONNXFORGE.json', 'x')", "the index"),
     ],
 )
@@ -178,7 +178,7 @@ def test_without_the_extra_the_adapter_is_an_error_by_name_and_skipped_by_a_glob
     globbed = forge("build", "basic/lora_*", "-o", "out", "--prune")
 
     assert (named.status, globbed.status) == (2, 0)
-    assert "pip install 'onnxforge[runtime]'" in named.stderr
+    assert "pip install onnxruntime\n" in named.stderr
     assert "warning: skipped basic/lora_adapter" in globbed.stderr
     assert "basic/adapter.orl" in snapshot()
 
@@ -240,3 +240,17 @@ def test_paths_may_hold_spaces_brackets_and_any_script(forge):
     path = write_recipes(source, name="my [1] φάκελος/рецепты.py")
     assert forge("build", f"{path}::模型 один", "-o", "出力 [x]").status == 0
     assert set(snapshot("出力 [x]")) == {"模型 один.onnx", "onnxforge.json"}
+
+
+def test_a_cause_comes_before_the_untyped_output_that_follows_from_it(forge):
+    write_recipes(RELU.replace("g.Relu(", "g.Add(np.ones(2), "))
+    message = forge("build", "models.py", "-o", "out").stderr
+    assert message.index("error[type-mismatch]") < message.index("error[missing-")
+    assert "expect=['type-mismatch@Add_0']" in message
+
+
+def test_a_recipe_that_returns_a_value_is_told_about_outputs(forge):
+    write_recipes(RELU.replace('g.output("y", ', "return ("))
+    message = forge("build", "models.py", "-o", "out").stderr
+    assert "g.output(name, value)" in message
+    assert "models.py:3" in message

@@ -322,3 +322,10 @@ def test_a_build_in_memory_gives_the_model_of_the_file_and_writes_nothing():
 def test_a_build_in_memory_needs_exactly_one_recipe():
     with pytest.raises(onnxforge.ForgeError, match="one is needed"):
         onnxforge.build("weights/*")
+
+
+def test_a_recipes_warning_reaches_the_terminal_and_the_caller(forge):
+    write_recipes(RELU.replace("g: Graph", "g: Graph, ctx") + "    ctx.warn('mind the gap')")
+    outcome = forge("build", "models.py", "-o", "out")
+    assert (outcome.status, outcome.stderr.splitlines()[0]) == (0, "warning: relu: mind the gap")
+    assert onnxforge.build("models.py").warnings == ("mind the gap",)

@@ -64,7 +64,7 @@ def test_a_change_in_external_data_is_named_by_its_weight(build):
     build(*external)
     with open("out/linear.onnx.data", "r+b") as file:
         file.write(bytes(4))
-    assert build("--check", *external).stdout == "linear.onnx: weight b: 1 of 128 values differ\n"
+    assert build("--check", *external).stdout == "linear.onnx: weight b: 1 of 128 values differs\n"
 
 
 def test_a_file_that_is_no_model_any_more_is_drift(build):
