@@ -139,7 +139,9 @@ def as_junit(reports: Sequence[Report]) -> str:
         if others := [finding for finding in report.findings if finding not in failures]:
             ElementTree.SubElement(case, "system-out").text = "\n".join(map(_xml_lines, others))
     ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}'
+    # The same text to a parser, and no command to a CI system that finds the report in its log.
+    xml = ElementTree.tostring(root, "unicode").replace("::", ":&#58;").replace("##", "#&#35;")
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{xml}'
 
 
 def _xml_lines(finding: Finding) -> str:

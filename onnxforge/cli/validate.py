@@ -95,6 +95,9 @@ def validate(
 
     if as_json and form not in (None, Format.JSON):
         raise ForgeError(f"--json and --format {form} ask for different reports: give one")
+    for path in paths if input_shapes else ():
+        if str(path).endswith("]") and not os.path.lexists(path):
+            raise ForgeError(f"{path} is no file: give --input-shapes again for each input")
     shapes = parse_input_shapes(input_shapes or ())
     settings = Settings(
         frozenset(ignore or ()), strict, shapes, run, seed, time_limit, external_data_dir

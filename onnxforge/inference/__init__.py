@@ -7,6 +7,7 @@ from onnxforge.inference.control import Body
 from onnxforge.inference.node import body_inputs, infer_node
 from onnxforge.inference.operators import find_schema
 from onnxforge.inference.results import RULES, Inference, Problem
+from onnxforge.inference.salvage import salvage
 from onnxforge.inference.symbols import differ
 from onnxforge.inference.values import UNKNOWN, Dim, Shape, Value, conflict, merge, union
 
@@ -25,5 +26,6 @@ __all__ = [
     "find_schema",
     "infer_node",
     "merge",
+    "salvage",
     "union",
 ]

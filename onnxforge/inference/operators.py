@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Any
 
 from onnx import AttributeProto, TensorProto, defs
 from onnx.defs import OpSchema
 
-from onnxforge.errors import suggest
 from onnxforge.inference import runtime_operators
 from onnxforge.inference.results import DEPRECATED_OPERATOR, UNKNOWN_OPERATOR, Problem
 from onnxforge.inference.values import Value
@@ -21,6 +21,7 @@ NEWEST_OPSETS: Mapping[str, int] = {
     domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()
 }
 
+_LEAST_LIKENESS = 0.76
 _SUCCESSORS = {
     "Upsample": "use Resize",
     "Scatter": "use ScatterElements",
@@ -134,8 +135,12 @@ def unknown_operator(op_type: str, domain: str, opset: int) -> Problem:
         hints.append("onnxruntime has one in the domain 'com.microsoft'")
     if hints:
         return Problem(UNKNOWN_OPERATOR, f"{message}: {'; '.join(hints)}")
-    nearest = suggest(str(op_type), [name for name, home in _history() if home == domain])
-    advice = f".{nearest}" if nearest else ": a custom operator needs a domain of its own"
+    # Among hundreds of short names, one is always somewhat like any word.
+    names = {name.casefold(): name for name, home in _history() if home == domain}
+    alike = get_close_matches(str(op_type).casefold(), names, 1, _LEAST_LIKENESS)
+    advice = ": a custom operator needs a domain of its own"
+    if alike:
+        advice = f". Did you mean '{names[alike[0]]}'?"
     return Problem(UNKNOWN_OPERATOR, message + advice)
 
 
@@ -151,6 +156,12 @@ def later_versions(operator: Operator) -> list[Operator]:
     versions = _history()[operator.name, operator.domain]
     found = (find_operator(operator.name, operator.domain, version) for version in versions)
     return [later for later in found if later is not None and later.since > operator.since]
+
+
+def first_opset(op_type: str, domain: str) -> int | None:
+    """The opset that an operator came with, if onnx has it in this domain at all."""
+    versions = _history().get((op_type, _canonical(domain)))
+    return versions[0] if versions else None
 
 
 def _canonical(domain: str) -> str:

@@ -6,6 +6,8 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 
+from onnx import TensorProto
+
 from onnxforge.inference.call import Call
 from onnxforge.inference.reshape import check_reshape
 from onnxforge.inference.results import (
@@ -18,7 +20,7 @@ from onnxforge.inference.results import (
     Problem,
     counted,
 )
-from onnxforge.inference.values import Shape, unequal
+from onnxforge.inference.values import FLOAT_TYPES, Shape, unequal
 
 _TERM = r"[A-Za-z]*(?:\.\.\.)?[A-Za-z]*"
 _EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?")
@@ -46,6 +48,14 @@ def _broadcast(call: Call) -> Iterator[Problem]:
                     yield _clash(
                         call, first, index, f"{text}; they must be equal, or one must be 1"
                     )
+
+
+def _modulo(call: Call) -> Iterator[Problem]:
+    yield from _broadcast(call)
+    is_float = call.input(0).dtype in (*FLOAT_TYPES, TensorProto.BFLOAT16)
+    if is_float and call.operator.since < 28 and not call.attributes["fmod"]:
+        text = "floats need fmod to be 1; opset 28 allows 0"
+        yield Problem(ATTRIBUTE_VALUE, f"{call.describe(0)} and fmod is 0: {text}")
 
 
 def _concat(call: Call) -> Iterator[Problem]:
@@ -194,7 +204,7 @@ def _fill_value(call: Call) -> Iterator[Problem]:
 RELATIONS: Mapping[str, Callable[[Call], Iterator[Problem]]] = {
     **dict.fromkeys(
         (
-            *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Mean", "Sum"),
+            *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Mean", "Sum"),
             *("And", "Or", "Xor", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
             *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Where", "StringConcat"),
         ),
@@ -206,6 +216,7 @@ RELATIONS: Mapping[str, Callable[[Call], Iterator[Problem]]] = {
     "ConstantOfShape": _fill_value,
     "Einsum": _einsum,
     "GatherND": _coordinates,
+    "Mod": _modulo,
     "Momentum": _optimizer(3),
     "Reshape": check_reshape,
     "ScatterND": _coordinates,

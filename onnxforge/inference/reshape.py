@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from onnxforge.inference import symbols
 from onnxforge.inference.call import Call
@@ -41,7 +41,7 @@ def _misfit(call: Call, source: Shape, items: Shape) -> str | None:
     have, want = _counts(call, source, items)
     if -1 not in items:
         if not symbols.differ(have, want):
-            return None
+            return _wrong_multiple(source, _copy_zeros(call, items))
     elif not _indivisible(have, want):
         return None
     # The counts without the copied axes decide, but the whole counts are easier to follow.
@@ -52,6 +52,20 @@ def _misfit(call: Call, source: Shape, items: Shape) -> str | None:
     if -1 in items:
         return f"{count} elements do not divide by {room}, so no size fits the -1"
     return f"the input has {count} elements, but that shape holds {room}"
+
+
+def _wrong_multiple(source: Shape, target: Sequence[Dim]) -> str | None:
+    """Where one count is a number, it must be a multiple of the fixed sizes on the other side."""
+    have, want = symbols.product(source), symbols.product(target)
+    if _indivisible(want, step := _fixed_part(source)):
+        return f"the input has a multiple of {step} elements, but that shape holds {want}"
+    if _indivisible(have, step := _fixed_part(target)):
+        return f"the input has {have} elements, but that shape holds a multiple of {step}"
+    return None
+
+
+def _fixed_part(shape: Sequence[Dim]) -> Dim:
+    return symbols.product(size for size in shape if isinstance(size, int))
 
 
 def _indivisible(have: Dim, want: Dim) -> bool:

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from onnxforge.inference import symbols
 from onnxforge.inference.call import Call
 from onnxforge.inference.reshape import reshaped
-from onnxforge.inference.values import Dim, Shape, Value, better_dim, merge
+from onnxforge.inference.values import Dim, Item, Shape, Value, better_dim, merge
 
 # Exporters slice "to the end" with the largest 32-bit or 64-bit integer.
 _TO_THE_END = 2**31 - 1
@@ -141,9 +141,21 @@ def _resize(call: Call) -> Shape | None:
         return None
     shape = list(source)
     axes = call.attributes.get("axes") or range(len(source))
+    is_cropped = call.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    scales = None if is_cropped else call.items("scales")
     for index, axis in enumerate(axes):
-        shape[axis] = sizes[index] if sizes else None
+        if sizes:
+            shape[axis] = sizes[index]
+        else:
+            shape[axis] = _scaled(shape[axis], scales[index]) if scales else None
     return tuple(shape)
+
+
+def _scaled(size: Dim, scale: Item) -> Dim:
+    """A symbolic size times a whole number. onnx works out the numbers."""
+    if isinstance(size, str) and isinstance(scale, float) and scale.is_integer():
+        return symbols.multiply(size, int(scale))
+    return None
 
 
 def _attention(call: Call) -> list[Shape | None]:

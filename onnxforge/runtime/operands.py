@@ -317,6 +317,8 @@ _EARLIER_CHOICES = {"Resize": (10, _CHOICES["Upsample"])}
 
 def choose_operands(step: Step) -> None:
     """Give values to those operands of the step that come straight from a free input."""
+    if step.operator == "Reshape" and step.has(1):
+        _choose_joined_shape(step)
     choices = _CHOICES.get(step.operator)
     if choices is None:
         return
@@ -330,10 +332,28 @@ def choose_operands(step: Step) -> None:
         if len(values) != count:
             step.misfit = True
             continue
-        route[-1].free, route[-1].chosen = False, values
-        for wire in route:
-            whole = wire.value.dtype in (TensorProto.INT32, TensorProto.INT64)
-            wire.value = wire.value._replace(contents=tuple(map(int if whole else float, values)))
+        _settle(route, values)
+
+
+def _settle(route: Sequence[Wire], values: Sequence[float]) -> None:
+    route[-1].free, route[-1].chosen = False, values
+    for wire in route:
+        whole = wire.value.dtype in (TensorProto.INT32, TensorProto.INT64)
+        wire.value = wire.value._replace(contents=tuple(map(int if whole else float, values)))
+
+
+def _choose_joined_shape(step: Step) -> None:
+    """Choose the free parts of a shape that a Concat joins: all 1, but for one -1."""
+    target = step.inputs[1]
+    if target.producer is None or target.producer.operator != "Concat":
+        return
+    parts = target.producer.inputs
+    routes = [route for part in parts if (route := _route_from_input(part))]
+    has_rest = any(-1 in (part.value.contents or ()) for part in parts)
+    for route in reversed(routes):
+        if route[-1].free and (count := _item_count(route[-1])):
+            _settle(route, [1] * (count - 1) + [1 if has_rest else -1])
+            has_rest = True
 
 
 def _route_from_input(operand: Wire) -> list[Wire]:

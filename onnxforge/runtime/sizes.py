@@ -141,6 +141,6 @@ def _hints(step: Step, sizes: Sizes) -> Iterator[int]:
     ratios = [a * size // b for a in products for b in products for size in set(sizes.values())]
     grouped = [number * step.integer("group", 1) for number in plain]
     roots = [math.isqrt(number) for number in (*plain, *products, *ratios)]
-    for size in (*grouped, *plain, *products, *ratios, *roots):
+    for size in (*grouped, *plain, *products, *ratios, *roots, *map(sum, numbers)):
         if 0 < size <= _MAX_SIZE:
             yield size

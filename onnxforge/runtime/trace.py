@@ -13,6 +13,12 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 
 from onnxforge.inference import UNKNOWN, Body, Value, body_inputs, conflict, infer_node, merge
+from onnxforge.inference.results import (
+    ATTRIBUTE_VALUE,
+    INDEX_OUT_OF_RANGE,
+    OPERAND_VALUE,
+    SHAPE_MISMATCH,
+)
 from onnxforge.model import Model
 from onnxforge.model.versions import canonical_domain, opsets
 from onnxforge.model.walk import scopes, subgraphs
@@ -24,7 +30,14 @@ Position = tuple[int, ...]
 _MAX_CALL_DEPTH = 24
 _MAX_STEPS = 1_000_000
 
-_SIZE_RULES = frozenset({"shape-mismatch", "index-out-of-range", "input-value", "attribute-value"})
+_SIZE_RULES = frozenset(
+    {
+        SHAPE_MISMATCH,
+        INDEX_OUT_OF_RANGE,
+        OPERAND_VALUE,
+        ATTRIBUTE_VALUE,
+    }
+)
 _WINDOW_OPERATORS = frozenset(
     {"Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool", "STFT"}
 )

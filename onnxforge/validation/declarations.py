@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
 
@@ -84,6 +85,14 @@ def check_declarations(outline: Outline) -> Iterator[Finding]:
                 f"{quoted(name)} is declared with the size {sizes[0]}: name it or leave it unset"
             )
             yield found(NEGATIVE_DIMENSION, message, body, name)
+
+
+def with_inferred_type(finding: Finding, outputs: Mapping[str, Value]) -> Finding:
+    """Add to a finding of a missing shape what the output would rightly be declared as."""
+    inferred = outputs.get(finding.tensor or "") if finding.rule == MISSING_SHAPE.name else None
+    if inferred is None or inferred.shape is None:
+        return finding
+    return replace(finding, message=f"{finding.message}; inference gives {inferred}")
 
 
 def _all_of(body: Body) -> list[ValueInfoProto]:

@@ -1,7 +1,7 @@
 """Carries types, shapes and small values through a model, and collects what does not fit.
 
-A faulty node gives unknown results, and nothing unknown is ever a fault. That is how every
-independent fault shows in one pass, while no node is blamed for its inputs.
+A faulty node gives only what no repair of it would change, and nothing unknown is ever a fault.
+That is how every independent fault shows in one pass, while no node is blamed for its inputs.
 """
 
 from __future__ import annotations
@@ -74,6 +74,8 @@ class Flow:
         self._own_faults: dict[Body, set[Hashable]] = {}
         size = sum(len(body.nodes) for body in outline.bodies)
         self._visits_left = _SPARE_VISITS + _VISITS_PER_NODE * size
+        self.outputs: dict[str, Value] = {}
+        """What the last walk of the main graph found of the model's outputs."""
         self.cut_short = False
         """Whether a limit kept some call or branch from being followed."""
 
@@ -107,7 +109,8 @@ class Flow:
         for name in main.inputs:
             if name in given.constants and name not in main.unsound:
                 values[name] = self._with_default(name, values[name], frame)
-        self._walk(main, values | dict(fixed), frame)
+        outputs = self._walk(main, values | dict(fixed), frame)
+        self.outputs = dict(zip(main.outputs, outputs, strict=True))
         return frame.findings
 
     def _with_default(self, name: str, declared: Value, frame: _Frame) -> Value:
@@ -143,8 +146,8 @@ class Flow:
                 values[name] = self._as_declared(body, name, values[name], frame)
         for node in body.order:
             results = self._results(node, values, frame)
-            if results is None:
-                continue
+            if len(results) < len(node.outputs):
+                results += (UNKNOWN,) * (len(node.outputs) - len(results))
             for name, value in zip(node.outputs, results, strict=False):
                 if name not in unsound:
                     is_declared = name in declared
@@ -161,8 +164,8 @@ class Flow:
             value = self._reconciler.reconcile(body, name, declared, value, frame.findings)
         return value
 
-    def _results(self, node: Node, values: Mapping[str, Value], frame: _Frame) -> _Values | None:
-        """Return what `node` gives, or None when it is at fault."""
+    def _results(self, node: Node, values: Mapping[str, Value], frame: _Frame) -> _Values:
+        """Return what is known of the first outputs of `node`, and note its faults."""
         proto = frame.binding.resolve(node) if frame.binding else node.proto
         inputs = [values.get(name, UNKNOWN) for name in node.inputs]
         bodies = self._walk_bodies(node, proto, inputs, values, frame) if node.bodies else None
@@ -179,7 +182,9 @@ class Flow:
         # A Constant with a damaged tensor has its finding already.
         if node.inputs or node.body.unsound.isdisjoint(node.outputs):
             frame.findings.extend(_findings(node, result.problems))
-        return None
+        if node.bodies or not inputs:
+            return ()
+        return inference.salvage(proto, inputs, frame.opsets, result.problems)
 
     def _constant(self, node: NodeProto, frame: _Frame) -> inference.Inference:
         """Infer a Constant. Exporters write the same few thousands of times."""
@@ -216,18 +221,18 @@ class Flow:
 
     def _call(
         self, node: Node, call: NodeProto, callee: Body, inputs: Sequence[Value], frame: _Frame
-    ) -> _Values | None:
+    ) -> _Values:
         assert isinstance(callee.proto, FunctionProto)
         if problems := list(nodes.call_problems(call, callee.proto)):
             frame.findings.extend(_findings(node, problems))
-            return None
+            return ()
         if callee in self._call_graph.recursive:
-            return None
+            return ()
         binding = Binding.of(call, callee.proto)
         key = (callee, tuple(inputs), binding.key)
         if key not in self._calls:
             if not self.may_go_on(frame.depth):
-                return None
+                return ()
             inner = _Frame(usable_imports(self._outline.proto, callee), binding, frame.depth + 1)
             known = dict.fromkeys(callee.inputs, UNKNOWN)
             known.update(zip(callee.inputs, inputs, strict=False))

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from onnxforge.model import Model
+from onnxforge.model.external import is_external
+from onnxforge.model.walk import tensors
 from onnxforge.validation import storage
 from onnxforge.validation.findings import Finding, Rule
-from onnxforge.validation.outline import Outline, found
+from onnxforge.validation.outline import Node, Outline, found
 
 if TYPE_CHECKING:
-    from onnxforge.runtime import OnnxRuntime
+    from onnxforge.runtime import OnnxRuntime, Trial
 
 RUNTIME_LOAD_FAILED = Rule(
     "runtime-load-failed",
@@ -83,6 +85,8 @@ _RULE_OF_STATUS = {
     "unsupported": RUNTIME_UNSUPPORTED,
     "no-inputs": RUN_SKIPPED,
 }
+_NAMES_A_NODE = (RUNTIME_LOAD_FAILED, RUNTIME_RUN_FAILED, RUNTIME_UNSUPPORTED)
+_MAX_COPIED_BYTES = 2**28
 
 
 def check_run(
@@ -102,10 +106,36 @@ def check_run(
     if storage.EXTERNAL_DATA_OUTSIDE_FOLDER.name in rules:
         message = "it was not given to onnxruntime, because its data lies outside its folder"
         return False, [found(RUNTIME_LOAD_FAILED, message)]
-    trial = try_model(model, runtime, InputSpec(seed=seed, shapes=shapes))
+    spec = InputSpec(seed=seed, shapes=shapes)
+    trial = try_model(model, runtime, spec)
     if trial.status is Status.OK:
         return True, []
-    nodes = (node for body in Outline.of(model.proto).bodies for node in body.nodes)
-    blamed = next((node for node in nodes if trial.node and node.proto.name == trial.node), None)
     rule = _RULE_OF_STATUS[trial.status.value]
-    return None if rule is RUN_SKIPPED else False, [found(rule, trial.message, blamed)]
+    if trial.node is None and rule in _NAMES_A_NODE and (named := _with_node_names(model)):
+        again = try_model(named, runtime, spec, from_file=False)
+        if again.status is trial.status and again.node is not None:
+            model, trial = named, again
+    return None if rule is RUN_SKIPPED else False, [found(rule, trial.message, _node(model, trial))]
+
+
+def _with_node_names(model: Model) -> Model | None:
+    """Return a copy whose unnamed nodes bear their labels, so that onnxruntime can blame one."""
+    if any(is_external(site.tensor) for site in tensors(model.proto)):
+        return None
+    named = model.copy()
+    unnamed = [node for node in _nodes(named) if not node.proto.name]
+    if not unnamed or model.serialized().size > _MAX_COPIED_BYTES:
+        return None
+    for node in unnamed:
+        node.proto.name = node.label
+    return named
+
+
+def _nodes(model: Model) -> list[Node]:
+    return [node for body in Outline.of(model.proto).bodies for node in body.nodes]
+
+
+def _node(model: Model, trial: Trial) -> Node | None:
+    """Return the node that onnxruntime blames, unless nodes of several graphs have its name."""
+    namesakes = [node for node in _nodes(model) if trial.node and node.proto.name == trial.node]
+    return namesakes[0] if len(namesakes) == 1 else None

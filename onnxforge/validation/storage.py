@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
@@ -13,6 +15,7 @@ from onnxforge.model.dtypes import DTYPES, DType, describe_dtype, known_to_onnx
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import has_model_marker, is_stripped, is_stripped_model
 from onnxforge.model.tensors import TYPED_FIELDS, describe_tensor, element_count
+from onnxforge.model.tokens import TOKEN_PREFIX
 from onnxforge.model.walk import TensorSite
 from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.outline import Body, Node, Outline, found, quoted, some
@@ -113,6 +116,15 @@ _EXTERNAL_RULES = {
     "malformed": MALFORMED_EXTERNAL_DATA,
 }
 _FIELDS = frozenset({"raw_data", *TYPED_FIELDS})
+_PLAIN_FIELDS = (["dims", "data_type", "name", "raw_data"], ["data_type", "name", "raw_data"])
+_PLAIN_DTYPES: dict[int, np.dtype[Any]] = {
+    TensorProto.FLOAT: np.dtype("<f4"),
+    TensorProto.FLOAT16: np.dtype("<f2"),
+    TensorProto.INT8: np.dtype("i1"),
+    TensorProto.UINT8: np.dtype("u1"),
+    TensorProto.INT32: np.dtype("<i4"),
+    TensorProto.INT64: np.dtype("<i8"),
+}
 _SMALL_ELEMENTS = 1024
 _SMALL_RANK = 8
 
@@ -162,12 +174,27 @@ class _Faults:
         self._known: dict[bytes, _Fault | None] = {}
 
     def of(self, site: TensorSite) -> _Fault | None:
-        if site.kind != "constant" or site.sparse is not None:
+        if site.sparse is not None:
             return _fault_of(self._model, site)
+        if site.kind != "constant":
+            return None if _is_plainly_sound(site.tensor) else _fault_of(self._model, site)
         content = site.tensor.SerializeToString()
         if content not in self._known:
             self._known[content] = _fault_of(self._model, site)
         return self._known[content]
+
+
+def _is_plainly_sound(tensor: TensorProto) -> bool:
+    """Pass the usual small weight at little cost: a graph may have a hundred thousand of them."""
+    dtype = _PLAIN_DTYPES.get(tensor.data_type)
+    if dtype is None or [field.name for field, _ in tensor.ListFields()] not in _PLAIN_FIELDS:
+        return False
+    data, dims = tensor.raw_data, tensor.dims[:]
+    if min(dims, default=0) < 0 or len(dims) > _SMALL_RANK or data.startswith(TOKEN_PREFIX):
+        return False
+    if len(data) != math.prod(dims) * dtype.itemsize:
+        return False
+    return dtype.kind != "f" or not np.count_nonzero(np.isnan(np.frombuffer(data, dtype)))
 
 
 def _fault_of(model: Model, site: TensorSite) -> _Fault | None:

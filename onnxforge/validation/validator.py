@@ -16,7 +16,7 @@ from onnxforge.model.index import Expectation
 from onnxforge.validation import checker
 from onnxforge.validation.branches import check_branches
 from onnxforge.validation.catalog import rule_named
-from onnxforge.validation.declarations import check_declarations
+from onnxforge.validation.declarations import check_declarations, with_inferred_type
 from onnxforge.validation.expectations import check_expectations
 from onnxforge.validation.findings import Finding, Severity
 from onnxforge.validation.flow import CHECK_SKIPPED, Flow
@@ -85,8 +85,8 @@ def validate(
 
     The report passes when the errors are exactly those in `expect`, each `RULE` or `RULE@NODE`.
     `ignore` leaves rules out, and `strict` fails on warnings too. `input_shapes` fixes the shapes
-    of inputs by name. `run` also loads and runs the model in onnxruntime, on inputs from `seed`,
-    for at most `time_limit` seconds.
+    of inputs by name. `run` also loads and runs the model in onnxruntime, on inputs from `seed`;
+    loading and each run may take `time_limit` seconds.
 
     Bytes that are no model give an invalid report. A file that cannot be read raises ForgeError.
     """
@@ -160,6 +160,7 @@ def _static_findings(model: Model, outline: Outline, settings: Settings) -> list
     flow = Flow(model, outline, call_graph)
     findings += flow.check_functions()
     findings += flow.check_main(fixed)
+    findings = [with_inferred_type(finding, flow.outputs) for finding in findings]
     findings += list(check_branches(outline, flow, fixed, findings))
     if flow.cut_short:
         message = "there are too many different calls or branches to follow shapes through all"

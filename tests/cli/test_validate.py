@@ -92,6 +92,7 @@ def test_the_flags_decide_the_exit_status(forge, write, source, flags, status):
         (["m.onnx", "--input-shapes", "x:[-1]"], "NAME:[1,3]"),
         (["m.onnx", "--input-shapes", "xx:[1]"], "Did you mean 'x'"),
         (["m.onnx", "n.onnx", "--input-shapes", "xx:[1]"], "Did you mean 'x'"),
+        (["m.onnx", "--input-shapes", "x:[1]", "w:[3]"], "again for each input"),
         (["m.onnx", "--json", "--format", "junit"], "give one"),
         (["m.onnx", "-o", "./m.onnx"], "would replace a model"),
         (["empty"], "no .onnx"),
@@ -178,7 +179,8 @@ def test_junit_is_well_formed_whatever_the_names(forge, write, awkward_name, tmp
     suite = ElementTree.parse(tmp_path / "out/report.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
     failed, passed = suite
-    assert "<b>&" in failed.find("failure").text
+    assert "::" not in (tmp_path / "out/report.xml").read_text()
+    assert "::error::100% <b>&" in failed.find("failure").text
     assert passed.find("failure") is None and "unused-input" in passed.find("system-out").text
 
 
@@ -197,7 +199,7 @@ def test_run_gives_its_own_verdict_for_each_model(forge, write, tmp_path):
         "fails.onnx",
         """g (float[2] x) => (float[3] y) <int64[1] three = {3}, float zero = {0}> {
             z = Mul(x, zero)  z2 = Cast <to = 9> (z)  none = Compress(x, z2)
-            [fold] y = Reshape(none, three) }""",
+            y = Reshape(none, three) }""",
     )
     stripped = model("g () => (float y) <float w = {1}> { y = Neg(w) }")
     stripped.graph.initializer[0].MergeFrom(
@@ -219,7 +221,7 @@ def test_run_gives_its_own_verdict_for_each_model(forge, write, tmp_path):
     assert told("new") == (False, False, False, "runtime-too-new")
     assert told("fails") == (True, False, False, "runtime-run-failed")
     assert told("stripped") == (True, None, True, "run-skipped")
-    assert entries["fails.onnx"]["findings"][0]["node"] == "fold"
+    assert entries["fails.onnx"]["findings"][0]["node"] == "Reshape#3"
 
 
 def test_a_run_that_never_ends_is_a_finding(forge, write):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.mutants import Trial, runs_in_onnxruntime
-from tests.inference.helpers import node
+from tests.inference.helpers import node, sizes
 
 SHAPE, INDEX = "shape-mismatch", "index-out-of-range"
 ATTRIBUTE, OPERAND = "bad-attribute-value", "bad-operand-value"
@@ -37,6 +37,7 @@ ZERO = np.uint8(0)
 PAIRS = [
     pair(SHAPE, "Add", "f[2,3]", Either("f[1,3]", "f[2]")),
     pair(SHAPE, "Where", "b[2,1]", "f[1]", Either("f[2,5]", "f[3,5]")),
+    pair(ATTRIBUTE, "Mod", C, C, fmod=Either(1, 0)),
     pair(SHAPE, "PRelu", X, Either("f[4,1,1]", C)),
     pair(SHAPE, "Clip", X, Either("f[]", "f[2]")),
     pair(SHAPE, "MatMul", "f[2,3,4]", Either("f[1,4,5]", "f[3,4,5]")),
@@ -163,3 +164,22 @@ def test_onnxruntime_runs_the_right_nodes_and_refuses_the_wrong_ones():
 )
 def test_a_message_gives_the_operands_and_what_would_be_right(wrong, message):
     assert wrong.message == message
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "fits"),
+    [
+        ("f[n,4]", [3, 3], False),
+        ("f[?,4]", [3, 4], True),
+        ("f[2,4]", sizes("n", 3), False),
+        ("f[2,4]", sizes(None, 3), False),
+        ("f[2,6]", sizes(None, 3), True),
+        ("f[n,4]", sizes("m", 3), True),
+    ],
+)
+def test_an_open_count_must_still_be_a_multiple_of_the_fixed_sizes(source, target, fits):
+    assert node("Reshape", source, target).rules == ([] if fits else [SHAPE])
+
+
+def test_a_whole_scale_multiplies_a_symbol():
+    assert node("Resize", "f[n,h,w]", "", [1.0, 2.0, 1.5]).output.shape == ("n", "2*h", None)

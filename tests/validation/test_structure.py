@@ -225,3 +225,8 @@ def test_names_that_are_not_utf8_become_text():
     data = model("g (float[2] x) => (float[2] y) { [NAME] y = Neg(LOST) }").SerializeToString()
     (finding,) = validate(data.replace(b"NAME", b"N\xffME").replace(b"LOST", b"L\xfeST")).errors
     assert (finding.node, finding.tensor) == (r"N\xffME", r"L\xfeST")
+
+
+def test_a_missing_shape_comes_with_the_one_to_declare():
+    (finding,) = validate(model("g (float[n,3] x) => (float[] y) { y = Transpose(x) }")).findings
+    assert finding.message.endswith("inference gives float32[3,n]")
