@@ -153,7 +153,7 @@ def lora_model(g: Graph) -> None:
     g.output("output", g.Add(g.MatMul(x, weight), g.MatMul(g.MatMul(x, a), b)))
 
 
-@recipe(extra="runtime")
+@recipe(requires="onnxruntime")
 def lora_adapter(ctx: Context) -> None:
     """The adapter for lora_model, as adapter.orl in onnxruntime's format."""
     import onnxruntime

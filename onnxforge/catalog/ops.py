@@ -22,7 +22,8 @@ def from_case(case: Any, ctx: Context) -> onnx.ModelProto:
     try:
         onnx.checker.check_model(case.model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise UnsupportedError(f"onnx {onnx.__version__} rejects its own case: {error}") from error
+        cause = " ".join(str(error).split())
+        raise UnsupportedError(f"onnx {onnx.__version__} rejects its own case: {cause}") from error
     for inputs, outputs in case.data_sets:
         ctx.test_data(list(inputs), list(outputs))
     model: onnx.ModelProto = case.model

@@ -34,9 +34,10 @@ families. The recipes are in [onnxforge/catalog](../onnxforge/catalog), and are 
 """
 
 BASIC = """\
-`lora_adapter` needs the `runtime` extra, and onnxruntime decides its bytes. For an input of ones,
-each row of `lora_model`'s output is 28, 32, 36, 40 without the adapter and 154, 176, 198, 220 with
-it. `empty` has nothing to compute and `toy_subgraph` has no kernels, so neither gets test data.
+`lora_adapter` needs onnxruntime (`pip install onnxruntime`), which decides its bytes. For an input
+of ones, each row of `lora_model`'s output is 28, 32, 36, 40 without the adapter and 154, 176, 198,
+220 with it. `empty` has nothing to compute and `toy_subgraph` has no kernels, so neither gets test
+data.
 """
 
 WEIGHTS = """\
