@@ -56,7 +56,9 @@ def _mixed_attention(net: Net, text: Text) -> Block:
     g, config = net.g, net.config
     count = max(1, config.size("num_attention_heads") // config.size("head_ratio"))
     if config.size("hidden_size") % (2 * count):
-        config.refuse("hidden_size", f"each half must divide into {count} heads")
+        config.refuse(
+            "hidden_size", f"it must be a multiple of the {2 * count} heads of both kinds"
+        )
     offsets = np.arange(family.odd_size(config, "conv_kernel_size"), dtype=np.int64)
     spans = g.Add(g.Unsqueeze(text.query_indices(net), axes=[1]), offsets)
     bias = mask_bias(net, text)

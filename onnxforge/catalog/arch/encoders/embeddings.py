@@ -46,6 +46,8 @@ def positions_after_padding(
     g = net.g
     if padding_id is None:
         padding_id = net.config.integer("pad_token_id")
+        if not 0 <= padding_id < net.config.size("max_position_embeddings") - 1:
+            net.config.refuse("pad_token_id", "max_position_embeddings has no position after it")
     counted = g.Cast(g.Not(g.Equal(text.ids, padding_id)), to=np.int64)
     ids = g.Add(g.Mul(g.CumSum(counted, np.int64(1)), counted), padding_id)
     return _position_vectors(net, ids, size)

@@ -49,8 +49,10 @@ class WordHead:
 
     def decode(self, net: Net, x: Value) -> Value:
         """The map to the vocabulary."""
-        if self.bias is not None:
-            net.tie(self.bias, f"{self.decoder}.bias")
+        own = f"{self.decoder}.bias"
+        # Where a checkpoint has both, as ALBERT's do, they may differ, and the module's own counts.
+        if self.bias is not None and not (net.stores(self.bias) and net.stores(own)):
+            net.tie(self.bias, own)
         return linear(net[self.decoder], x, net.config.size("vocab_size"))
 
 

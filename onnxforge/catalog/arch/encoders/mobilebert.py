@@ -88,9 +88,10 @@ def _layer_between_bottlenecks(net: Net, x: Value, bias: Value | None) -> Value:
     elif config.flag("key_query_shared_bottleneck"):
         shared = _bottleneck(net["bottleneck.attention"], x)
         sources = (shared, shared, x)
-    else:
-        family.require_size(config, "intra_bottleneck_size", width(x), "hidden_size")
+    elif width(narrow) == width(x):
         sources = (x, x, x)
+    else:
+        config.refuse("key_query_shared_bottleneck", "narrow queries and keys need a bottleneck")
     wide = linear(
         net["output.bottleneck.dense"], _inner_layer(net, narrow, sources, bias), width(x)
     )
