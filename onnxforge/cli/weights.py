@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # A table shows this many of the largest tensors for each action, unless --verbose is given.
 _ROWS = 10
+# A table after the model would corrupt it.
+_STANDARD_OUTPUT = (Path("/dev/stdout"), Path("/dev/fd/1"))
 _FILTER_PANEL = "Choosing tensors"
 
 
@@ -106,9 +108,7 @@ def restore_weights(
     seed: options.Seed = 42,
     max_size: Annotated[
         str | None,
-        typer.Option(
-            metavar="SIZE", help="Refuse to write more weights than this. Default: 64G."
-        ),
+        typer.Option(metavar="SIZE", help="Refuse to write more weights than this. Default: 64G."),
     ] = None,
     external_data_dir: options.ExternalDataDir = None,
     save_external_data: options.SaveExternalData = None,
@@ -198,7 +198,7 @@ def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_j
 
     if as_json:
         console.print_json({"tensors": [vars(tensor) for tensor in result.tensors]})
-    elif not console.is_quiet():
+    elif not console.is_quiet() and output not in _STANDARD_OUTPUT:
         by_action: dict[str, list[TensorReport]] = {}
         for tensor in sorted(result.tensors, key=lambda t: (t.action == "kept", t.action)):
             by_action.setdefault(tensor.action, []).append(tensor)
@@ -208,7 +208,7 @@ def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_j
             _print_action(action, tensors, verbose)
     for warning in result.warnings:
         console.warn(warning)
-    if output is not None and output.is_file():
+    if output is not None and output not in _STANDARD_OUTPUT and output.is_file():
         console.info(f"wrote {output} ({describe_size(output.stat().st_size)})")
 
 

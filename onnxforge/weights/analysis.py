@@ -228,8 +228,11 @@ def _quantized(route: Route, flow: Flow, step: Step, operand: Operand, axis: int
 
 def _use(step: Step, position: int, operand: Operand, route: Route) -> Use:
     axes = route.axes
+    if len(axes) >= 3 and step.integer(operand.rotated_by):
+        axes = (*axes[1:-1], axes[0], axes[-1])
     if len(axes) >= 2 and step.integer(operand.transposed_by):
         axes = (*axes[:-2], axes[-1], axes[-2])
+    if axes != route.axes:
         route = replace(route, axes=axes)
     if operand.zero_point is not None:
         route = _quantized(route, Flow.DEQUANTIZED, step, operand, operand.channel_axis)

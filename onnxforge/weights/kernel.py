@@ -19,6 +19,8 @@ from onnxforge.errors import ForgeError
 # Comparing all pairs of a group beats sorting it up to about this size.
 _LARGEST_COMPARED_GROUP = 64
 _LARGEST_GROUP = 65_536
+# From this stride on, numpy spends more time within a slab than in getting to the next.
+_LONG_STRIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -51,17 +53,35 @@ def survivors(magnitudes: NDArray[Any], pattern: Pattern, stride: int) -> NDArra
     if pattern.group > _LARGEST_COMPARED_GROUP:
         return _survivors_by_sorting(magnitudes, pattern, stride)
     # An element starts out beating all that come before it in its group, and each pair in which
-    # the earlier one is larger moves a win. Shifting the whole block against itself keeps every
-    # operation contiguous, whatever the stride.
-    position = _positions(pattern.group, stride, magnitudes.size)
-    wins = position.copy()
-    for distance in range(1, pattern.group):
+    # the earlier one is larger moves a win.
+    wins = _positions(pattern.group, stride, magnitudes.size).copy()
+    compare = _compare_within_slabs if stride >= _LONG_STRIDE else _compare_across_slabs
+    compare(magnitudes, wins, pattern.group, stride)
+    return wins >= pattern.group - pattern.kept
+
+
+def _compare_within_slabs(
+    magnitudes: NDArray[Any], wins: NDArray[np.int8], group: int, stride: int
+) -> None:
+    """Shift each slab against itself, which compares only what must be."""
+    slabs, tally = magnitudes.reshape(-1, group * stride), wins.reshape(-1, group * stride)
+    for shift in range(stride, group * stride, stride):
+        upset = (slabs[:, :-shift] > slabs[:, shift:]).view(np.int8)
+        tally[:, :-shift] += upset
+        tally[:, shift:] -= upset
+
+
+def _compare_across_slabs(
+    magnitudes: NDArray[Any], wins: NDArray[np.int8], group: int, stride: int
+) -> None:
+    """Shift the whole block against itself: twice the pairs, but in one contiguous run."""
+    position = _positions(group, stride, magnitudes.size)
+    for distance in range(1, group):
         shift = distance * stride
         upset = magnitudes[:-shift] > magnitudes[shift:]
-        upset &= position[:-shift] < pattern.group - distance
+        upset &= position[:-shift] < group - distance
         wins[:-shift] += upset.view(np.int8)
         wins[shift:] -= upset.view(np.int8)
-    return wins >= pattern.group - pattern.kept
 
 
 def fits(nonzero: NDArray[np.bool_], pattern: Pattern, stride: int) -> bool:

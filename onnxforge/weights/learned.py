@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import AttributeProto
 
-from onnxforge.model.dtypes import DType
+from onnxforge.model.dtypes import DTYPES, DType
 from onnxforge.model.tensors import decode
 from onnxforge.weights.analysis import Weight
 from onnxforge.weights.roles import LAYER_ROLES, QUANTIZATION_ROLES, Role
@@ -68,7 +68,16 @@ def _may_be_quantized(weight: Weight, dtype: DType) -> bool:
         return False
     if weight.roles & LAYER_ROLES or any(use.route.quantization for use in weight.uses):
         return True
+    if weight.stored.count > SMALL and _is_cast_to_float(weight):
+        return True
     return weight.stored.count >= LARGE and (Role.CUSTOM in weight.roles or not weight.roles)
+
+
+def _is_cast_to_float(weight: Weight) -> bool:
+    """Whether integers are dequantized in several steps, of which a Cast is the first."""
+    readers = (step for value in weight.values for step, _ in value.readers)
+    targets = (DTYPES.get(step.integer("to")) for step in readers if step.op_type == "Cast")
+    return any(target is not None and target.kind == "float" for target in targets)
 
 
 def _is_mask(stored: Stored, dtype: DType) -> bool:

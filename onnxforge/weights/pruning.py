@@ -23,6 +23,10 @@ BLOCK = 1 << 17
 # A slab of more elements than this is never held whole.
 LARGEST_SLAB = 1 << 21
 
+# Below this, too many of a block's squares may have been lost to underflow.
+_LEAST_ENERGY = 1e-20
+_NATIVE_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
 Array = NDArray[Any]
 
 
@@ -139,8 +143,29 @@ def _pruned(payload: Payload, plan: Callable[[], Layout], energy: Energy) -> Pay
 
 
 def _prune_blocks(payload: Payload, layout: Layout, energy: Energy) -> Iterator[Array]:
+    is_plain = layout.dtype in _NATIVE_FLOATS and not (layout.zero_point or layout.scale)
     for block in _blocks(payload, layout):
-        yield _zero_the_rest(block, _choose(block, layout, energy), layout)
+        pruned = _prune_plain(block, layout, energy) if is_plain else None
+        if pruned is None:
+            pruned = _zero_the_rest(block, _choose(block, layout, energy), layout)
+        yield pruned
+
+
+def _prune_plain(block: _Block, layout: Layout, energy: Energy) -> Array | None:
+    """The usual case in few passes and one buffer. It gives None for extreme values."""
+    values = block.bits.view(layout.dtype)
+    with np.errstate(all="ignore"):
+        before = float(np.dot(values, values))
+        if not _LEAST_ENERGY < before < math.inf:
+            return None
+        work = np.abs(values)
+        keep = survivors(work, layout.pattern, block.stride)
+        bits: Array = work.view(block.bits.dtype)
+        bits[:] = keep.view(np.uint8)
+        bits *= block.bits
+        energy.before += before
+        energy.after += float(np.dot(work, work))
+    return bits
 
 
 def _prune_slabs(payload: Payload, layout: Layout, energy: Energy) -> Iterator[Array]:
@@ -197,7 +222,7 @@ def _choose(block: _Block, layout: Layout, energy: Energy) -> NDArray[np.bool_]:
         # Without their signs, floats are ordered as their bit patterns are, NaN last.
         order = magnitudes.view(f"i{magnitudes.itemsize}")
         before = float(np.dot(magnitudes, magnitudes))
-        if not 1e-20 < before < math.inf:
+        if not _LEAST_ENERGY < before < math.inf:
             # There is a NaN or an infinity, or float32 cannot hold the squares. All NaNs tie.
             order = np.minimum(order, np.array(np.inf, magnitudes.dtype).view(order.dtype) + 1)
             magnitudes = np.where(np.isfinite(magnitudes), magnitudes, 0).astype(np.float64)
@@ -225,7 +250,7 @@ def _values(block: _Block, layout: Layout) -> Array:
 
 
 def _as_float(values: Array) -> Array:
-    if values.dtype in (np.float32, np.float64):
+    if values.dtype in _NATIVE_FLOATS:
         return values
     if values.dtype.kind in "iu":
         return values.astype(np.float32)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 class Role(enum.Flag):
@@ -87,6 +87,7 @@ class Operand:
     zero_point: int | None = None
     scale: int | None = None
     channel_axis: int = 0
+    rotated_by: str | None = None  # the attribute that first moves axis 0 to the second last place
 
 
 @dataclass(frozen=True)
@@ -223,7 +224,10 @@ _ONNXRUNTIME = {
     "DequantizeLinear": _DEQUANTIZE,
     "FusedConv": _CONV,
     "FusedGemm": _GEMM,
-    "FusedMatMul": _row(_left("transA"), _right("transB")),
+    "FusedMatMul": _row(
+        replace(_left("transA"), rotated_by="transBatchA"),
+        replace(_right("transB"), rotated_by="transBatchB"),
+    ),
     "QGemm": _row(
         _left("transA", 2, 1), _SCALE, _ZERO, _right("transB", 5, 4), _SCALE, _ZERO, _BIAS,
         _SCALE, _ZERO,

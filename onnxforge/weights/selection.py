@@ -44,10 +44,11 @@ def select_names(
         chosen = matcher.match(included, "--include")
         left_out = dict.fromkeys(matcher.names - chosen, "not included")
     excluded = matcher.match(_listed(exclude), "--exclude")
-    for file in (
-        [exclude_list] if isinstance(exclude_list, str | os.PathLike) else exclude_list or ()
-    ):
+    files = [exclude_list] if isinstance(exclude_list, str | os.PathLike) else exclude_list or ()
+    for file in files:
         lines = [line.strip() for line in read_text(Path(file)).split("\n")]
+        if not any(lines):
+            matcher.warnings.append(f"{file}: the list is empty, so it excludes nothing")
         excluded |= matcher.match(filter(None, lines), f"{file}:")
     return Selection(left_out | dict.fromkeys(excluded, "excluded"), tuple(matcher.warnings))
 

@@ -118,7 +118,8 @@ def _lists(model: Model, scope: walk.Scope) -> Iterator[Stored]:
 
 def _list_type(attribute: AttributeProto) -> tuple[int, tuple[int, ...]] | None:
     kind = attribute.type
-    if kind == AttributeProto.FLOATS and attribute.floats:
+    # The oldest models give their attributes no type.
+    if kind in (AttributeProto.FLOATS, AttributeProto.UNDEFINED) and attribute.floats:
         return TensorProto.FLOAT, (len(attribute.floats),)
     if kind == AttributeProto.INTS and 8 * len(attribute.ints) >= _NOTABLE_BYTES:
         return TensorProto.INT64, (len(attribute.ints),)

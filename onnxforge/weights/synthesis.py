@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
 
 from onnxforge.model import seeded
 from onnxforge.model.dtypes import DType, dtype_of
@@ -22,6 +25,8 @@ Range = tuple[float, float]
 
 # Each block of a tensor has its own stream, so any part can be made without what precedes it.
 _BLOCK = 1 << 17
+# Narrow dtypes pick from this many values, which is several times quicker than converting each.
+_LEVELS = 1 << 12
 
 _ROLE_RANGES: dict[Role, Range] = {
     Role.VARIANCE: (0.5, 1.5),
@@ -61,7 +66,21 @@ class SeededPayload(Payload):
     def _block(self, index: int) -> memoryview:
         stream = seeded.bit_stream(self._seed, f"{self._name}\0{index}")
         count = min(_BLOCK, self._count - index * _BLOCK)
-        return encode(seeded.draw(stream, self._dtype, count, *self._bounds))
+        if self._dtype.bits > 16:
+            return encode(seeded.draw(stream, self._dtype, count, *self._bounds))
+        words = stream.random_raw(-(-count // 4)).view(np.uint16)[:count]
+        words &= _LEVELS - 1
+        return encode(_levels(self._dtype, self._bounds).take(words, mode="wrap"))
+
+
+@functools.lru_cache(maxsize=16)
+def _levels(dtype: DType, bounds: Range) -> NDArray[Any]:
+    """Values at even steps over a range, which for integers includes both ends."""
+    low, high = bounds
+    shares = (np.arange(_LEVELS) + 0.5) / _LEVELS
+    if dtype.kind == "float":
+        return (low + shares * (high - low)).astype(np.float32).astype(dtype.numpy)
+    return np.floor(low + shares * (high - low + 1)).astype(np.int32).astype(dtype.numpy)
 
 
 class Ranges:

@@ -1,6 +1,8 @@
 """strip-weights, restore-weights and sparsify, as a script sees them."""
 
 import codecs
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -109,6 +111,18 @@ def test_an_exclude_list_works_as_editors_save_it(forge, tmp_path, content):
     outcome = forge("sparsify", "m.onnx", "-o", "o.onnx", "--json", "--exclude-list", "keep.txt")
     assert named(outcome, "pruned") == NAMES[1:2]
     assert "warning" not in outcome.stderr
+
+
+def test_an_empty_exclude_list_gets_a_warning(forge, tmp_path):
+    (tmp_path / "keep.txt").write_text("\n")
+    outcome = forge("sparsify", "m.onnx", "-o", "o.onnx", "--exclude-list", "keep.txt")
+    assert "keep.txt: the list is empty" in outcome.stderr
+
+
+def test_a_model_on_standard_output_has_no_table_after_it(forge, tmp_path):
+    forge("strip-weights", "m.onnx", "-o", "s.onnx")
+    command = [sys.executable, "-m", "onnxforge", "strip-weights", "m.onnx", "-o", "/dev/stdout"]
+    assert subprocess.check_output(command) == (tmp_path / "s.onnx").read_bytes()
 
 
 def test_a_name_that_matches_nothing_gets_the_nearest(forge):

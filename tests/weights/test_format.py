@@ -35,7 +35,7 @@ def test_the_same_seed_gives_the_same_bytes():
     restored = restore_weights(STRIPPED, seed=42).model.SerializeToString()
     assert (
         hashlib.sha256(restored).hexdigest()
-        == "1a7d84e1309971ed521fc69887faa7761e9d66ebd85e23e876a95bc2cbdffc1a"
+        == "1c7c692321bf1c8225f013e1bdf327d84f4bd3ec3ad5198e3917bbeee232f05f"
     )
 
 

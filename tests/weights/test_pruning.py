@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onnxforge.weights import pruning, sparsify
+from onnxforge.weights import kernel, pruning, sparsify
 from tests.weights.helpers import (
     integers,
     matmul,
@@ -42,15 +42,20 @@ def cases(draw):
     random = np.random.default_rng(draw(st.integers(0, 1000)))
     # Any bit pattern may come up, NaN included. A small pool of them makes ties.
     pool = random.integers(0, 256, draw(st.sampled_from([3, 9, 4000])) * dtype.itemsize, np.uint8)
-    array = random.choice(pool.view(dtype), shape)
+    pool = pool.view(dtype)
+    if draw(st.booleans()):  # Ordinary values take a quicker path.
+        pool = (random.normal(size=pool.size) * 20).astype(np.int8).astype(dtype)
+    array = random.choice(pool, shape)
     order = draw(st.permutations([other for other in range(len(shape)) if other != axis]))
     return array, [*order, axis], draw(st.integers(1, group - 1)), group
 
 
-@pytest.fixture(params=["whole", "many blocks", "huge slabs"])
+@pytest.fixture(params=["whole", "many blocks", "long strides", "huge slabs"])
 def block_sizes(request, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(pruning, "BLOCK", 8)
+    if request.param == "long strides":
+        monkeypatch.setattr(kernel, "_LONG_STRIDE", 1)
     if request.param == "huge slabs":
         monkeypatch.setattr(pruning, "LARGEST_SLAB", 1)
 

@@ -9,6 +9,7 @@ from onnx import TensorProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.dtypes import dtype_of
+from onnxforge.model.tensors import decode
 from onnxforge.weights import pruning, restore_weights, sparsify, strip_weights
 from onnxforge.weights.synthesis import SeededPayload
 from tests.weights.helpers import (
@@ -68,8 +69,10 @@ def test_values_depend_on_the_seed_and_the_name_alone():
 
 
 @pytest.mark.parametrize(("mean", "std"), [(0, 0.02), (0, 300), (5, 1), (-1, 2), (-8, 2)])
-def test_values_follow_the_statistics(mean, std):
-    restored = values(round_trip(matmul(normal("w", 256, 256) * std + mean)))
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_values_follow_the_statistics(mean, std, dtype):
+    original = (normal("w", 256, 256) * std + mean).astype(dtype)
+    restored = values(round_trip(matmul(original))).astype(np.float64)
     assert restored.std() == pytest.approx(std, rel=0.25)
     assert restored.mean() == pytest.approx(mean, abs=0.3 * std)
 
@@ -137,7 +140,7 @@ def test_a_quantized_sparse_weight_comes_back_around_its_zero_point(stats, dtype
     blocks = {"axis": 0, "block_size": 4} if len(shape) == 2 else {}
     nodes = [node("DequantizeLinear", "w s z", "d", **blocks), node("MatMul", "x d")]
     weights = {
-        "w": integers("w", 8, 16, dtype=dtype),
+        "w": integers("w", 8, 16, dtype=dtype) % 81,
         "s": np.abs(normal("s", *shape)) / 50,
         "z": np.full(shape, 40, dtype),
     }
@@ -210,6 +213,13 @@ def test_any_part_of_a_seeded_payload_can_be_read_alone():
     whole = b"".join(payload.chunks())
     for start, length in [(0, 5), (524_280, 100), (1_199_990, 100), (3, 1_100_000)]:
         assert payload.read(start, length) == whole[start : start + length]
+
+
+@pytest.mark.parametrize("dtype", ["int4", "int8", "int16", "int32"])
+def test_seeded_integers_fill_their_range_evenly(dtype):
+    payload = SeededPayload(1, "w", dtype_of(dtype), 50_001, (-2, 2))
+    drawn = decode(payload.read(), dtype_of(dtype), [50_001]).astype(int)
+    assert np.bincount(drawn + 2) == pytest.approx([10_000] * 5, rel=0.05)
 
 
 def test_a_sparsity_that_cannot_be_kept_gets_a_warning():

@@ -14,6 +14,7 @@ from tests.weights.helpers import (
     actions,
     function,
     graph,
+    info,
     integers,
     matmul,
     matrix_in,
@@ -21,6 +22,7 @@ from tests.weights.helpers import (
     node,
     normal,
     report_of,
+    run,
     save_external,
     sorted_prune,
     typed,
@@ -90,6 +92,15 @@ def test_integer_operators_prune_to_their_zero_points(user, shape, axis, zero_sh
     pruned = sparsify(model([user], weights)).model
     expected = sorted_prune(w, axis, zero=zero.reshape(zero_shape))
     np.testing.assert_array_equal(values(pruned), expected)
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_a_fused_matmul_that_moves_its_batch_axes_is_followed(transposed):
+    user = node("FusedMatMul", "x w", domain="com.microsoft", transBatchB=1, transB=transposed)
+    original = model([user], {"w": normal("w", 4, 4, 4)}, inputs=[info("x", [4, 4, 4])])
+    identities = np.tile(np.eye(4, dtype=np.float32), (4, 1, 1))
+    before, after = (run(made, x=identities) for made in (original, sparsify(original).model))
+    np.testing.assert_array_equal(after, sorted_prune(before, 1))
 
 
 def test_a_float_weight_before_q_and_dq_is_pruned_to_zero():

@@ -177,10 +177,11 @@ def test_what_the_graph_needs_stays(nodes, weight):
         [node("MatMulInteger", "x x", "a"), node("Add", "a w")],
         [node("ConvInteger", "x x", "a"), node("Reshape", "w x", "b"), node("Add", "a b")],
         [node("DequantizeLinear", "w x", "b"), node("Add", "x b")],
+        [node("Cast", "w", "f", to=1), node("Mul", "f x", "b"), node("Add", "x b")],
     ],
 )
 def test_an_integer_bias_goes(nodes):
-    bias = integers("w", 8, dtype=np.int32)
+    bias = integers("w", 32, dtype=np.int32)
     assert actions(strip_weights(model(nodes, {"w": bias})), "stripped") == {"w"}
 
 
@@ -224,6 +225,12 @@ def test_values_in_attributes_go(nodes):
     assert not varied(once)
     assert markers.is_stripped_model(onnx.load_from_string(once))
     assert stripped_bytes(once) == once
+
+
+def test_a_list_goes_although_its_attribute_has_no_type():
+    old = model([node("Constant", "", "w", value_floats=W.ravel()), node("Add", "x w")])
+    old.graph.node[0].attribute[0].ClearField("type")
+    assert W[0, 0].tobytes() not in stripped_bytes(old)
 
 
 def test_a_blob_that_cannot_be_stripped_is_reported():
