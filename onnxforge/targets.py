@@ -209,6 +209,10 @@ def _why_unknown(text: str, path: Path) -> str:
             f"{text} is not a target. Give a recipe file (.py), a model in a text format "
             "(.onnxtxt, .textproto, .json), or a catalog name or glob."
         )
+    file, _, name = text.rpartition(":")
+    if file.lower().endswith(".py") or os.path.isfile(f"{text}.py"):
+        meant = f"{file}::{name}" if file else f"{text}.py"
+        return f"The catalog has no recipe {text!r}. Did you mean '{meant}'?"
     if is_glob(text):
         missing = f"Nothing in the catalog matches {text!r}."
         nearest = suggest(text, [f"{family}/*" for family in catalog.FAMILIES])

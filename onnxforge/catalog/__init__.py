@@ -57,10 +57,4 @@ def _pattern_within(family: str, pattern: str) -> str | None:
 
 
 def _recipes_of(family: str, pattern: str) -> list[Recipe]:
-    try:
-        module = importlib.import_module(f"{__name__}.{family}")
-    except ModuleNotFoundError as error:  # TEMPORARY: until every family has landed
-        if error.name != f"{__name__}.{family}":
-            raise
-        return []
-    return recipes_in(module, pattern)
+    return recipes_in(importlib.import_module(f"{__name__}.{family}"), pattern)

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from onnxforge.recipes import BuildResult, RecipeResult
 
 _MOST_SKIPS_NAMED = 10
+_STDOUT, _STDERR = 1, 2
 
 
 def build(
@@ -75,10 +77,9 @@ def build(
     settings = Settings(seed, opset, ir_version, test_data, external_data)
     folder = output.absolute()  # A recipe may change the working folder.
     run = check_folder if check else build_folder
-    with redirect_stdout(sys.stderr):  # What a recipe prints is no result.
+    with recipes_kept_off_stdout():
         selection = Targets().select(targets, _parse_assignments(assignments or []))
-        processes = jobs or os.cpu_count() or 1
-        result = run(selection, folder, settings, prune=prune, processes=processes)
+        result = run(selection, folder, settings, prune=prune, processes=jobs)
     _print_messages(result)
     if as_json:
         console.print_json(result.to_json())
@@ -87,6 +88,19 @@ def build(
     console.info(_summary(result, output))
     if not result.ok:
         raise typer.Exit(2 if result.with_status("refused") else 1)
+
+
+@contextmanager
+def recipes_kept_off_stdout() -> Iterator[None]:
+    """What a recipe prints is no result, and neither is what its programs and C code print."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # Either stream may be closed.
+            saved = os.dup(_STDOUT)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, _STDOUT)
+            os.dup2(_STDERR, _STDOUT)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield
 
 
 def _parse_assignments(assignments: list[str]) -> dict[str, str]:
@@ -121,9 +135,8 @@ def _explained(item: "RecipeResult") -> str:
 def _print_changes(result: "BuildResult", folder: Path, output: Path) -> None:
     for item in result.with_status("built"):
         assert item.path is not None
-        console.result(
-            f"{console.style('built', 'green')} {output / item.path.relative_to(folder)}"
-        )
+        shown = console.printable(str(output / item.path.relative_to(folder)))
+        console.result(f"{console.style('built', 'green')} {shown}")
     for item in result.with_status("drifted"):
         for message in item.messages:
             console.result(console.printable(message), always=True)

@@ -1,12 +1,11 @@
 """`onnxforge list`."""
 
-import sys
-from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from onnxforge.cli import console, options
+from onnxforge.cli.build import recipes_kept_off_stdout
 
 if TYPE_CHECKING:
     from onnxforge.recipes.jobs import Job
@@ -33,7 +32,7 @@ def list_recipes(
     from onnxforge.targets import Targets
 
     folded = {} if patterns or as_json else catalog.SLOW_FAMILIES
-    with redirect_stdout(sys.stderr):  # What a recipe file prints is no result.
+    with recipes_kept_off_stdout():
         jobs = Targets().select_all(patterns or [f for f in catalog.FAMILIES if f not in folded])
         described = [_describe(job) for job in jobs] if as_json else []
     if as_json:
@@ -72,7 +71,7 @@ def _print_details(job: "Job") -> None:
     if rows:
         console.result("")
         console.table(["Parameter", "Default", "Takes"], rows)
-    with redirect_stdout(sys.stderr):
+    with recipes_kept_off_stdout():
         expect = expected_errors(job)
     if expect:
         console.result(f"\nExpected errors: {console.printable(', '.join(map(str, expect)))}")

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -47,6 +48,7 @@ _UNTRACEABLE = (
     "os.posix_spawn",
     "os.spawn",
 )
+_KNOWN_COMPILED = {*sys.stdlib_module_names, "google", "ml_dtypes", "numpy", "onnx"}
 _CHILD = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m.serve(sys.argv[1])"
 
 
@@ -120,7 +122,9 @@ class _Tracer:
 
     def stop(self, output: Path) -> Observations | None:
         for name in sys.modules.keys() - self._modules_before:
-            self._note_path("content", vars(sys.modules[name]).get("__file__"))
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            self._note_path("content", file)
+            self._complete &= not _may_read_unseen(name, file)
         self._listening = False
         own = str(output.parents[1])  # The folder of this run, which is gone by the next.
         seen = [(*key, value) for key, value in self._seen.items() if not key[1].startswith(own)]
@@ -136,6 +140,8 @@ class _Tracer:
         elif event != "open":
             self._note_path("listing", arguments[0] or ".")
         elif not arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+            # A bare descriptor was opened by compiled code, as onnx opens external data.
+            self._complete &= not isinstance(arguments[0], int)
             self._note_path("content", arguments[0])
 
     def _note_path(self, kind: str, path: object) -> None:
@@ -151,6 +157,12 @@ class _Tracer:
                 self._seen[kind, name] = _OBSERVERS[kind](name)
             finally:
                 self._listening = True
+
+
+def _may_read_unseen(module: str, file: object) -> bool:
+    """Whether a module is compiled code that could open files without Python's knowing."""
+    is_compiled = isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES))
+    return is_compiled and module.partition(".")[0] not in _KNOWN_COMPILED
 
 
 def _is_importing() -> bool:

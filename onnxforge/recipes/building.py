@@ -6,7 +6,7 @@ import functools
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.model.files import folder_lock
 from onnxforge.model.index import INDEX_NAME, Entry, Index, read_index, write_index
+from onnxforge.model.text import count_of
 from onnxforge.recipes import pruning, running
 from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.names import check_no_collision
@@ -61,6 +62,8 @@ def check_folder(
     selection: Selection, folder: Path, settings: Settings, *, prune: bool, processes: int
 ) -> BuildResult:
     """Say how the folder differs from what `build_folder` would leave. Nothing is written."""
+    if folder.is_file():
+        raise ForgeError(f"{folder}: it is a file, but must be a folder")
     index = read_index(folder)
     check = functools.partial(running.check, folder, index)
     outcomes = _run(selection.jobs, settings, folder, check, processes)
@@ -83,11 +86,16 @@ def _run(
     if len(jobs) <= 1:  # The bar is left to the writing of a large file.
         return [outcome for _, outcome in finished]
     outcomes = {}
-    with progress.task("Building", len(jobs)) as advance, closing(finished):
+    with progress.task("Building", len(jobs)) as advance, _ticking(advance), closing(finished):
         for number, outcome in finished:
             outcomes[number] = outcome
             advance(1)
     return [outcomes[number] for number in range(len(jobs))]
+
+
+def _ticking(advance: progress.Advance) -> AbstractContextManager[None]:
+    """Let the steps within a recipe wake the bar, so that it shows during a long first one."""
+    return progress.shown_by(lambda _description, _total: nullcontext(lambda _units: advance(0)))
 
 
 def _commit(
@@ -152,6 +160,11 @@ def _result(
     ]
     if prune and selection.broken:
         warnings.append("no other model is pruned while a recipe file cannot be loaded")
+    entries = [plan.index.models[name] for name in _entries(outcomes)]
+    if not checked and (stale := sum(len(entry.stale) for entry in entries)):
+        warnings.append(
+            f"{count_of(stale, 'file')} that these recipes no longer make stayed; see --prune"
+        )
     results = (*selection.broken, *(outcome.result for outcome in outcomes))
     return BuildResult(results, plan.files, tuple(warnings), checked)
 

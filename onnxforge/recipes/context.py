@@ -68,6 +68,10 @@ class Context:
 
     def model(self, recipe: Recipe, /, **parameters: object) -> ModelProto:
         """The model of another recipe, built with this build's seed, opset and IR version."""
+        if not isinstance(recipe, Recipe):
+            raise ForgeError(
+                f"ctx.model takes a Recipe, not {recipe!r}. For a name, use build(name).model."
+            )
         return self._make_other(recipe, parameters)
 
     def test_data(

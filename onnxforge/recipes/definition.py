@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias, overload
+from typing import Any, TypeAlias, overload
 
 from onnxforge.errors import ForgeError, suggest
 from onnxforge.model.index import Expectation
-from onnxforge.recipes.parameters import Parameter
+from onnxforge.recipes.parameters import REQUIRED, Parameter
 from onnxforge.recipes.signature import Signature, innermost, read_signature
 
 Function: TypeAlias = Callable[..., object]
@@ -18,7 +19,10 @@ Expected: TypeAlias = str | Expectation | Iterable[str | Expectation]
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """How to make one model, with its side files, or one folder. Made by `@recipe`."""
+    """How to make one model, with its side files, or one folder. Made by `@recipe`.
+
+    Of its attributes, `name`, `summary`, `expect` and `opset` are public.
+    """
 
     name: str
     summary: str
@@ -39,6 +43,18 @@ class Recipe:
         """The arguments that `--set` can change, with this recipe's defaults."""
         return self.signature.parameters
 
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Call the function, with this recipe's defaults, to make it part of another recipe."""
+        if self.transforms:
+            raise ForgeError(f"{self.name!r} is derived, so get its model with ctx.model.")
+        given = inspect.signature(self.function).bind_partial(*arguments, **keywords).arguments
+        defaults = {
+            name: parameter.default
+            for name, parameter in self.parameters.items()
+            if name not in given and parameter.default is not REQUIRED
+        }
+        return self.function(*arguments, **keywords, **defaults)
+
     def case(
         self,
         name: str,
@@ -50,7 +66,7 @@ class Recipe:
         **parameters: object,
     ) -> Recipe:
         """The same recipe under another name, with other values for its parameters."""
-        self.check_parameters(parameters)
+        check_parameters(self, parameters)
         changed = {
             key: replace(self.parameters[key], default=self.parameters[key].convert(value))
             for key, value in parameters.items()
@@ -80,15 +96,6 @@ class Recipe:
         derived = self._renamed(name, summary or f"Derived from {self.name}.", expect)
         return replace(derived, transforms=(*self.transforms, transform))
 
-    def check_parameters(self, names: Iterable[str]) -> None:
-        """Refuse a name that is not one of this recipe's parameters."""
-        for name in names:
-            if name not in self.parameters:
-                raise ForgeError(
-                    f"Recipe {self.name!r} has no parameter {name!r}."
-                    f"{suggest(name, list(self.parameters))}"
-                )
-
     def _renamed(self, name: str, summary: str | None, expect: Expected | None) -> Recipe:
         return replace(
             self,
@@ -115,7 +122,6 @@ def recipe(
     external_data: str | bool = False,
     folder: bool = False,
     requires: str | Iterable[str] = (),
-    extra: str | None = None,
 ) -> Callable[[Function], Recipe]: ...
 
 
@@ -131,7 +137,6 @@ def recipe(
     external_data: str | bool = False,
     folder: bool = False,
     requires: str | Iterable[str] = (),
-    extra: str | None = None,
 ) -> Recipe | Callable[[Function], Recipe]:
     """Turn a function into a recipe.
 
@@ -151,7 +156,9 @@ def recipe(
     """
     if function is not None and not callable(function):
         raise ForgeError("The arguments of @recipe go by keyword, as in @recipe(opset=13).")
-    requires = "onnxruntime" if extra else requires
+    for what, version in (("opset", opset), ("ir_version", ir_version)):
+        if not isinstance(version, numbers.Integral | None):
+            raise ForgeError(f"{what} must be a whole number, not {version!r}.")
     modules = (requires,) if isinstance(requires, str) else tuple(requires)
 
     def decorate(function: Function) -> Recipe:
@@ -173,6 +180,16 @@ def recipe(
         )
 
     return decorate if function is None else decorate(function)
+
+
+def check_parameters(recipe: Recipe, names: Iterable[str]) -> None:
+    """Refuse a name that is not one of the recipe's parameters."""
+    for name in names:
+        if name not in recipe.parameters:
+            raise ForgeError(
+                f"Recipe {recipe.name!r} has no parameter {name!r}."
+                f"{suggest(name, list(recipe.parameters))}"
+            )
 
 
 def parse_expected(expect: Expected) -> tuple[Expectation, ...]:

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from onnx import TypeProto
+
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import Model, load_model
 from onnxforge.model.compare import differences
@@ -16,7 +18,7 @@ from onnxforge.recipes.layout import Artifact
 from onnxforge.runtime import decode_value, mismatch
 
 _MOST_DIFFERENCES = 10
-_LARGEST_TEXT = 2**22
+_LARGEST_EXPLAINED = 2**24
 
 
 def find_drift(folder: Path, artifacts: Sequence[Artifact]) -> tuple[dict[str, str], list[str]]:
@@ -98,9 +100,20 @@ def _file_difference(path: Path, artifact: Artifact) -> str | None:
     sizes = f"{old.size:,} bytes, now {new.size:,}" if old.size != new.size else "its bytes differ"
     if artifact.model is not None:
         return f"the same model is stored in another way ({sizes})"
-    if artifact.data_of is None and max(old.size, new.size) <= _LARGEST_TEXT:
-        return _text_difference(bytes(old.read()), bytes(new.read())) or sizes
+    if artifact.data_of is None and max(old.size, new.size) <= _LARGEST_EXPLAINED:
+        explain = _tensor_difference if path.suffix == ".pb" else _text_difference
+        return explain(bytes(old.read()), bytes(new.read())) or sizes
     return sizes
+
+
+def _tensor_difference(old: bytes, new: bytes) -> str | None:
+    """How the values differ, if both are tensors."""
+    any_tensor = TypeProto(tensor_type=TypeProto.Tensor())
+    try:
+        tensors = decode_value(new, any_tensor), decode_value(old, any_tensor)
+        return mismatch(*tensors, rtol=0, atol=0)
+    except ForgeError:
+        return None
 
 
 def _text_difference(old: bytes, new: bytes) -> str | None:

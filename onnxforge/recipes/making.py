@@ -15,7 +15,7 @@ from onnxforge.errors import ForgeError
 from onnxforge.graph import paused_gc
 from onnxforge.model.versions import opsets
 from onnxforge.recipes.context import Context
-from onnxforge.recipes.definition import Function, Recipe, parse_expected
+from onnxforge.recipes.definition import Function, Recipe, check_parameters, parse_expected
 from onnxforge.recipes.errors import MissingModuleError, TooNewError, UnsupportedError
 from onnxforge.recipes.jobs import Settings
 from onnxforge.recipes.parameters import REQUIRED
@@ -104,7 +104,7 @@ def _transformed(product: Product, transform: Function, context: Context) -> obj
 
 
 def _make_other(settings: Settings, recipe: Recipe, parameters: Mapping[str, object]) -> ModelProto:
-    recipe.check_parameters(parameters)
+    check_parameters(recipe, parameters)
     return _own_model(make(recipe, parameters, settings), recipe.name)
 
 

@@ -23,6 +23,8 @@ MAIN = ""
 Values: TypeAlias = Mapping[str, Any] | Sequence[Any]
 
 _HINTS = {
+    "ndarray": " To store an array, write its bytes, or the model that pack makes of it.",
+    "str": " To read a model from a file, give a pathlib.Path.",
     "GraphProto": " Wrap it with onnx.helper.make_model.",
     "Variable": " Make it an output with g.output(name, value), and return nothing.",
 }
@@ -53,7 +55,7 @@ class Product:
     """Where the external data of a ready ModelProto is looked for."""
 
     def add_model(self, name: str, content: object) -> None:
-        """Take a graph, a model, its bytes, or a result that holds one. Lazy weights stay lazy."""
+        """Take a graph, a model, its bytes or path, or a result that holds one."""
         for earlier in (self.models, self.files, self.graphs):
             earlier.pop(name, None)
         if isinstance(content, Model):
@@ -62,6 +64,8 @@ class Product:
             self.files[name] = MemoryPayload(content)
         elif isinstance(content, ModelProto):
             self.models[name] = load_model(content, self.source_folder)
+        elif isinstance(content, Path):
+            self.models[name] = load_model(content)
         elif _is_graph(content):
             self.graphs[name] = graph = content
             self.models[name] = export_graph(graph)  # type: ignore[arg-type]

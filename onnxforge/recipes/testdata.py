@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
+from onnxforge import inference
 from onnxforge.errors import ForgeError, suggest
 from onnxforge.model import Model
 from onnxforge.model.dtypes import DTYPES
@@ -29,7 +30,7 @@ class NoDataError(ForgeError):
 
 @dataclass(frozen=True)
 class DataFile:
-    """One `.pb` file. An output has its type, since it is compared within a tolerance."""
+    """One `.pb` file. An output is compared within a tolerance, an input exactly."""
 
     name: str
     content: bytes
@@ -134,6 +135,7 @@ def _as_value(value: Any, declared: TypeProto) -> Any:
 def _data_sets(model: Model, sample: Sample, seed: int, runtime: OnnxRuntime) -> list[DataSet]:
     inputs, outputs = dict(sample.inputs), dict(sample.outputs)
     graph = model.proto.graph
+    _check_shapes(outputs, graph.output)
     spec = InputSpec(seed=seed, values=inputs, sizes=sample.dims)
     if outputs and all(output.name in outputs for output in graph.output):
         has_all = all(value.name in inputs for value in graph.input)
@@ -142,3 +144,14 @@ def _data_sets(model: Model, sample: Sample, seed: int, runtime: OnnxRuntime) ->
     if not expected.data_sets:
         raise NoDataError(expected.reason)
     return [DataSet(data.inputs, {**data.outputs, **outputs}) for data in expected.data_sets]
+
+
+def _check_shapes(outputs: Mapping[str, Any], declared: Iterable[ValueInfoProto]) -> None:
+    for info in declared:
+        if isinstance(array := outputs.get(info.name), np.ndarray):
+            kind = inference.Value.from_type(info.type)
+            if inference.conflict(kind, inference.Value.tensor(0, array.shape)) == "shape":
+                raise ForgeError(
+                    f"the output {info.name!r} is {kind}, so it cannot have the shape "
+                    f"{list(array.shape)}"
+                )

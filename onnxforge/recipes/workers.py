@@ -18,6 +18,8 @@ from onnxforge.errors import ForgeError
 
 T = TypeVar("T")
 
+_TICK_SECONDS = 0.5
+
 
 def run_tasks(
     session: Callable[[], AbstractContextManager[Callable[[int], T]]],
@@ -29,7 +31,9 @@ def run_tasks(
 
     Each process enters `session` once, which gives the function that does a task. A `ForgeError`
     from that function ends the run. Where processes cannot be forked, tasks run one by one.
+    `processes` is 0 for one on each core.
     """
+    processes = processes or os.cpu_count() or 1
     if min(processes, count) <= 1 or "fork" not in multiprocessing.get_all_start_methods():
         with session() as task:
             for number in range(count):
@@ -58,9 +62,11 @@ class _Pool(Generic[T]):
     def run(self, processes: int) -> Iterator[tuple[int, T]]:
         for _ in range(processes):
             self._assign(self._start())
-        while self._busy:
-            for pipe in wait(list(self._busy)):
-                yield self._collect(pipe)
+        with progress.task("Waiting", 0) as tick:
+            while self._busy:
+                for pipe in wait(list(self._busy), _TICK_SECONDS):
+                    yield self._collect(pipe)
+                tick(0)
 
     def stop(self) -> None:
         for pipe, worker in self._workers.items():

@@ -4,12 +4,14 @@ import itertools
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from onnxforge.pytest_plugin import cache, tracing
 from onnxforge.pytest_plugin.store import Store
 from onnxforge.recipes.jobs import Settings
-from tests.recipes.helpers import write_recipes
+from tests.recipes.helpers import LINEAR, write_recipes
 
 CURIOUS = """
 import os
@@ -119,3 +121,25 @@ def test_the_contents_of_a_checkpoint_folder_count(was_built, forge):
     layers = '"num_hidden_layers": '
     config.write_text(config.read_text().replace(f"{layers}1", f"{layers}2"))
     assert was_built("arch/bert", checkpoint="checkpoint")
+
+
+@pytest.mark.parametrize(
+    ("module", "reading"),
+    [
+        ("safetensors.numpy", "safetensors.numpy.load_file('w.safetensors')['b'].tobytes()"),
+        ("onnx", "onnx.load('linear.onnx').graph.initializer[0].raw_data"),
+    ],
+)
+def test_a_file_that_compiled_code_opens_is_never_served_stale(was_built, forge, module, reading):
+    def store_weights(seed):
+        forge("build", "source.py", "-o", ".", "--seed", seed, "--external-data-size-threshold", 1)
+        weights = Path("linear.onnx.data").read_bytes()
+        save_file({"b": np.frombuffer(weights, np.float32)}, "w.safetensors")
+        return weights
+
+    write_recipes(LINEAR, name="source.py")
+    write_recipes(f"import {module}\n@recipe\ndef copy(ctx): ctx.write('b.bin', {reading})")
+    for seed in (1, 2):
+        weights = store_weights(seed)
+        was_built("models.py::copy")
+        assert was_built.result.path.read_bytes() == weights

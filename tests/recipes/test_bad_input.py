@@ -104,6 +104,8 @@ def test_from_python_a_failure_is_raised():
         (["qdq_conv"], "Did you mean 'weights/qdq_conv'"),
         (["wieghts/*"], "Did you mean 'weights/*'"),
         (["models.py::lineer"], "Did you mean 'linear'"),
+        (["models.py:linear"], "Did you mean 'models.py::linear'"),
+        (["models"], "Did you mean 'models.py'"),
         (["absent.py"], "absent.py"),
         (["absent.onnxtxt"], "absent.onnxtxt"),
         (["empty.py"], "holds no recipe"),

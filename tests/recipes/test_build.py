@@ -1,8 +1,11 @@
 """What `onnxforge build` writes."""
 
+import json
 import os
 import subprocess
 import sys
+import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,8 @@ import pytest
 from onnx import numpy_helper
 
 import onnxforge
-from onnxforge import Graph, recipe
+from onnxforge import Graph, progress, recipe
+from onnxforge.cli.app import run as run_command
 from tests.recipes.helpers import (
     LINEAR,
     RELU,
@@ -329,3 +333,64 @@ def test_a_recipes_warning_reaches_the_terminal_and_the_caller(forge):
     outcome = forge("build", "models.py", "-o", "out")
     assert (outcome.status, outcome.stderr.splitlines()[0]) == (0, "warning: relu: mind the gap")
     assert onnxforge.build("models.py").warnings == ("mind the gap",)
+
+
+def test_what_a_recipes_programs_print_stays_out_of_the_json(capfd):
+    write_recipes("import os", RELU + "    os.write(1, b'from compiled code')")
+    assert run_command(["build", "models.py", "-o", "out", "--json"]) == 0
+    printed = capfd.readouterr()
+    assert json.loads(printed.out)["ok"]
+    assert "from compiled code" in printed.err
+
+
+def test_a_recipe_can_be_called_as_part_of_another(forge):
+    outer = """
+    _narrow = linear.case("narrow", k=4)
+
+    @recipe(opset=13)
+    def outer(g: Graph):
+        _narrow(g, np.float16)
+    """
+    forge("build", write_recipes(LINEAR, outer), "-o", "out")
+    assert (weight("out/outer.onnx").shape, weight("out/outer.onnx").dtype) == ((4, 8), np.float16)
+
+
+def test_a_recipe_may_return_the_path_of_a_model_to_declare_its_errors(forge):
+    Path("typo.onnxtxt").write_text(
+        '<ir_version: 7, opset_import: ["": 13]> m (float[2] x) => (float[2] y) { y = Nge(x) }'
+    )
+    write_recipes("""
+    from pathlib import Path
+
+    @recipe(expect="unknown-operator")
+    def typo():
+        return Path(__file__).with_name("typo.onnxtxt")
+    """)
+    assert forge("build", "models.py", "-o", "out").status == 0
+    assert onnx.load("out/typo.onnx").graph.node[0].op_type == "Nge"
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_the_progress_display_hears_from_a_build_before_its_first_recipe_ends(jobs):
+    @recipe
+    def slow():
+        deadline = time.monotonic() + 30
+        with progress.task("A step", 1) as advance:
+            while not os.path.exists("heard") and time.monotonic() < deadline:
+                advance(0)
+                time.sleep(0.01)
+        assert os.path.exists("heard")
+        return onnxforge.build(scaled).model
+
+    counted = []
+
+    def count(units):
+        counted.append(units)
+        Path("heard").touch()
+
+    def display(description, total):
+        return nullcontext(count if description == "Building" else lambda units: None)
+
+    with progress.shown_by(display):
+        onnxforge.build([slow, slow.case("slower")], "out", jobs=jobs)
+    assert (counted[0], sum(counted)) == (0, 2)

@@ -116,7 +116,7 @@ def test_prune_removes_what_is_no_longer_made_and_no_file_of_the_users(build):
 
 
 def test_files_that_a_recipe_stopped_making_wait_for_prune(build):
-    build("--test-data")
+    assert "2 files that these recipes no longer make" in build("--test-data").stderr
     assert "relu.onnx" in snapshot()
     assert "relu.onnx" not in index()["relu"]["files"]
     assert build("--test-data", "--check").status == 0
@@ -141,3 +141,7 @@ def test_prune_stays_inside_the_folder(build, tmp_path):
     assert not os.path.lexists("out/file-link")
     Path("out/link").unlink()
     assert_index_is_true()
+
+
+def test_checking_a_file_in_place_of_a_folder_cannot_be_tried(forge):
+    assert forge("build", write_recipes(RELU), "-o", "models.py", "--check").status == 2

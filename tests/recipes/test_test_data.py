@@ -57,6 +57,7 @@ def test_a_recipe_gives_its_own_sizes_inputs_and_outputs(build):
     [
         ("dims={'bacth': 2}", "Did you mean 'batch'"),
         ("{'aa': 1}", "Did you mean 'a'"),
+        ("outputs={'c': np.ones([2, 9])}", "cannot have the shape [2, 9]"),
         ("[1, 2]", "got 2 inputs"),
         ("model='modle.onnx'", "Did you mean 'model.onnx'"),
     ],
@@ -127,3 +128,10 @@ def test_an_output_beyond_the_tolerance_is_drift_and_is_replaced(build):
     assert "values differ" in outcome.stdout
     build()
     assert snapshot() == before
+
+
+def test_an_input_that_drifted_is_described_by_its_values(build):
+    write_recipes(LINEAR)
+    build()
+    count = read("linear/test_data_set_0/input_0").size
+    assert f"input_0.pb: {count} of {count} values differ" in build("--check", "--seed", 1).stdout
