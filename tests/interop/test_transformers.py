@@ -78,9 +78,9 @@ def test_a_models_output_needs_only_be_registered():
     output = make_decoder("dynamic")(torch.tensor([[1, 2]]), use_cache=True)
     register_container(type(output))
     restored = unpack(pack(output))
-    assert (type(restored), list(restored)) == (type(output), ["logits", "past_key_values"])
+    assert (type(restored), list(restored)) == (type(output), list(output))
     assert torch.equal(restored.logits, output.logits)
-    assert restored.past_key_values.get_seq_length() == 2
+    assert restored[1].get_seq_length() == 2
 
 
 def test_a_layer_of_another_kind_is_refused():
