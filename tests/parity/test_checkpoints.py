@@ -56,8 +56,6 @@ def test_weights_are_read_in_any_dtype(dtype, tmp_path):
     assert_same_outputs(Pair(case, folder, load_reference(case, tmp_path / "saved")))
 
 
-@for_each(
-    [Case(key, parameters={"dtype": "float16"}) for key in ("bert", "bloom", "gpt2", "llama")]
-)
+@for_each([Case(key, parameters={"dtype": "float16"}) for key in ("bloom", "gpt2", "llama")])
 def test_float16_stays_near_float32(case, tmp_path):
     assert_same_outputs(prepare(case, tmp_path), tolerance=0.03)

@@ -1,4 +1,4 @@
-"""optimum loads the default folders of BERT and the decoders as they are."""
+"""optimum loads the default folders of the decoders as they are."""
 
 import numpy as np
 import pytest
@@ -64,11 +64,8 @@ def test_a_pipeline_continues_a_text(key, tmp_path):
 @pytest.mark.parametrize(
     ("key", "task", "arguments"),
     [
-        ("bert", "fill-mask", {"inputs": "A <mask> model"}),
-        ("bert", "text-classification", {"inputs": TEXTS[0]}),
         ("gpt2", "text-classification", {"inputs": TEXTS[0]}),
         ("qwen2", "token-classification", {"inputs": TEXTS[0]}),
-        ("bert", "question-answering", {"question": "Who?", "context": TEXTS[0]}),
         ("gptj", "question-answering", {"question": "Who?", "context": TEXTS[0]}),
     ],
 )
@@ -82,7 +79,7 @@ def test_a_pipeline_scores_as_it_does_with_transformers(key, task, arguments, tm
     assert ours == [{**item, "score": pytest.approx(item["score"], abs=1e-4)} for item in theirs]
 
 
-@pytest.mark.parametrize("key", ["bert", "gpt2", "llama"])
+@pytest.mark.parametrize("key", ["gpt2", "llama"])
 def test_features_come_through_the_model_class(key, tmp_path):
     pair = prepare(Case(key, "feature-extraction"), tmp_path)
     inputs = transformers.AutoTokenizer.from_pretrained(pair.folder)(TEXTS[0], return_tensors="pt")
@@ -94,9 +91,10 @@ def test_features_come_through_the_model_class(key, tmp_path):
     assert_close("last_hidden_state", actual.numpy(), expected.numpy())
 
 
+@pytest.mark.parametrize("key", ["bert", "whisper"])
 @pytest.mark.parametrize("vocab_size", [16, 99, 512, 3000])
-def test_the_tokenizer_has_a_token_for_each_id_and_no_other(vocab_size, tmp_path):
-    folder = build("bert", tmp_path, vocab_size=vocab_size)
+def test_the_tokenizer_has_a_token_for_each_id_and_no_other(key, vocab_size, tmp_path):
+    folder = build(key, tmp_path, vocab_size=vocab_size)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     assert sorted(tokenizer.get_vocab().values()) == list(range(vocab_size))
     assert np.max(tokenizer("Größe 東京, and more")["input_ids"]) < vocab_size

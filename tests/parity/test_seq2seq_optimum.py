@@ -69,10 +69,12 @@ def assert_same_tokens(pair, *ways_to_load):
 
 @for_each(WITH_PAST)
 def test_generate_gives_the_tokens_of_transformers_merged_or_not(case, tmp_path):
+    # Binding reads only the signature, and these keys have one of each kind.
+    bindings = (False, True) if case.key in ("bart", "encoder-decoder", *SPEECH_KEYS) else (False,)
     ways = [
         {"use_merged": merged, "use_io_binding": bound}
         for merged in (True, False)
-        for bound in (True, False)
+        for bound in bindings
     ]
     assert_same_tokens(prepare_to_generate(case, tmp_path), *ways)
 
@@ -145,6 +147,13 @@ def test_a_pipeline_scores_as_it_does_with_transformers(case, arguments, tmp_pat
         ours, theirs = [ours], [theirs]
     assert theirs
     assert ours == [{**item, "score": pytest.approx(item["score"], abs=1e-4)} for item in theirs]
+
+
+def test_whisper_starts_a_transcript_with_the_token_for_that(tmp_path):
+    folder = build("whisper", tmp_path)
+    start = transformers.AutoConfig.from_pretrained(folder).decoder_start_token_id
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert tokenizer.convert_ids_to_tokens(start) == "<|startoftranscript|>"
 
 
 def test_a_published_model_translates(checkpoint, tmp_path):

@@ -101,11 +101,12 @@ class Tokenizer:
         if config.knows("max_position_embeddings"):
             # Some models keep two positions for padding.
             settings["model_max_length"] = config.size("max_position_embeddings") - 2
-        document = partial(self._document, config.size("vocab_size"), ids, tokens)
+        document = partial(self._document, config.size("vocab_size"), by_id, ids, tokens)
         return {"tokenizer.json": document, "tokenizer_config.json": settings}
 
-    def _document(self, size: int, ids: Mapping[str, int], tokens: Mapping[str, str]) -> str:
-        by_id = {number: tokens[role] for role, number in ids.items()}
+    def _document(
+        self, size: int, by_id: Mapping[int, str], ids: Mapping[str, int], tokens: Mapping[str, str]
+    ) -> str:
         document = {
             "version": "1.0",
             "added_tokens": [_added_token(number, by_id[number]) for number in sorted(by_id)],
