@@ -20,6 +20,7 @@ from onnxforge.recipes import UnsupportedError
 
 _SINGLE_FILE = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
+_OTHER_FORMATS = ("pytorch_model*.bin", "tf_model*.h5", "flax_model*.msgpack", "*.gguf")
 
 _FLOATS: Mapping[str, Any] = {
     "F64": np.float64,
@@ -107,6 +108,13 @@ class Checkpoint:
     folder: Path
     config: dict[str, Any]
     tensors: Mapping[str, StoredTensor] | None
+
+    def unread_weights(self) -> Path | None:
+        """A file of weights in another format, if the folder has no safetensors file."""
+        if self.tensors is not None:
+            return None
+        paths = (path for pattern in _OTHER_FORMATS for path in sorted(self.folder.glob(pattern)))
+        return next(paths, None)
 
 
 def open_checkpoint(folder: Path) -> Checkpoint:

@@ -89,6 +89,8 @@ def _write_folder(
     else:
         stored = open_checkpoint(Path(checkpoint))
         _check_fit(architecture, stored, shape)
+        if unread := stored.unread_weights():
+            ctx.warn(f"{unread} is not read, so the weights are seeded; save it as safetensors")
         document, source = stored.config, str(stored.folder / "config.json")
     config = architecture.schema.read(document, source)
     job = Job(config, np.dtype(dtype), Weights(stored), ctx.graph)

@@ -53,6 +53,15 @@ def test_settings_alone_give_seeded_weights(folder):
     assert contents(built("llama", checkpoint=folder)) == contents(built("llama"))
 
 
+def test_weights_in_another_format_are_not_passed_over_in_silence(folder):
+    assert not built("llama", checkpoint=write_config(folder, "llama")).warnings
+    (folder / "pytorch_model.bin").touch()
+    [warning] = built("llama", checkpoint=folder).warnings
+    assert "pytorch_model.bin is not read, so the weights are seeded" in warning
+    save_file(random_weights("llama"), folder / "model.safetensors")
+    assert not built("llama", checkpoint=folder).warnings
+
+
 def test_absent_settings_take_their_defaults_and_old_names_count(folder):
     folder.mkdir()
     settings = {"model_type": "bloom", "n_embed": 24, "num_attention_heads": 3, "vocab_size": 50}
