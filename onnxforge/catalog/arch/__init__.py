@@ -11,6 +11,7 @@ The modules, from the bottom up:
 """
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from onnxforge.recipes import Recipe, family
 
@@ -24,4 +25,6 @@ def architectures(pattern: str) -> Iterator[Recipe]:
     if pattern in PLANNED:
         yield planned_recipe(pattern)
     else:
-        yield from map(folder_recipe, all_architectures().values())
+        for key, architecture in all_architectures().items():
+            if fnmatchcase(key, pattern):
+                yield folder_recipe(architecture)

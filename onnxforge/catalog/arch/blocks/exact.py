@@ -6,16 +6,21 @@ change a model's bytes. Decimal arithmetic is done in integers.
 
 from decimal import Context, Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 _DIGITS = Context(prec=30)
+# They are slow, and each file of a folder asks for the same tables.
+_remembered = lru_cache(maxsize=4096)
 
 
+@_remembered
 def power(base: float, exponent: Fraction) -> float:
     """A positive `base` to the power of `exponent`."""
     quotient = _DIGITS.divide(Decimal(exponent.numerator), Decimal(exponent.denominator))
     return float(_DIGITS.power(Decimal(base), quotient))
 
 
+@_remembered
 def log(value: float) -> float:
     """The natural logarithm."""
     return float(_DIGITS.ln(Decimal(value)))
