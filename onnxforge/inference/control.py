@@ -142,9 +142,11 @@ def _without_axis(value: Value, axis: int) -> Value:
 
 def _check_if(call: Call, then: Body, otherwise: Body) -> Iterator[Problem]:
     for index, (one, other) in enumerate(zip(then.outputs, otherwise.outputs, strict=True)):
-        if conflict(one, other) == "type":
+        kind = conflict(one, other)
+        if kind == "type" or (kind and call.operator.since < 11):
             message = f"output {index} is {one} in then_branch and {other} in else_branch"
-            yield Problem(TYPE_MISMATCH, f"{message}: both must give one type")
+            when = " before opset 11" if kind == "shape" else ""
+            yield Problem(_CONFLICT_RULES[kind], f"{message}: both must give one {kind}{when}")
 
 
 def _if_outputs(call: Call, then: Body, otherwise: Body) -> list[Value]:

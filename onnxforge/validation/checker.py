@@ -22,6 +22,7 @@ from onnxforge.validation import declarations, names, storage
 from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.flow import CHECK_SKIPPED, MAX_DEPTH
 from onnxforge.validation.functions import CallGraph
+from onnxforge.validation.misjudged import misjudged_node
 from onnxforge.validation.outline import Outline, found
 
 CHECKER_REJECTED = Rule(
@@ -92,9 +93,19 @@ def check_with_onnx(
     except EncodeError:
         yield found(CHECK_SKIPPED, "onnx's checker was not run: the graph alone is past 2 GB")
     except _CHECKER_ERRORS as error:
-        # A message that quotes a name that is not UTF-8 arrives inside the failure to decode it.
-        words = as_text(error.object) if isinstance(error, UnicodeDecodeError) else str(error)
-        yield found(CHECKER_REJECTED, f"onnx's checker says: {' '.join(words.split())}")
+        yield _refusal(error, outline, proto)
+
+
+def _refusal(error: Exception, outline: Outline, checkable: ModelProto) -> Finding:
+    # A message that quotes a name that is not UTF-8 arrives inside the failure to decode it.
+    words = as_text(error.object) if isinstance(error, UnicodeDecodeError) else str(error)
+    words = " ".join(words.split())
+    if isinstance(error, onnx.shape_inference.InferenceError):
+        with suppress(*_CHECKER_ERRORS):  # If even lenient inference fails, the refusal stands.
+            if node := misjudged_node(outline, checkable):
+                message = f"onnx's inference misjudges such a node, so it is not heeded: {words}"
+                return found(CHECK_SKIPPED, message, node)
+    return found(CHECKER_REJECTED, f"onnx's checker says: {words}")
 
 
 def _check_without_ranks(proto: ModelProto, *, full: bool) -> None:

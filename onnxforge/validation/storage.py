@@ -150,7 +150,7 @@ def check_storage(model: Model, outline: Outline) -> Iterator[Finding]:
                 bad_files.setdefault((finding.rule, location), []).append(finding)
                 continue
             if finding.severity == "error":
-                body.unsound.add(site.name)
+                body.unsound.update([site.name] if site.node is None else site.node.output)
             yield finding
     for first, *others in bad_files.values():
         names = some([quoted(other.tensor or "") for other in others])

@@ -56,3 +56,28 @@ def test_an_ignored_error_that_would_stop_the_checker_leaves_a_note():
     report = validate(model(text), ignore=["unsorted-nodes"])
     assert report.passed
     assert [finding.rule for finding in report.findings] == ["check-skipped"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[2,2,2,2] x) => (float[2,2,2,2] y) { y = MeanVarianceNormalization(x) }",
+        'g (float[2] x, int64[n] k) => (float[?] y) { y = Resize(x, "", "", k) }',
+        "g (string[b,n] x) => (string[1,?] y) { y = StringNormalizer(x) }",
+        """g (float[2] x) => (float[4] y) <int64[2] pads = {1, 1}, int32[1] axes = {0}> {
+            y = Pad(x, pads, "", axes) }""",
+        """g (float[1,2,n,8] q) => (float[1,2,n,8] y, float[1,2,6,6] scores) {
+            y, "", "", scores = Attention(q, q, q) }""",
+    ],
+    ids=["default", "length", "rows", "int32", "symbol"],
+)
+def test_a_sound_node_that_onnx_misjudges_is_no_error(text):
+    assert errors(model(text, ir=11, opsets='"": 23')) == []
+
+
+def test_a_node_that_onnx_judges_rightly_leaves_its_verdict_standing():
+    text = """g (float[2] x, int64[1] k, int64 n) => (float[?] y, float[2] z) {
+        y = Resize(x, "", "", k)
+        z = Loop(n, "", x) <body = b (i, untyped, a) => (on, c) {
+            on = Identity(untyped)  c = Neg(a) }> }"""
+    assert errors(text) == ["checker-rejected"]

@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 from onnxforge.validation import validate
-from tests.validation.helpers import errors, model
+from tests.validation.helpers import errors, model, onnx_accepts
 
 
 def choose(output, condition, then_size, else_size, name="choose"):
@@ -97,3 +97,13 @@ def test_a_branch_that_a_computed_condition_guards_need_not_suit_the_shapes():
 
 def test_a_constant_condition_hides_no_fault():
     assert errors(SQUEEZE_IF_ONE.replace("CONDITION", "no")) == ["shape-mismatch@squeeze"]
+
+
+@pytest.mark.parametrize(("opset", "expected"), [(9, ["shape-mismatch@choose"]), (11, [])])
+def test_branches_may_differ_in_shape_from_opset_11(opset, expected):
+    text = """g (float[2] a, float[3] b, bool c) => (float[?] y) {
+        [choose] y = If(c) <then_branch = t () => (float[2] p) { p = Neg(a) },
+            else_branch = e () => (float[3] q) { q = Neg(b) }> }"""
+    proto = model(text, opsets=f'"": {opset}')
+    assert errors(proto) == expected
+    assert onnx_accepts(proto) == (not expected)

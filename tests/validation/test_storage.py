@@ -188,3 +188,9 @@ def test_junk_is_an_invalid_model(data):
     report = validate(data)
     assert not report.valid
     assert [finding.rule for finding in report.findings] == ["not-a-model"]
+
+
+def test_a_damaged_attribute_is_blamed_and_the_readers_of_its_node_are_not():
+    text = """g (float[2] x) => (float[2] y) { s = Shape(x)
+        [fill] t = ConstantOfShape <value = int64[1] {1, 2}> (s)  y = Add(x, t) }"""
+    assert errors(text) == ["payload-too-long@fill"]
