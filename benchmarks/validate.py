@@ -2,7 +2,8 @@
 
 The full checker is `onnx.checker.check_model(path, full_check=True)`, which reads the file in C++.
 The 1 GiB model is a chain of MatMuls in one file, and the 3 GiB one keeps such weights as external
-data. The 100,000 nodes are blocks of MatMul, Add, Relu, Transpose and Reshape with small weights.
+data. The 100,000 nodes are blocks of MatMul, Add, Relu, Transpose and Reshape that share 200
+small weights.
 Ratios are of processor time.
 """
 
@@ -22,6 +23,7 @@ from onnxforge.model.seeded import uniform
 TITLE = "Validation"
 
 _WIDTH = 2048
+_SHARED_WEIGHTS = 200
 _CHECKER = """
 import contextlib, sys, onnx
 with contextlib.suppress(onnx.shape_inference.InferenceError):  # Kokoro has one.
@@ -104,8 +106,9 @@ def _write_blocks(path: Path, nodes: int) -> Path:
     graph, last = GraphProto(name="blocks"), "x"
     graph.initializer.append(numpy_helper.from_array(np.array([4, -1], np.int64), "shape"))
     for block in range(nodes // 5):
-        weight = f"w{block}"
-        graph.initializer.append(numpy_helper.from_array(np.eye(4, dtype=np.float32), weight))
+        weight = f"w{block % _SHARED_WEIGHTS}"
+        if block < _SHARED_WEIGHTS:
+            graph.initializer.append(numpy_helper.from_array(np.eye(4, dtype=np.float32), weight))
         steps = {
             "MatMul": [weight],
             "Add": [last],
