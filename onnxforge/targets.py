@@ -38,6 +38,7 @@ def build(
     seed: int = DEFAULT_SEED,
     opset: int | None = None,
     ir_version: int | None = None,
+    external_data_dir: str | os.PathLike[str] | None = None,
 ) -> Built: ...
 
 
@@ -50,6 +51,7 @@ def build(
     seed: int = DEFAULT_SEED,
     opset: int | None = None,
     ir_version: int | None = None,
+    external_data_dir: str | os.PathLike[str] | None = None,
     test_data: bool = False,
     external_data: ExternalData | None = None,
     check: bool = False,
@@ -66,6 +68,7 @@ def build(
     seed: int = DEFAULT_SEED,
     opset: int | None = None,
     ir_version: int | None = None,
+    external_data_dir: str | os.PathLike[str] | None = None,
     test_data: bool = False,
     external_data: ExternalData | None = None,
     check: bool = False,
@@ -81,7 +84,8 @@ def build(
         BuildError: A recipe failed. The others were built.
         UnsupportedError: A recipe that was asked for by name does not support these options.
     """
-    settings = Settings(seed, opset, ir_version, test_data, external_data)
+    data_dir = None if external_data_dir is None else Path(external_data_dir).absolute()
+    settings = Settings(seed, opset, ir_version, test_data, external_data, data_dir)
     if output is None:
         if test_data or check or prune or external_data:
             raise ForgeError("test_data, external_data, check and prune need an output folder.")

@@ -58,6 +58,7 @@ def build(
             "--jobs", "-j", metavar="N", min=0, help="Use N processes; 0 is one per core."
         ),
     ] = 1,
+    external_data_dir: options.ExternalDataDir = None,
     save_external_data: options.SaveExternalData = None,
     size_threshold: options.SizeThreshold = None,
     quiet: options.Quiet = False,
@@ -74,8 +75,9 @@ def build(
     from onnxforge.targets import Targets
 
     external_data = options.external_data(save_external_data, size_threshold)
-    settings = Settings(seed, opset, ir_version, test_data, external_data)
     folder = output.absolute()  # A recipe may change the working folder.
+    data_dir = external_data_dir and external_data_dir.absolute()
+    settings = Settings(seed, opset, ir_version, test_data, external_data, data_dir)
     run = check_folder if check else build_folder
     with recipes_kept_off_stdout():
         selection = Targets().select(targets, _parse_assignments(assignments or []))

@@ -138,11 +138,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         if "forge_case" not in metafunc.fixturenames:
             raise ForgeError(f"the mark {_MARKER} needs the test to take forge_case.")
         store = _store(metafunc.config)
-        cases = dict(case for mark in marks for case in _cases(store, *mark.args, **mark.kwargs))
+        cases = {
+            request.key(contents=False): pytest.param(request, id=name)
+            for mark in marks
+            for name, request in _cases(store, *mark.args, **mark.kwargs)
+        }
     except ForgeError as error:
         message = f"{metafunc.definition.name}: {error}"
         raise pytest.fail.Exception(message, pytrace=False) from None
-    metafunc.parametrize("forge_case", list(cases.values()), ids=list(cases), indirect=True)
+    metafunc.parametrize("forge_case", list(cases.values()), indirect=True)
 
 
 def _cases(

@@ -106,6 +106,8 @@ def _commit(
     entries = _entries(outcomes)
     index = read_index(folder).merged(entries)
     plan = _plan(folder, index, outcomes, selection, prune)
+    if plan.files:
+        staging.announce_removal(plan.files)
     with _interrupt_deferred():
         # The index lists a file until it is gone, so a kill in between orphans none.
         if entries:
@@ -113,7 +115,6 @@ def _commit(
         if plan.index != index:
             # Planned anew: where case does not count, a move may have replaced a doomed file.
             plan = _plan(folder, index, outcomes, selection, prune)
-            staging.announce_removal(plan.files)
             pruning.remove(folder, plan.files)
             write_index(folder, plan.index)
     return plan

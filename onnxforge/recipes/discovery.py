@@ -17,7 +17,6 @@ from pathlib import Path
 from types import ModuleType
 
 from onnxforge.errors import ForgeError
-from onnxforge.model import Model, load_model
 from onnxforge.model.text import decode_text, read_text_bytes
 from onnxforge.recipes.blame import describe_exception
 from onnxforge.recipes.definition import Family, Recipe, recipe
@@ -64,11 +63,7 @@ def text_model_recipe(path: Path) -> Recipe:
     """A recipe whose model is a file in a text format."""
     read_text_bytes(path)  # An unreadable target is bad usage, not a recipe that failed.
     source = path.absolute()
-
-    def read() -> Model:
-        return load_model(source)
-
-    return recipe(name=path.stem, summary=f"The model in {path.name}.")(read)
+    return recipe(name=path.stem, summary=f"The model in {path.name}.")(lambda: source)
 
 
 def _decode(data: bytes, path: Path) -> str:

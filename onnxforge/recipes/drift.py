@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from onnx import TypeProto
 
+from onnxforge import progress
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import Model, load_model
 from onnxforge.model.compare import differences
 from onnxforge.model.files import holds
 from onnxforge.model.index import INDEX_NAME, Entry, Expectation
-from onnxforge.model.payloads import FileSpan
+from onnxforge.model.payloads import FileSpan, Payload
 from onnxforge.recipes.layout import Artifact
 from onnxforge.runtime import decode_value, mismatch
 
@@ -23,7 +25,22 @@ _LARGEST_EXPLAINED = 2**24
 
 def find_drift(folder: Path, artifacts: Sequence[Artifact]) -> tuple[dict[str, str], list[str]]:
     """The hash that each file should have, and a line for each difference."""
-    hashes = {artifact.path: artifact.content.sha256() for artifact in artifacts}
+    with progress.task("Checking", sum(artifact.content.size for artifact in artifacts)) as advance:
+        hashes = {artifact.path: _sha256(artifact.content, advance) for artifact in artifacts}
+        return _compare(folder, artifacts, hashes)
+
+
+def _sha256(content: Payload, advance: progress.Advance) -> str:
+    digest = hashlib.sha256()
+    for chunk in content.chunks():
+        digest.update(chunk)
+        advance(len(chunk))
+    return digest.hexdigest()
+
+
+def _compare(
+    folder: Path, artifacts: Sequence[Artifact], hashes: dict[str, str]
+) -> tuple[dict[str, str], list[str]]:
     stale = [a for a in artifacts if not holds(folder / a.path, a.content.size, hashes[a.path])]
     # A weight is named by its model, also when only the data file changed.
     suspects = {a.data_of or a.path for a in stale if (folder / a.path).is_file()}

@@ -25,8 +25,12 @@ class Settings:
     ir_version: int | None = None
     test_data: bool = False
     external_data: ExternalData | None = None
+    external_data_dir: Path | None = None
+    """Where the data of ready models lies, if not beside them or their recipe file."""
 
     def __post_init__(self) -> None:
+        if self.external_data_dir is not None and not self.external_data_dir.is_dir():
+            raise ForgeError(f"{self.external_data_dir}: there is no such folder of external data")
         _check_range("opset", self.opset, 1, onnx.defs.onnx_opset_version())
         _check_range("IR version", self.ir_version, _FIRST_IR_WITH_OPSETS, onnx.IR_VERSION)
 

@@ -28,7 +28,8 @@ def make(recipe: Recipe, parameters: Mapping[str, object], settings: Settings) -
     for module in recipe.requires:
         _require(module)
     arguments = _arguments(recipe, parameters)
-    product = Product(recipe.expect, source_folder=_folder_of(source_file(recipe.function)))
+    home = _folder_of(source_file(recipe.function))
+    product = Product(recipe.expect, source_folder=home, data_dir=settings.external_data_dir)
     context = Context(recipe, settings, product, functools.partial(_make_other, settings))
     graph = context.graph() if recipe.signature.graph else None
     handed = {recipe.signature.graph: graph, recipe.signature.context: context}

@@ -52,7 +52,8 @@ class Product:
     samples: list[Sample] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     source_folder: Path | None = None
-    """Where the external data of a ready ModelProto is looked for."""
+    """Where the external data of a ready ModelProto is looked for, without `data_dir`."""
+    data_dir: Path | None = None
 
     def add_model(self, name: str, content: object) -> None:
         """Take a graph, a model, its bytes or path, or a result that holds one."""
@@ -63,9 +64,9 @@ class Product:
         elif isinstance(content, bytes):
             self.files[name] = MemoryPayload(content)
         elif isinstance(content, ModelProto):
-            self.models[name] = load_model(content, self.source_folder)
+            self.models[name] = load_model(content, self.data_dir or self.source_folder)
         elif isinstance(content, Path):
-            self.models[name] = load_model(content)
+            self.models[name] = load_model(content, self.data_dir)
         elif _is_graph(content):
             self.graphs[name] = graph = content
             self.models[name] = export_graph(graph)  # type: ignore[arg-type]

@@ -102,7 +102,7 @@ class Staging:
     def announce_removal(self, paths: Sequence[str]) -> None:
         """Note the files that are about to go, so that the index can be mended after a kill."""
         with _output_errors(self.folder / INDEX_NAME):
-            write_file(self.hidden / _DOOMED, "\0".join(paths).encode(errors="surrogatepass"))
+            (self.hidden / _DOOMED).write_bytes(os.fsencode("\0".join(paths)))
 
     def finish(self) -> None:
         """Complete what the journal holds, if the build got that far, and clear up."""
@@ -113,7 +113,7 @@ class Staging:
                 _move(source, target)
             write_index(self.folder, read_index(self.folder).merged(entries))
         if (self.hidden / _DOOMED).is_file():
-            doomed = bytes(FileSpan.of(self.hidden / _DOOMED).read()).decode(errors="surrogatepass")
+            doomed = os.fsdecode(bytes(FileSpan.of(self.hidden / _DOOMED).read()))
             gone = {path for path in doomed.split("\0") if not os.path.lexists(self.folder / path)}
             write_index(self.folder, read_index(self.folder).without(gone))
         self.discard()

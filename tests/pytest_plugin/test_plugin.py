@@ -104,3 +104,14 @@ def test_a_mark_that_matches_nothing_is_an_error_with_the_nearest_name():
     output = run_pytest()
     assert "Did you mean 'weights/*'" in output
     assert "1 error" in output
+
+
+def test_marks_that_select_different_models_of_one_name_add_up():
+    Path("test_both.py").write_text(
+        "import pytest\n"
+        "@pytest.mark.forge_models('weights/conv', test_data=True)\n"
+        "@pytest.mark.forge_models('weights/conv')\n"
+        "@pytest.mark.forge_models('weights/con?')\n"
+        "def test(forge_case): ...\n"
+    )
+    assert "2 tests collected" in run_pytest("--collect-only")

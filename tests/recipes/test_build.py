@@ -394,3 +394,12 @@ def test_the_progress_display_hears_from_a_build_before_its_first_recipe_ends(jo
     with progress.shown_by(display):
         onnxforge.build([slow, slow.case("slower")], "out", jobs=jobs)
     assert (counted[0], sum(counted)) == (0, 2)
+
+
+def test_a_text_model_finds_its_data_in_the_external_data_dir(forge):
+    forge("build", write_recipes(LINEAR), "-o", "blobs", "--external-data-size-threshold", 1)
+    onnx.save(onnx.load("blobs/linear.onnx", load_external_data=False), "m.textproto")
+
+    assert "missing-external-data" in forge("build", "m.textproto", "-o", "out").stderr
+    assert forge("build", "m.textproto", "-o", "out", "--external-data-dir", "blobs").status == 0
+    assert (weight("out/m.onnx") == weight("blobs/linear.onnx")).all()
