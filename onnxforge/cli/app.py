@@ -31,6 +31,7 @@ _COMMANDS = {
 }
 
 _CLOSED_PIPE_STATUS = 141  # What a shell reports for a process that SIGPIPE ended.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _print_version(wanted: bool) -> None:
@@ -101,6 +102,8 @@ def main() -> None:
     """Run the command line of this process."""
     # numpy's matrix library starts a thread for each core on import, and no command needs them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The imports make many objects and no garbage, so searching them for cycles only takes time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = run(sys.argv[1:])
     try:
         sys.stdout.flush()
