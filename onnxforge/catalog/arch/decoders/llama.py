@@ -46,7 +46,6 @@ _SCHEMA = Schema(
         "eos_token_id": 2,
     },
     aliases={"layer_norm_eps": "rms_norm_eps"},
-    only={"use_bidirectional_attention": (None, False)},
 )
 
 
@@ -185,7 +184,7 @@ _gemma_norm = partial(rms_norm, scale_offset=1.0)
 GEMMA = Architecture(
     key="gemma",
     summary="Gemma: Llama with a scaled embedding, GeGLU, and norm scales offset by one.",
-    schema=_SCHEMA.derive(
+    schema=replace(_SCHEMA, only={"use_bidirectional_attention": (None, False)}).derive(
         "gemma",
         vocab_size=256000,
         hidden_size=3072,
