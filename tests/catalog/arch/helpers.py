@@ -1,6 +1,7 @@
 """Building and running architectures without torch."""
 
 import json
+from functools import cache
 
 import numpy as np
 import onnx
@@ -56,6 +57,10 @@ def weights_of(model):
 def write_config(folder, key, **settings):
     """Make a checkpoint folder with a key's tiny settings, and these over them."""
     folder.mkdir(exist_ok=True)
-    document = json.loads(built(key).files["config.json"])
-    (folder / "config.json").write_text(json.dumps({**document, **settings}))
+    (folder / "config.json").write_text(json.dumps({**_tiny_settings(key), **settings}))
     return folder
+
+
+@cache
+def _tiny_settings(key):
+    return json.loads(built(key).files["config.json"])

@@ -39,8 +39,9 @@ def test_each_task_is_small_has_no_warning_and_keeps_its_bytes(family, key):
 
 @pytest.mark.parametrize("key", KEYS)
 def test_test_data_replays_in_onnxruntime_and_in_float16(key, tmp_path):
-    onnxforge.build([f"arch/{key}"], tmp_path, test_data=True)
-    folder, halved = tmp_path / "arch" / key, contents(built(key, dtype="float16"))
+    shallow = {} if "layers" in all_architectures()[key].without else {"layers": 1}
+    onnxforge.build([f"arch/{key}"], tmp_path, parameters=shallow, test_data=True)
+    folder, halved = tmp_path / "arch" / key, contents(built(key, dtype="float16", **shallow))
     for path in folder.glob("*.onnx"):
         onnx.checker.check_model(path, full_check=True)
         data = (folder if path.stem == "model" else folder / path.stem) / "test_data_set_0"

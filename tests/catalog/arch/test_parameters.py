@@ -101,6 +101,21 @@ def test_a_value_that_cannot_be_built_is_refused(key, setting, words, forge, tmp
     assert not (tmp_path / "arch").exists()
 
 
+@pytest.mark.parametrize(("decoder", "table"), [("gpt2", "transformer.wte"), ("bert", "bert.")])
+def test_a_composed_key_takes_its_decoder_and_writes_it_three_times(decoder, table):
+    result = built("encoder-decoder", decoder=decoder, layers=1)
+    assert json.loads(result.files["config.json"])["decoder"]["model_type"] == decoder
+    assert sorted(result.models) == [
+        "decoder_model.onnx",
+        "decoder_model_merged.onnx",
+        "decoder_with_past_model.onnx",
+        "encoder_model.onnx",
+    ]
+    merged = result.models["decoder_model_merged.onnx"]
+    assert signature(merged.graph.input)[-1] == "use_cache_branch:bool[1]"
+    assert any(name.startswith(f"decoder.{table}") for name in weights_of(merged))
+
+
 def test_a_planned_key_is_not_supported_yet_and_is_not_listed(forge, tmp_path):
     outcome = forge("build", "arch/swin", "--set", "layers=1", "-o", tmp_path)
     assert outcome.status == 2
