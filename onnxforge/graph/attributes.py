@@ -56,6 +56,7 @@ _TYPES: dict[int, tuple[type | tuple[type, ...], str, int, str]] = {
 _SINGULAR = {plural: singular for singular, (_, _, plural, _) in _TYPES.items()}
 _PLAIN = (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.STRING)
 _PLAIN_CLASSES = frozenset({int, float, str})
+_TENSOR_LITERALS = (int, float, complex, str, bytes, list, tuple, range, np.generic)
 
 Filler = Callable[[Any, Any], None]
 """Fills an empty `TensorProto` or `GraphProto` from a graphsurgeon constant or graph."""
@@ -76,7 +77,7 @@ def normalize(key: str, value: Any, wanted: int | None) -> Any:
         return list(value)
     if isinstance(value, surgeon.Node.AttributeRef | AttributeProto):
         return value
-    if wanted == AttributeProto.TENSOR and isinstance(value, int | float | list | np.generic):
+    if wanted == AttributeProto.TENSOR and isinstance(value, _TENSOR_LITERALS):
         value = to_array(value)
     if wanted in _PLAIN or _SINGULAR.get(wanted or 0) in _PLAIN:
         value = _as_python(key, value, is_scalar=wanted in _PLAIN)

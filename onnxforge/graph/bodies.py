@@ -17,7 +17,7 @@ from onnxforge.graph.core import Outputs
 from onnxforge.graph.edges import Edges
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.literals import to_array
-from onnxforge.graph.values import Facts, Operand, Value, facts_of
+from onnxforge.graph.values import Facts, FunctionAttribute, Operand, Value, facts_of
 from onnxforge.inference import UNKNOWN
 
 Results: TypeAlias = list[Any] | tuple[Any, ...]
@@ -151,7 +151,7 @@ class Bodies(Edges):
         """Define a local function from `body(f, *inputs, **attributes)`, for `call` to use.
 
         Keyword-only parameters are its attributes, typed by their default or their annotation.
-        The body passes them on as attributes of its own nodes.
+        The body passes them on to its own nodes, as attributes or as operands.
         """
         inputs, references, defaults = _parameters(name, body)
         received = [(parameter, UNKNOWN) for parameter in inputs]
@@ -172,6 +172,8 @@ class Bodies(Edges):
         **attributes: Any,
     ) -> Any:
         """Call a local function. The result is one value, or a tuple if it returns several."""
+        if not isinstance(function, surgeon.Function):
+            raise GraphError(f"g.call takes what g.function returned, not {function!r}.")
         for key, value in attributes.items():
             if key not in function.attrs:
                 hint = suggest(key, function.attrs)
@@ -248,7 +250,7 @@ def _loosen_changing_state(body: surgeon.SurgeonGraph) -> bool:
 
 def _parameters(
     function: str, body: Body
-) -> tuple[list[str], dict[str, surgeon.Node.AttributeRef], dict[str, Any]]:
+) -> tuple[list[str], dict[str, FunctionAttribute], dict[str, Any]]:
     """Read a function's inputs, attribute references and attribute defaults off its callback."""
     inputs, references = [], {}
     defaults: dict[str, Any] = {}
@@ -269,7 +271,7 @@ def _parameters(
                 f"The attribute {key!r} of the function {function!r} needs a default, or an "
                 "annotation such as float or list[int]."
             )
-        references[key] = surgeon.Node.AttributeRef(key, surgeon.convert_from_onnx_attr_type(kind))
+        references[key] = FunctionAttribute(key, surgeon.convert_from_onnx_attr_type(kind))
     return inputs, references, defaults
 
 

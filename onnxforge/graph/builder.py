@@ -41,7 +41,7 @@ class Graph(Operators, Bodies, Surgery):
         if "num_outputs" not in signature("Split", "", self.opset).attributes:
             num_outputs = None
         elif split is None and num_outputs is None:
-            num_outputs = outputs if isinstance(outputs, int) else len(outputs)
+            num_outputs = len(outputs) if isinstance(outputs, list | tuple) else outputs
         return self.node(
             "Split",
             input,

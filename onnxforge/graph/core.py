@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 import numpy.typing as npt
+from onnx import AttributeProto
 
 from onnxforge.graph import surgeon
 from onnxforge.graph.attributes import normalize
@@ -28,6 +29,16 @@ Outputs: TypeAlias = int | list[str] | tuple[str, ...]
 """How many outputs a node has, or their names."""
 
 _CAST_LIKE_OPSET = 15
+
+# For each type of attribute, the attribute of Constant that makes a value of it.
+_CONSTANT_ATTRIBUTES: dict[int | None, str] = {
+    AttributeProto.INT: "value_int",
+    AttributeProto.INTS: "value_ints",
+    AttributeProto.FLOAT: "value_float",
+    AttributeProto.FLOATS: "value_floats",
+    AttributeProto.STRING: "value_string",
+    AttributeProto.STRINGS: "value_strings",
+}
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,8 @@ class GraphCore(surgeon.SurgeonGraph):
         seed: int = DEFAULT_SEED,
         ir_version: int | None = None,
     ) -> None:
+        if not isinstance(opset, int | np.integer):
+            raise GraphError(f"The opset is a whole number, not {opset!r}.")
         super().__init__(name=name, opset=opset, ir_version=ir_version)
         self.seed = seed
         self.opsets: dict[str, int] = {}
@@ -160,6 +173,8 @@ class GraphCore(surgeon.SurgeonGraph):
         attribute otherwise. The result is one value, or a tuple if `outputs` is a count or a
         list of names.
         """
+        if not isinstance(op, str):
+            raise GraphError('A node takes its operator first, then its inputs: g.node("Abs", x).')
         formals = signature(op, domain, self.version_of(domain))
         operands, attrs = formals.bind(inputs, attributes)
         node = self._start_node(formals, domain, name, operands, attrs)
@@ -204,12 +219,14 @@ class GraphCore(surgeon.SurgeonGraph):
         self.nodes.append(node)
 
     def _new_outputs(self, node: Node, outputs: str | Outputs | None) -> tuple[Variable, ...]:
-        if outputs is None or isinstance(outputs, int | np.integer):
+        if outputs is None or (isinstance(outputs, int | np.integer) and outputs >= 0):
             stem = f"{node.name or self._shared.prefix + node.op}_out"
             if outputs is None or outputs == 1:
                 return (self._new_variable(stem),)
             return tuple(self._new_variable(f"{stem}{index}") for index in range(outputs))
         names = [outputs] if isinstance(outputs, str) else outputs
+        if not isinstance(names, Iterable):
+            raise GraphError(f"outputs is a count, a name or a list of names, not {outputs!r}.")
         return tuple(Variable(self._shared.tensors.claim(self.scoped(name))) for name in names)
 
     def _new_variable(self, name: str) -> Variable:
@@ -224,6 +241,12 @@ class GraphCore(surgeon.SurgeonGraph):
 
     def _promote(self, operands: list[Any], formals: Signature) -> list[surgeon.Tensor]:
         """Turn literals into initializers, and each None into the empty name."""
+        operands = [
+            self._from_attribute(operand, formals.peers(position, operands))
+            if isinstance(operand, surgeon.Node.AttributeRef)
+            else operand
+            for position, operand in enumerate(operands)
+        ]
         tensors = []
         for position, operand in enumerate(operands):
             if isinstance(operand, surgeon.Tensor):
@@ -235,15 +258,19 @@ class GraphCore(surgeon.SurgeonGraph):
             elif has_dtype(operand):
                 tensors.append(self._literal(to_array(operand)))
             else:
-                formal = formals.formal(position)
-                peers = [
-                    peer
-                    for index, peer in enumerate(operands)
-                    if formal.variable and formals.formal(index).variable == formal.variable
-                    if peer is not None
-                ]
-                tensors.append(self._like_peers(operand, formal, peers or [operand]))
+                peers = formals.peers(position, operands)
+                tensors.append(self._like_peers(operand, formals.formal(position), peers))
         return tensors
+
+    def _from_attribute(self, reference: surgeon.Node.AttributeRef, peers: list[Any]) -> Value:
+        """Make an operand of a function's attribute, with the dtype of its peers."""
+        key = _CONSTANT_ATTRIBUTES.get(surgeon.convert_to_onnx_attr_type(reference.type), "value")
+        attributes: dict[str, Any] = {key: reference}
+        value: Value = self.node("Constant", **attributes)
+        tensors = [peer for peer in peers if isinstance(peer, surgeon.Tensor)]
+        if tensors and self.opset >= _CAST_LIKE_OPSET:
+            return self.node("CastLike", value, tensors[0])
+        return value
 
     def _like_peers(self, literal: Any, formal: Formal, peers: list[Any]) -> surgeon.Tensor:
         """Give a literal the dtype of the operands that share its type variable."""

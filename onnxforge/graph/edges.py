@@ -38,6 +38,8 @@ _STORED_ITEM = "seq_{}_{}"
 _DICT_KEYS = "{}___keys"
 _DICT_VALUES = "{}___values"
 
+_READY_PROTOS = (onnx.TensorProto, onnx.SparseTensorProto)
+
 
 class Edges(GraphCore):
     """The part of `Graph` that declares inputs, initializers and outputs."""
@@ -54,8 +56,8 @@ class Edges(GraphCore):
     ) -> Value:
         """Add an input: a tensor, or a `sequence` of such tensors, or an `optional` one.
 
-        A `default` is stored as an initializer of the same name, which a caller may override.
-        For a map or any other type, give an `onnx.TypeProto` as the dtype.
+        A `default` is stored as an initializer of the same name, which a caller may override,
+        and gives the shape if there is none. For a map, give an `onnx.TypeProto` as the dtype.
         """
         self._shared.tensors.claim(name)
         facts = declared_facts(UNKNOWN, dtype, shape)
@@ -68,7 +70,10 @@ class Edges(GraphCore):
         if default is not None:
             if facts.kind != "tensor":
                 raise GraphError(f"The input {name!r} is no tensor, so it cannot have a default.")
-            value.default = Initializer(name, to_array(default, facts.dtype or None))
+            array = to_array(default, facts.dtype or None)
+            value.default = Initializer(name, array)
+            if facts.shape is None:
+                value.shape = array.shape
         self.inputs.append(value)
         return value
 
@@ -90,6 +95,8 @@ class Edges(GraphCore):
         self, name: str, values: Any, dtype: DTypeLike = None, typed_field: bool = False
     ) -> Initializer:
         stored: object
+        if dtype is not None and isinstance(values, _READY_PROTOS):
+            raise GraphError(f"The proto for {name!r} is written as it is, so it takes no dtype.")
         if isinstance(values, onnx.SparseTensorProto):
             stored = surgeon.SparseValues(values)
         elif isinstance(values, onnx.TensorProto):
@@ -164,7 +171,8 @@ class Edges(GraphCore):
         if not isinstance(name, str):
             raise GraphError('An output takes its name first, then its value: g.output("y", y).')
         if not isinstance(value, surgeon.Tensor):
-            stored_as = None if has_dtype(value) or isinstance(dtype, onnx.TypeProto) else dtype
+            is_typed = has_dtype(value) or isinstance(value, _READY_PROTOS)
+            stored_as = None if is_typed or isinstance(dtype, onnx.TypeProto) else dtype
             value = self._store(_STORED_TENSOR.format(name), value, stored_as)
         facts = declared_facts(facts_of(value), dtype, shape)
         if isinstance(value, Value) and value.name == name and not self._can_rename(value):
@@ -240,6 +248,8 @@ def _bounds(
     between: tuple[float, float] | None,
 ) -> tuple[float, float]:
     if between is not None:
+        if np.shape(between) != (2,):
+            raise GraphError(f"The weight {name!r} needs between=(low, high), not {between!r}.")
         low, high = between
         if not (math.isfinite(low) and math.isfinite(high) and low <= high):
             raise GraphError(f"The weight {name!r} needs finite bounds in order, not {between}.")

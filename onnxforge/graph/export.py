@@ -129,9 +129,10 @@ class _Exporter:
     def _write_defaults(self, proto: onnx.GraphProto, graph: surgeon.SurgeonGraph) -> None:
         written = set()
         for value in graph.inputs:
-            if isinstance(value, Variable) and value.default and id(value) not in written:
+            default = value.default if isinstance(value, Variable) else None
+            if default is not None and id(value) not in written:
                 written.add(id(value))
-                write_tensor(proto.initializer.add(), value.name, value.default, self._model)
+                write_tensor(proto.initializer.add(), value.name, default, self._model)
 
     def _write_nodes(
         self, proto: onnx.GraphProto | onnx.FunctionProto, graph: surgeon.SurgeonGraph, path: _Path
@@ -257,8 +258,8 @@ def _write_model_fields(proto: onnx.ModelProto, graph: surgeon.SurgeonGraph) -> 
         if graph.model_version is not None:
             proto.model_version = graph.model_version
         for key, value in sorted(graph.metadata.items()):
-            if not isinstance(value, str):
-                raise GraphError(f"The metadata {key!r} must be a str, not {value!r}.")
+            if not (isinstance(key, str) and isinstance(value, str)):
+                raise GraphError(f"Metadata maps a str to a str, not {key!r} to {value!r}.")
             proto.metadata_props.add(key=key, value=value)
     for field, text in fields.items():
         if text:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 from ml_dtypes import finfo
-from onnx import TensorProto
+from onnx import SparseTensorProto, TensorProto
 
 from onnxforge.graph import surgeon
 from onnxforge.graph.errors import GraphError
@@ -41,14 +41,15 @@ def default_dtype(literals: Iterable[object], allowed: tuple[int, ...] = ()) -> 
 
 def to_array(literal: Any, dtype: int | None = None) -> npt.NDArray[Any]:
     """Make an array that nothing else can change. Floats may be rounded; nothing else is lost."""
+    if isinstance(literal, surgeon.Tensor):
+        raise GraphError(f"Numbers or text are needed here, but {literal.name!r} is a value.")
     if dtype is None and has_dtype(literal):
         dtype = dtype_of(literal.dtype).number
     target = dtype_of(default_dtype([literal]) if dtype is None else dtype)
     if target.number == TensorProto.STRING:
         return _strings(literal)
     if has_dtype(literal) and literal.dtype == target.numpy:
-        is_frozen = isinstance(literal, np.ndarray) and not literal.flags.writeable
-        return np.asarray(literal) if is_frozen else np.array(literal)
+        return np.asarray(literal) if _is_frozen(literal) else np.array(literal)
     try:
         if type(literal) in _NUMBERS:
             return _short(literal, repr(literal), target.number).copy()
@@ -57,6 +58,13 @@ def to_array(literal: Any, dtype: int | None = None) -> npt.NDArray[Any]:
         return _numbers(literal, target)
     except (ValueError, TypeError, OverflowError) as error:
         raise GraphError(f"{reprlib.repr(literal)} does not fit {target.name}: {error}") from None
+
+
+def _is_frozen(array: object) -> bool:
+    """A read-only view, such as `np.broadcast_to` gives, still changes with the array behind it."""
+    if not isinstance(array, np.ndarray) or array.flags.writeable:
+        return False
+    return not isinstance(array.base, np.ndarray) or _is_frozen(array.base)
 
 
 def _is_short_vector(literal: object) -> bool:
@@ -130,4 +138,6 @@ def _kind(item: object) -> type:
             f"The value {item.name!r} stands in a list or a tuple, where one operand is needed. "
             "Pick one value, unpack them with *, or join them with Concat."
         )
+    if isinstance(item, TensorProto | SparseTensorProto):
+        raise GraphError(f"A {type(item).__name__} is no operand: store it with g.constant first.")
     raise GraphError(f"{reprlib.repr(item)} is not a value, a number, a string or an array.")

@@ -60,6 +60,16 @@ class Signature:
             return self.inputs[position]
         return self.inputs[-1] if self.is_variadic else _ANY_INPUT
 
+    def peers(self, position: int, operands: list[Any]) -> list[Any]:
+        """Give the operand at this position, and the others that must have its type."""
+        variable = self.formal(position).variable
+        return [
+            operand
+            for index, operand in enumerate(operands)
+            if index == position or (variable and self.formal(index).variable == variable)
+            if operand is not None
+        ]
+
     def bind(
         self, positional: tuple[Any, ...], named: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:

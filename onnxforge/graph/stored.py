@@ -20,6 +20,8 @@ from onnxforge.model.tensors import decode, encode, make_tensor
 Piece = npt.NDArray[Any] | bytes | bytearray | memoryview
 DataSource = Callable[[], Piece | Iterable[Piece]]
 
+_RAW = (bytes, bytearray, memoryview)
+
 
 class PayloadValues(surgeon.LazyValues):
     """Values whose bytes are made or read only while they are written."""
@@ -108,13 +110,13 @@ def streamed(
 
 
 def _pieces(dtype: DType, data: Piece | Iterable[Piece]) -> Iterator[memoryview]:
-    is_whole = isinstance(data, np.ndarray | np.generic | bytes | bytearray | memoryview)
+    is_whole = isinstance(data, (np.ndarray, *_RAW)) or not isinstance(data, Iterable)
     pieces: Iterable[Any] = [data] if is_whole else data
     # Types narrower than a byte pack across pieces, so only whole groups of 8 are encoded early.
     group = 1 if dtype.bits % 8 == 0 else 8
     pending = np.empty(0, dtype.numpy)
     for piece in pieces:
-        if not isinstance(piece, np.ndarray | np.generic):
+        if isinstance(piece, _RAW):
             yield memoryview(piece).cast("B")
             continue
         items = np.asarray(piece).astype(dtype.numpy, copy=False).reshape(-1)

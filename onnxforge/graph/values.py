@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +22,7 @@ Shape: TypeAlias = Sequence[int | str | None]
 Literal: TypeAlias = complex | str | bytes | np.generic | npt.NDArray[Any] | Sequence[Any]
 Operand: TypeAlias = surgeon.Tensor | Literal
 
+_LITERALS = (int, float, complex, str, bytes, list, tuple, np.generic, np.ndarray)
 _SURGEON_DYNAMIC = -1
 _SURGEON_KINDS = {"sequence": "sequence_type", "sparse_tensor": "sparse_tensor_type"}
 
@@ -34,6 +35,38 @@ class Value(surgeon.Tensor):
     """
 
     site: CallSite | None = None
+
+    def __bool__(self) -> bool:
+        raise GraphError(
+            f"Python cannot branch on {self.name!r}, which is a value of the model. Use g.If or "
+            "g.Where, or `is not None` to see whether there is a value."
+        )
+
+    def __eq__(self, other: object) -> bool:
+        """Compare names, as graphsurgeon does to find a value in a list."""
+        if isinstance(other, _LITERALS):
+            raise GraphError(
+                f"Python cannot compare {self.name!r}, which is a value of the model. Use g.Equal."
+            )
+        return isinstance(other, surgeon.Tensor) and self.name == other.name
+
+
+class FunctionAttribute(surgeon.Node.AttributeRef):
+    """What a function's body is given for an attribute, whose value each call chooses."""
+
+    def __bool__(self) -> bool:
+        raise self._unknown()
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, _LITERALS):
+            raise self._unknown()
+        return isinstance(other, surgeon.Node.AttributeRef) and vars(self) == vars(other)
+
+    def _unknown(self) -> GraphError:
+        return GraphError(
+            f"Python cannot test the attribute {self.name!r}: one body serves every call of the "
+            "function. Pass it to an operator, or define a function for each of its values."
+        )
 
 
 class _Inputs(surgeon.SynchronizedList):
@@ -225,8 +258,10 @@ def checked_shape(shape: Shape | None) -> tuple[int | str | None, ...] | None:
     """Turn any sequence of sizes and symbols into a tuple of plain Python values."""
     if shape is None:
         return None
-    if isinstance(shape, str | int | np.integer):
-        raise GraphError(f"A shape is a list of sizes, such as [{shape!r}], not {shape!r}.")
+    if isinstance(shape, str) or not isinstance(shape, Iterable):
+        example = shape if isinstance(shape, str | int | np.integer) else 2
+        raise GraphError(f"A shape is a list of sizes, such as [{example!r}], not {shape!r}.")
+    shape = list(shape)
     for size in shape:
         if not (size is None or isinstance(size, int | np.integer | str)):
             raise GraphError(f"The shape {shape!r} holds {size!r}: use an int, a str or None.")

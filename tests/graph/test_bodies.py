@@ -179,3 +179,18 @@ def test_a_body_with_the_wrong_parameters_is_told_which_it_gets(g, x):
 def test_a_loop_body_that_forgets_its_condition_is_a_failure(g, x):
     (_,) = g.Loop(3, None, x, body=lambda b, iteration, cond, state: b.Neg(state))
     assert [failure.node for failure in g.failures] == ["Loop_0"]
+
+
+@pytest.mark.parametrize("opset", [17, 18])  # axes is an attribute, and then an input
+def test_an_attribute_of_a_function_serves_as_an_operand(opset):
+    def scaled_peak(f, a, *, axes: list[int], factor=2.0):
+        return f.Mul(f.ReduceMax(a, axes=axes, keepdims=0), factor)
+
+    g = Graph(opset=opset)
+    function = g.function("ScaledPeak", scaled_peak)
+    x = g.input("x", np.float64, [2, 3])
+    g.output("columns", g.call(function, x, axes=[0]))
+    g.output("rows", g.call(function, x, axes=[1], factor=0.5))
+    assert [(value.dtype, value.shape) for value in g.outputs] == [("f8", (3,)), ("f8", (2,))]
+    columns, rows = run(g, x=np.arange(6.0).reshape(2, 3))
+    assert (columns.tolist(), rows.tolist()) == ([6, 8, 10], [1, 2.5])

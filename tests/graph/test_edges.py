@@ -202,3 +202,34 @@ def test_stored_tensors_sequences_and_dicts_as_outputs():
     assert {"t_t", "seq_s_0", "seq_s_1", "seq_d___values_1"} <= set(initializers(graph))
     results = [[np.asarray(item).tolist() for item in result] for result in run(g)]
     assert results == [[1, 2], [[0], [1, 1]], [], ["a", "b"], [[3], [4]], [], []]
+
+
+def test_a_shape_may_be_any_iterable():
+    assert Graph(opset=18).input("x", np.float32, reversed([3, "n"])).shape == ("n", 3)
+
+
+def test_a_default_gives_its_shape_to_an_input_without_one():
+    g = Graph(opset=18)
+    g.output("y", g.Neg(g.input("x", np.float32, default=[1, 2])))
+    assert run(g)[0].tolist() == [-1, -2]
+
+
+def test_a_read_only_view_is_stored_as_it_was_when_given():
+    g, row = Graph(opset=18), np.ones(2, np.float32)
+    g.constant("c", np.broadcast_to(row, [2, 2]))
+    row[:] = 9
+    assert initializers(g.to_proto().graph)["c"].tolist() == [[1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("values", [3, [1, 2.5], [[1, 2], [3, 4]]])
+def test_the_data_of_a_weight_may_be_python_numbers(values):
+    g = Graph(opset=18)
+    g.weight("w", np.float16, np.shape(values), data=lambda: values)
+    assert initializers(g.to_proto().graph)["w"].tolist() == values
+
+
+@pytest.mark.parametrize("value", ["text", ["a", "b"], (1, 2), 1.5])
+def test_a_constant_node_takes_any_literal(value):
+    g = Graph(opset=18)
+    g.output("y", g.Constant(value=value))
+    assert run(g)[0].tolist() == np.array(value).tolist()
