@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -59,6 +60,8 @@ def register_container(
     split, join = to_fields or usual_split, from_fields or usual_join
     if split is None:
         raise ForgeError(f"{cls.__name__} is no dataclass, named tuple or mapping; pass to_fields=")
+    if from_fields is None and issubclass(cls, defaultdict):
+        raise ForgeError(f"a bundle cannot hold the factory of a {cls.__name__}; pass from_fields=")
     container = Container(name, lambda value: (split(value), None), lambda fields, _: join(fields))
     _registered.pop(name, None)
     _registered[name] = cls, container

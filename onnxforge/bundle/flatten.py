@@ -77,7 +77,7 @@ class _Flattener:
         steps: tuple[str, ...],
     ) -> Node:
         if id(value) in self._open:
-            raise ForgeError(f"{place}: it is {self._open[id(value)]}, which so holds itself")
+            raise ForgeError(f"{place}: it is {self._open[id(value)]}, which thus holds itself")
         if len(steps) >= MAX_DEPTH:
             raise ForgeError(f"{place}: containers may nest at most {MAX_DEPTH} deep")
         self._open[id(value)] = place

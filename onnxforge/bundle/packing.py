@@ -7,27 +7,24 @@ from functools import cache
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, TensorProto, helper, parser, printer
 
 from onnxforge import progress
 from onnxforge.bundle import names, structure
 from onnxforge.bundle.flatten import Output, flatten
 from onnxforge.bundle.randomize import ATTRIBUTES, Distribution, fit
+from onnxforge.bundle.versions import choose_versions, first_opset
 from onnxforge.errors import ForgeError
-from onnxforge.model import ExternalData, Model, write_model
-from onnxforge.model.dtypes import DType, known_to_onnx
+from onnxforge.model import ExternalData, Model, Written, write_model
+from onnxforge.model.dtypes import DType
+from onnxforge.model.formats import text_format_of
 from onnxforge.model.limits import MAX_PROTOBUF_BYTES
 from onnxforge.model.seeded import DEFAULT_SEED, bit_stream
+from onnxforge.model.tensors import make_tensor
 from onnxforge.model.text import describe_size
-from onnxforge.model.versions import lowest_ir_version
 
-DEFAULT_OPSET = 18
-DEFAULT_IR_VERSION = 10
-
-# Before these, every initializer had to be an input, and Cast named its type with a string.
-_OLDEST_IR_VERSION = 4
-_OLDEST_OPSET = 7
 # A seed is a float attribute, which holds whole numbers exactly up to here.
 _SEED_COUNT = 2**24
 _GENERATED_DIRECTLY = (TensorProto.FLOAT, TensorProto.DOUBLE)
@@ -80,7 +77,7 @@ def pack(
     outputs' names.
     """
     if path is not None:
-        check_path(Path(path))
+        check_path(path)
     elif external_data is not None:
         raise ForgeError("external_data needs a path to write the bundle to")
     builder = BundleBuilder(value, separator)
@@ -88,15 +85,17 @@ def pack(
         builder.randomize(seed)
     if path is None:
         return builder.proto(opset, ir_version)
-    written = write_model(builder.model(opset, ir_version), path, external_data)
+    written = builder.write(Path(path), opset, ir_version, external_data)
     for warning in written.warnings:
         warnings.warn(warning, stacklevel=2)
     return tuple(file.path for file in written.files)
 
 
-def check_path(path: Path) -> None:
-    """Refuse to write a model under the name of a file of arrays, which may well be the input."""
-    if path.suffix.lower() in (".npy", ".npz", ".safetensors"):
+def check_path(path: str | os.PathLike[str]) -> None:
+    """Refuse what is no path, or the name of a file of arrays, which may well be the input."""
+    if not isinstance(path, str | os.PathLike):
+        raise ForgeError(f"pack takes the value and then a path, not a {type(path).__name__}")
+    if Path(path).suffix.lower() in (".npy", ".npz", ".safetensors"):
         raise ForgeError(f"{path}: a bundle is an ONNX model; give it a name that ends in .onnx")
 
 
@@ -122,7 +121,20 @@ class BundleBuilder:
                     self.generators[output.name] = distribution, own_seed
                 advance(output.stored.size)
 
-    def model(self, opset: int | None = None, ir_version: int | None = None) -> Model:
+    def write(
+        self,
+        path: Path,
+        opset: int | None,
+        ir_version: int | None,
+        external_data: ExternalData | None,
+    ) -> Written:
+        """Write the bundle, in the format of the path's suffix."""
+        model = self._model(opset, ir_version)
+        if text_format_of(path) == "onnxtxt" and external_data is None:
+            _check_onnxtxt(path, self._kept())
+        return write_model(model, path, external_data)
+
+    def _model(self, opset: int | None, ir_version: int | None) -> Model:
         """Return the bundle, with its large tensors still where the caller has them."""
         model = Model(self._outline(opset, ir_version))
         for tensor, output in zip(model.proto.graph.initializer, self._kept(), strict=True):
@@ -130,9 +142,9 @@ class BundleBuilder:
                 model.set_payload(tensor, output.stored.payload)
         return model
 
-    def proto(self, opset: int | None = None, ir_version: int | None = None) -> ModelProto:
+    def proto(self, opset: int | None, ir_version: int | None) -> ModelProto:
         """Return the bundle with all its values in it."""
-        size = self.model(opset, ir_version).serialized().size
+        size = self._model(opset, ir_version).serialized().size
         if size > MAX_PROTOBUF_BYTES:
             raise ForgeError(
                 f"a bundle of {describe_size(size)} is too large for a ModelProto, "
@@ -154,7 +166,7 @@ class BundleBuilder:
         for output in self.outputs:
             operator = "Cast" if output.name in self.generators else "Identity"
             needs.setdefault((operator, output.stored.dtype), output.place)
-        opset, ir_version = _versions(needs, opset, ir_version)
+        opset, ir_version = choose_versions(needs, opset, ir_version)
         proto = ModelProto(ir_version=ir_version, producer_name="onnxforge")
         proto.opset_import.add(domain="", version=opset)
         proto.metadata_props.add(key=structure.METADATA_KEY, value=structure.to_json(self._root))
@@ -170,7 +182,7 @@ class BundleBuilder:
             tensor = graph.initializer.add(dims=stored.shape, data_type=stored.dtype.number)
             tensor.string_data.extend(stored.strings)
             # Where Identity does not take a type, the initializer itself is the output.
-            direct = _first_opset("Identity", stored.dtype) is None
+            direct = first_opset("Identity", stored.dtype) is None
             tensor.name = output.name if direct else names.initializer_name(output.name)
             if not direct:
                 graph.node.add(op_type="Identity", input=[tensor.name], output=[output.name])
@@ -198,47 +210,22 @@ def _generator_nodes(
     return [generator, helper.make_node("Cast", [drawn], [output.name], to=dtype)]
 
 
-def _versions(
-    needs: dict[tuple[str, DType], str], opset: int | None, ir_version: int | None
-) -> tuple[int, int]:
-    """Return the opset and the IR version, given a place where each operator meets each dtype."""
-    newest = onnx.defs.onnx_opset_version()
-    if opset is not None and not _OLDEST_OPSET <= opset <= newest:
-        raise ForgeError(f"the opset must be from {_OLDEST_OPSET} to {newest}, not {opset}")
-    if ir_version is not None and not _OLDEST_IR_VERSION <= ir_version <= onnx.IR_VERSION:
-        raise ForgeError(
-            f"the IR version must be from {_OLDEST_IR_VERSION} to {onnx.IR_VERSION}, "
-            f"not {ir_version}"
-        )
-    usual = range(_OLDEST_OPSET, DEFAULT_OPSET + 1)
-    chosen = opset or max(n for n in usual if ir_version is None or _ir_of(n) <= ir_version)
-    least_ir = _OLDEST_IR_VERSION
-    for (operator, dtype), place in needs.items():
-        if not known_to_onnx(dtype):
-            raise ForgeError(f"{place}: onnx {onnx.__version__} has no {dtype.name}; upgrade onnx")
-        first = _first_opset(operator, dtype) or _OLDEST_OPSET
-        if opset is not None and first > opset:
-            raise ForgeError(f"{place}: {dtype.name} needs opset {first}, not {opset}")
-        needed_ir = max(dtype.ir_version, _ir_of(first))
-        if ir_version is not None and needed_ir > ir_version:
+def _check_onnxtxt(path: Path, outputs: Sequence[Output]) -> None:
+    for output in outputs:
+        if output.stored.count and not _fits_onnxtxt(output.stored.dtype):
             raise ForgeError(
-                f"{place}: {dtype.name} needs IR version {needed_ir}, not {ir_version}"
+                f"{path}: {path.suffix} cannot hold {output.place}, "
+                f"which is {output.stored.dtype.name}; write .onnx or .textproto"
             )
-        chosen, least_ir = max(chosen, first), max(least_ir, needed_ir)
-    if ir_version is not None and _ir_of(chosen) > ir_version:
-        raise ForgeError(f"opset {chosen} needs IR version {_ir_of(chosen)}, not {ir_version}")
-    return chosen, ir_version or max(DEFAULT_IR_VERSION, least_ir, _ir_of(chosen))
 
 
 @cache
-def _ir_of(opset: int) -> int:
-    return lowest_ir_version(ModelProto(opset_import=[helper.make_opsetid("", opset)]))
-
-
-@cache
-def _first_opset(operator: str, dtype: DType) -> int | None:
-    """Return the first opset in which the operator gives this type, if there is one."""
-    for opset in range(_OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1):
-        if f"tensor({dtype.onnx_name})" in onnx.defs.get_schema(operator, opset).outputs[0].types:
-            return opset
-    return None
+def _fits_onnxtxt(dtype: DType) -> bool:
+    """Ask the installed onnx, whose printer leaves out the values of some types."""
+    sample = np.full(2, "" if dtype.kind == "string" else 1, dtype.numpy)
+    tensor = make_tensor("t", sample, typed_field=True)
+    text = printer.to_text(helper.make_graph([], "sample", [], [], [tensor]))
+    try:
+        return list(parser.parse_graph(text).initializer) == [tensor]
+    except parser.ParseError:
+        return False

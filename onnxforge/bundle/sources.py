@@ -42,7 +42,11 @@ SAFETENSORS_DTYPES = {
 
 Entries = Iterator[tuple[str, Any]]
 
-_HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+_HEADER_READERS = {
+    (1, 0): npy.read_array_header_1_0,
+    (2, 0): npy.read_array_header_2_0,
+    (3, 0): npy.read_array_header_2_0,  # It differs only in names of fields, which we refuse.
+}
 # What zipfile and numpy's header parser raise for a damaged or encrypted file.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -118,7 +122,7 @@ def _array(file: IO[bytes], file_size: int, span: Callable[[int, int], Payload])
         raise ValueError("it does not start as numpy's files do; a pickle is never read")
     read_header = _HEADER_READERS.get(tuple(file.read(2)))  # type: ignore[arg-type]
     if read_header is None:
-        raise ValueError("its version is neither 1.0 nor 2.0")
+        raise ValueError("its version is not 1.0, 2.0 or 3.0")
     shape, by_columns, numpy_dtype = read_header(file)
     if numpy_dtype.hasobject:
         raise ForgeError(
@@ -166,7 +170,9 @@ def _read_pb(path: Path, open_files: ExitStack) -> Entries:
         try:
             message.ParseFromString(content)
             value = from_message(message)
-        except (DecodeError, ForgeError):
+        except (DecodeError, ForgeError) as error:
+            if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL:
+                raise ForgeError("its values are in another file, which is not read") from error
             continue
         if _is_complete(message):
             yield as_text(message.name) or path.stem, value

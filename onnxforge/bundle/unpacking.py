@@ -35,13 +35,12 @@ def unpack(
     bundle = open_bundle(model, separator, external_data_dir)
     with labelled(bundle.label):
         check_fits_memory(sum(stored.size for stored in bundle.tensors.values()))
-        return _Builder(bundle, "cpu" if device is None else device, as_numpy).build(
-            bundle.root, ROOT
-        )
+        builder = _ValueBuilder(bundle, "cpu" if device is None else device, as_numpy)
+        return builder.build(bundle.root, ROOT)
 
 
 @dataclass(frozen=True)
-class _Builder:
+class _ValueBuilder:
     bundle: Bundle
     device: Any
     as_numpy: bool

@@ -57,7 +57,6 @@ def pack(
     """
     from onnxforge.bundle.packing import BundleBuilder, check_path
     from onnxforge.bundle.sources import read_files
-    from onnxforge.model import write_model
 
     check_path(output)
     external_data = options.external_data(save_external_data, size_threshold)
@@ -65,7 +64,7 @@ def pack(
         builder = BundleBuilder(tensors, separator)
         if randomize:
             builder.randomize(seed)
-        written = write_model(builder.model(opset, ir_version), output, external_data)
+        written = builder.write(output, opset, ir_version, external_data)
     for warning in written.warnings:
         console.warn(warning)
     rows = [(out.name, out.stored, out.name in builder.generators) for out in builder.outputs]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxforge.bundle import pack, unpack
+from onnxforge.bundle import pack, register_container, unpack
 from onnxforge.errors import ForgeError
 from tests.bundle.helpers import assert_same, without_metadata
 
@@ -139,3 +139,31 @@ def test_a_random_tensor_larger_than_memory_is_refused_before_it_is_drawn():
     next(a for a in model.graph.node[0].attribute if a.name == "shape").ints[:] = [2**25, 2**25]
     with pytest.raises(ForgeError, match="of memory"):
         unpack(model)
+
+
+def test_a_defaultdict_is_registered_only_with_a_way_back():
+    class Tally(defaultdict):
+        pass
+
+    with pytest.raises(ForgeError, match="pass from_fields="):
+        register_container(Tally)
+    register_container(Tally, from_fields=lambda fields: Tally(int, fields))
+    assert unpack(pack(Tally(int, a=1)))["b"] == 0
+
+
+def test_a_path_in_place_of_the_value_is_refused():
+    with pytest.raises(ForgeError, match="the value and then a path"):
+        pack("inputs.onnx", {"x": 1})
+
+
+@pytest.mark.parametrize("number", sorted(onnx.helper.get_all_tensor_dtypes() - {8}))
+def test_onnxtxt_holds_a_dtype_or_names_the_tensor(number, tmp_path):
+    value = {"x": np.ones(3, onnx.helper.tensor_dtype_to_np_dtype(number))}
+    path = tmp_path / "b.onnxtxt"
+    try:
+        pack(value, path)
+    except ForgeError as error:
+        assert re.search(r'cannot hold inputs\["x"\], which is \w+; write', str(error))
+        assert number != onnx.TensorProto.FLOAT and not path.exists()
+    else:
+        assert_same(unpack(path), value)

@@ -171,3 +171,20 @@ def test_other_mistakes_name_the_file(forge):
     assert_refused(forge("pack", "gone.npy", "-o", "b.onnx"), "gone.npy: cannot read", "b.onnx")
     assert_refused(forge("pack", "a.npy", "-o", "b.npz"), "ends in .onnx", "b.npz")
     assert_refused(forge("unpack", "t.npz", "-o", "b.npz"), "not an ONNX model", "b.npz")
+
+
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_pack_reads_the_later_versions_of_npy(forge, version):
+    with open("a.npy", "wb") as file:
+        np.lib.format.write_array(file, A, version)
+    assert forge("pack", "a.npy", "-o", "b.onnx").status == 0
+    assert_same(unpack("b.onnx"), {"a": A})
+
+
+def test_pack_says_that_a_tensor_file_has_its_values_elsewhere(forge):
+    tensor = numpy_helper.from_array(A)
+    onnx.external_data_helper.set_external_data(tensor, "a.bin")
+    tensor.ClearField("raw_data")
+    onnx.save_tensor(tensor, "a.pb")
+    result = forge("pack", "a.pb", "-o", "b.onnx")
+    assert result.status == 2 and "a.pb: its values are in another file" in result.stderr
