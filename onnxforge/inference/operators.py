@@ -151,11 +151,11 @@ def deprecated_operator(operator: Operator) -> Problem:
     return Problem(DEPRECATED_OPERATOR, message)
 
 
-def later_versions(operator: Operator) -> list[Operator]:
-    """The newer versions of an operator, oldest first."""
+def versions_of(operator: Operator) -> list[Operator]:
+    """All versions of an operator, oldest first."""
     versions = _history()[operator.name, operator.domain]
     found = (find_operator(operator.name, operator.domain, version) for version in versions)
-    return [later for later in found if later is not None and later.since > operator.since]
+    return [version for version in found if version is not None]
 
 
 def first_opset(op_type: str, domain: str) -> int | None:

@@ -8,12 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from onnx import NodeProto
+from onnx import AttributeProto, NodeProto, helper
 
 from onnxforge.inference import results
 from onnxforge.inference.node import infer_node
-from onnxforge.inference.operators import Operator, find_operator, first_opset, opset_of
-from onnxforge.inference.results import Problem
+from onnxforge.inference.operators import (
+    Operator,
+    find_operator,
+    first_opset,
+    opset_of,
+    versions_of,
+)
+from onnxforge.inference.results import Inference, Problem
 from onnxforge.inference.values import UNKNOWN, Value
 
 _ATTRIBUTE_RULES = frozenset(
@@ -43,25 +49,26 @@ _INERT_ATTRIBUTES = frozenset(
 
 def salvage(
     node: NodeProto, inputs: Sequence[Value], opsets: Mapping[str, int], problems: Sequence[Problem]
-) -> tuple[Value, ...]:
-    """What is certain of the first outputs of a node that `infer_node` found `problems` in."""
+) -> Inference:
+    """What is certain of a node that `infer_node` found `problems` in.
+
+    That is its first outputs, and the further problems that mending those would bring to light.
+    """
     rules = {problem.rule for problem in problems}
     operator = find_operator(node.op_type, node.domain, opset_of(node.domain, opsets) or 0)
     if operator is None:
         opset = first_opset(node.op_type, node.domain)
-        return () if opset is None else _again(node, inputs, {node.domain: opset})
+        return Inference(() if opset is None else _again(node, inputs, {node.domain: opset}))
     if rules <= _ATTRIBUTE_RULES:
-        if operator.name in _LIKE_INPUT and inputs:
-            return (inputs[0].without_contents(),)
-        return _again(_without_inert_attributes(node), inputs, opsets)
+        return _despite_attributes(node, operator, inputs, opsets)
     if rules <= _VALUE_RULES:
-        return _again(node, [value.without_contents() for value in inputs], opsets)
+        return Inference(_again(node, [value.without_contents() for value in inputs], opsets))
     if rules == {results.SHAPE_MISMATCH}:
         typed = _again(node, [value.without_shape() for value in inputs], opsets)
-        return tuple(value.without_shape() for value in typed)
+        return Inference(tuple(value.without_shape() for value in typed))
     if rules == {results.TYPE_MISMATCH} and _has_one_type(operator, inputs):
-        return _again(node, [_untyped(value) for value in inputs], opsets)
-    return ()
+        return Inference(_again(node, [_untyped(value) for value in inputs], opsets))
+    return Inference(())
 
 
 def _again(
@@ -70,13 +77,51 @@ def _again(
     return tuple(value.without_contents() for value in infer_node(node, inputs, opsets).outputs)
 
 
-def _without_inert_attributes(node: NodeProto) -> NodeProto:
-    kept = [attribute for attribute in node.attribute if attribute.name not in _INERT_ATTRIBUTES]
-    plain = NodeProto()
-    plain.CopyFrom(node)
-    del plain.attribute[:]
-    plain.attribute.extend(kept)
-    return plain
+def _despite_attributes(
+    node: NodeProto, operator: Operator, inputs: Sequence[Value], opsets: Mapping[str, int]
+) -> Inference:
+    kept = [given for given in node.attribute if _may_shape(given.name, node, operator)]
+    result = infer_node(_with_attributes(node, kept), inputs, opsets)
+    outputs = [value.without_contents() for value in result.outputs]
+    if result.problems and any(given.name == "auto_pad" for given in kept):
+        # This padding suits any image, and another would change only the spatial sizes.
+        kept = [given for given in kept if given.name not in ("auto_pad", "pads")]
+        kept.append(helper.make_attribute("auto_pad", "SAME_UPPER"))
+        result = infer_node(_with_attributes(node, kept), inputs, opsets)
+        outputs = [_without_spatial_sizes(value) for value in result.outputs]
+    if operator.name in _LIKE_INPUT and inputs:
+        outputs = [inputs[0].without_contents()]
+    elif operator.name == "Cast" and inputs:
+        outputs = [_untyped(inputs[0])]
+    misfits = (problem for problem in result.problems if problem.rule == results.SHAPE_MISMATCH)
+    return Inference(tuple(outputs), tuple(misfits))
+
+
+def _may_shape(name: str, node: NodeProto, operator: Operator) -> bool:
+    """Whether an attribute, once it is mended, may bear on shapes.
+
+    An unknown one may be meant for another opset, or for an argument that the node lacks.
+    """
+    if name in _INERT_ATTRIBUTES:
+        return False
+    if any(name in version.attribute_types for version in versions_of(operator)):
+        return True
+    unset = operator.attribute_types.keys() - {given.name for given in node.attribute}
+    return bool(unset - _INERT_ATTRIBUTES) or sum(map(bool, node.input)) < len(operator.inputs)
+
+
+def _with_attributes(node: NodeProto, attributes: Sequence[AttributeProto]) -> NodeProto:
+    changed = NodeProto()
+    changed.CopyFrom(node)
+    del changed.attribute[:]
+    changed.attribute.extend(attributes)
+    return changed
+
+
+def _without_spatial_sizes(image: Value) -> Value:
+    if image.shape is None:
+        return image
+    return Value.tensor(image.dtype, (*image.shape[:2], *[None] * len(image.shape[2:])))
 
 
 def _has_one_type(operator: Operator, inputs: Sequence[Value]) -> bool:

@@ -8,7 +8,7 @@ from onnx import AttributeProto
 
 from onnxforge.errors import suggest
 from onnxforge.inference.call import Call
-from onnxforge.inference.operators import Operator, Parameter, later_versions
+from onnxforge.inference.operators import Operator, Parameter, versions_of
 from onnxforge.inference.results import (
     ATTRIBUTE_TYPE,
     INPUT_COUNT,
@@ -200,7 +200,8 @@ def _wrong_input_type(call: Call, index: int) -> str:
 
 def _later(operator: Operator, accepts: Callable[[Operator], bool]) -> str:
     """Name the first later opset that would accept what this one refuses."""
-    later = next(filter(accepts, later_versions(operator)), None)
+    newer = (version for version in versions_of(operator) if version.since > operator.since)
+    later = next(filter(accepts, newer), None)
     return "" if later is None else f"; opset {later.since} allows it"
 
 

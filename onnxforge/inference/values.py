@@ -32,6 +32,9 @@ _MAX_OTHER_ITEMS = 16
 _MAX_BOUNDED_ITEMS = 1 << 16
 _MAX_TRACKED_RANK = 8
 
+# Exporters write these for any unknown size, so two of them need not be equal.
+_NAMELESS = frozenset({"", "?", "*", "-1", "None", "none", "unknown", "dynamic"})
+
 
 class Value(NamedTuple):
     """The type, shape and contents of a value, as far as they are known.
@@ -270,9 +273,8 @@ def _read_shape(proto: TypeProto.Tensor | TypeProto.SparseTensor) -> Shape | Non
         if dim.HasField("dim_value"):
             shape.append(dim.dim_value if dim.dim_value >= 0 else None)
         else:
-            # Exporters write "?" for any unknown size, so two of them need not be equal.
             symbol = dim.dim_param
-            shape.append(symbol if isinstance(symbol, str) and symbol not in ("", "?") else None)
+            shape.append(symbol if isinstance(symbol, str) and symbol not in _NAMELESS else None)
     return tuple(shape)
 
 

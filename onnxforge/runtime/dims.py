@@ -31,8 +31,6 @@ _CUSTOMARY = {
     "total_sequence_length": "past_sequence_length + sequence_length",
     "total_seq_len": "past_seq_len + seq_len",
 }
-# Exporters write these for any unknown size, so two of them need not be equal.
-_NAMELESS = frozenset({"None", "none", "-1", "*", "unknown", "dynamic"})
 _ROLES_BY_NAME: tuple[tuple[str, Role], ...] = (
     ("batch", "batch"),
     ("channel", "channels"),
@@ -88,7 +86,7 @@ class Dimensions:
         for axis, size in enumerate((None,) * MAX_GUESSED_RANK if shape is None else shape):
             if not isinstance(size, int):
                 role = "other" if shape is None else _role(size or "", axis, len(shape))
-                size = f"{name}[{axis}]" if size is None or size in _NAMELESS else size
+                size = f"{name}[{axis}]" if size is None else size
                 self.roles.setdefault(size, role)
             axes.append(size)
         self._axes[name] = axes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from onnx import AttributeProto, FunctionProto, NodeProto
@@ -65,5 +65,16 @@ def seen_from(call: Node, finding: Finding) -> Finding:
 
 
 def identity(finding: Finding) -> Hashable:
-    """Return what makes two findings the same fault, whichever call showed it."""
-    return (finding.rule, finding.position, finding.tensor)
+    """Return what makes two findings the same fault.
+
+    Of the calls that lead to it only the innermost counts, since there may be exponentially many.
+    """
+    return (finding.rule, finding.position, finding.tensor, finding.callers[-1:])
+
+
+def new_faults(findings: Iterable[Finding], known: Container[Hashable]) -> list[Finding]:
+    """Return the first finding of each fault whose identity is not among the `known`."""
+    first: dict[Hashable, Finding] = {}
+    for finding in findings:
+        first.setdefault(identity(finding), finding)
+    return [finding for fault, finding in first.items() if fault not in known]

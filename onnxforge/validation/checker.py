@@ -18,7 +18,7 @@ from onnxforge.model.tensors import element_count
 from onnxforge.model.text import as_text
 from onnxforge.model.tokens import TOKEN_PREFIX
 from onnxforge.model.walk import MAIN, Scope, TensorSite, scope_tensors, scopes
-from onnxforge.validation import declarations, names, storage
+from onnxforge.validation import branches, declarations, names, nodes, storage
 from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.flow import CHECK_SKIPPED, MAX_DEPTH
 from onnxforge.validation.functions import CallGraph
@@ -49,6 +49,19 @@ _HARMLESS = frozenset(
         storage.EXTERNAL_DATA_OUTSIDE_FOLDER,
     )
 )
+# Faults that only the checker's inference sees, so that its other checks can still be made.
+_SEEN_BY_INFERENCE = frozenset(
+    rule.name
+    for rule in (
+        nodes.TYPE_MISMATCH,
+        nodes.SHAPE_MISMATCH,
+        nodes.INDEX_OUT_OF_RANGE,
+        nodes.BAD_OPERAND_VALUE,
+        declarations.DECLARED_TYPE_MISMATCH,
+        declarations.DECLARED_SHAPE_MISMATCH,
+        branches.BRANCH_MISMATCH,
+    )
+)
 _MAX_INLINED_NODES = 1_000_000
 # Inference reads the values of shapes, axes and scales, and fails on those that are not inline.
 _OPERAND_ELEMENTS: dict[int, int] = {TensorProto.INT32: 1 << 16, TensorProto.INT64: 1 << 16}
@@ -66,7 +79,12 @@ _CHECKER_ERRORS = (
 
 
 def can_judge(errors: Sequence[Finding]) -> bool:
-    """Whether the checker would get past all of `errors`, and so could find something new."""
+    """Whether the checker, or its first half, would get past `errors` to find something new."""
+    return {error.rule for error in errors} <= _HARMLESS | _SEEN_BY_INFERENCE
+
+
+def can_infer(errors: Sequence[Finding]) -> bool:
+    """Whether the checker's second half, its inference, would get past `errors` too."""
     return all(error.rule in _HARMLESS for error in errors)
 
 
@@ -77,8 +95,9 @@ def check_with_onnx(
     proto, has_operands = _checkable_copy(model, outline)
     added_nodes, depth = call_graph.inlined(outline.main)
     can_inline = added_nodes <= _MAX_INLINED_NODES and depth <= MAX_DEPTH
-    full = has_operands and can_inline
-    if not full:
+    may_infer = can_infer(errors)
+    full = may_infer and has_operands and can_inline
+    if may_infer and not full:
         cause = (
             "a constant's values are missing"
             if can_inline

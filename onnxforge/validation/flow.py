@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
 from onnxforge import inference
-from onnxforge.inference import UNKNOWN, Problem, Value, conflict, merge
+from onnxforge.inference import UNKNOWN, Problem, Value, conflict, merge, union
 from onnxforge.model import Model
 from onnxforge.validation import nodes
-from onnxforge.validation.calls import Binding, identity, seen_from
+from onnxforge.validation.calls import Binding, identity, new_faults, seen_from
 from onnxforge.validation.declarations import Reconciler, declared_values
 from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.functions import CallGraph
@@ -50,6 +50,9 @@ class _Frame:
     binding: Binding | None = None
     depth: int = 0
     findings: list[Finding] = field(default_factory=list)
+    disputed: set[str] = field(default_factory=set)
+    """Values that contradict their declaration, and all that is made of them. Declarations go
+    stale together, so those of such values are still checked, but not relied on."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,7 @@ class Flow:
         main = self._outline.main
         frame = _Frame(usable_imports(self._outline.proto, main))
         given = self._given_of(main)
-        values = dict(zip(main.inputs, given.inputs, strict=True))
+        values = _by_name(main.inputs, given.inputs)
         for name in main.inputs:
             if name in given.constants and name not in main.unsound:
                 values[name] = self._with_default(name, values[name], frame)
@@ -131,8 +134,9 @@ class Flow:
             constants = {}
             if isinstance(graph := body.proto, GraphProto):
                 inputs = tuple(Value.from_type(value.type) for value in graph.input)
-                constants = {t.name: Value.from_tensor(t, self._model) for t in graph.initializer}
-                constants |= {s.values.name: Value.from_sparse(s) for s in graph.sparse_initializer}
+                stored = [Value.from_tensor(tensor, self._model) for tensor in graph.initializer]
+                stored += map(Value.from_sparse, graph.sparse_initializer)
+                constants = _by_name(body.initializers, stored)
             self._given[body] = _Given(inputs, constants, declared_values(body))
         return self._given[body]
 
@@ -143,18 +147,23 @@ class Flow:
         declared, unsound = given.declared, body.unsound
         values = given.constants | known | dict.fromkeys(unsound, UNKNOWN)
         for name in dict.fromkeys([*body.inputs, *body.initializers]):
-            if name in declared and name not in unsound:
+            if name in declared and name not in unsound and name not in body.redefined:
                 values[name] = self._as_declared(body, name, values[name], frame)
         for node in body.order:
             results = self._results(node, values, frame)
             if len(results) < len(node.outputs):
                 results += (UNKNOWN,) * (len(node.outputs) - len(results))
+            if frame.disputed and not frame.disputed.isdisjoint(node.reads):
+                frame.disputed.update(filter(None, node.outputs))
             for name, value in zip(node.outputs, results, strict=False):
-                if name not in unsound:
-                    is_declared = name in declared
-                    values[name] = (
-                        self._as_declared(body, name, value, frame) if is_declared else value
-                    )
+                if name in unsound:
+                    continue
+                if name in body.redefined:
+                    values[name] = union(values.get(name, value), value)
+                elif name in declared:
+                    values[name] = self._as_declared(body, name, value, frame)
+                else:
+                    values[name] = value
         return tuple(values.get(name, UNKNOWN) for name in body.outputs)
 
     def _as_declared(self, body: Body, name: str, value: Value, frame: _Frame) -> Value:
@@ -162,7 +171,12 @@ class Flow:
             # A sparse initializer is declared as sparse, and its readers get the dense tensor.
             if declared.kind == "sparse_tensor" and name in self._given[body].constants:
                 declared = declared._replace(kind=value.kind)
-            value = self._reconciler.reconcile(body, name, declared, value, frame.findings)
+            agreed = self._reconciler.reconcile(body, name, declared, value, frame.findings)
+            if agreed is not value and conflict(declared, value):
+                frame.disputed.add(name)
+            elif name in frame.disputed:
+                continue
+            value = agreed
         return value
 
     def _results(self, node: Node, values: Mapping[str, Value], frame: _Frame) -> _Values:
@@ -185,7 +199,9 @@ class Flow:
             frame.findings.extend(_findings(node, result.problems))
         if node.bodies or not inputs:
             return ()
-        return inference.salvage(proto, inputs, frame.opsets, result.problems)
+        salvaged = inference.salvage(proto, inputs, frame.opsets, result.problems)
+        frame.findings.extend(_findings(node, salvaged.problems))
+        return salvaged.outputs
 
     def _constant(self, node: NodeProto, frame: _Frame) -> inference.Inference:
         """Infer a Constant. Exporters write the same few thousands of times."""
@@ -214,9 +230,7 @@ class Flow:
             if body.attribute == guarded:
                 known = {name: value.without_shape() for name, value in known.items()}
             declared = self._given_of(body).inputs
-            known.update(
-                zip(body.inputs, _bound(declared, received.get(body.attribute)), strict=True)
-            )
+            known |= _by_name(body.inputs, _bound(declared, received.get(body.attribute)))
             bodies[body.attribute] = inference.Body(declared, self._walk(body, known, inner))
         return bodies
 
@@ -235,16 +249,9 @@ class Flow:
             if not self.may_go_on(frame.depth):
                 return ()
             inner = _Frame(usable_imports(self._outline.proto, callee), binding, frame.depth + 1)
-            known = dict.fromkeys(callee.inputs, UNKNOWN)
-            known.update(zip(callee.inputs, inputs, strict=False))
+            known = dict.fromkeys(callee.inputs, UNKNOWN) | _by_name(callee.inputs, inputs)
             outputs = self._walk(callee, known, inner)
-            # One finding for each fault, however many inner calls lead to it.
-            faults = {identity(finding): finding for finding in reversed(inner.findings)}
-            own = self._own_faults[callee]
-            self._calls[key] = (
-                outputs,
-                [f for fault, f in reversed(faults.items()) if fault not in own],
-            )
+            self._calls[key] = outputs, new_faults(inner.findings, self._own_faults[callee])
         outputs, findings = self._calls[key]
         frame.findings.extend(seen_from(node, finding) for finding in findings)
         return outputs
@@ -252,6 +259,14 @@ class Flow:
 
 def _findings(node: Node, problems: Iterable[Problem]) -> list[Finding]:
     return [found(_NODE_RULES[problem.rule], problem.message, node) for problem in problems]
+
+
+def _by_name(names: Iterable[str], values: Iterable[Value]) -> dict[str, Value]:
+    """Pair names with values. A name that is repeated keeps what all its values have in common."""
+    named: dict[str, Value] = {}
+    for name, value in zip(names, values, strict=False):
+        named[name] = union(named[name], value) if name in named else value
+    return named
 
 
 def _bound(declared: _Values, received: _Values | None) -> _Values:

@@ -142,7 +142,7 @@ def _check_interface(body: Body) -> Iterator[Finding]:
                 yield found(UNNAMED_VALUE, f"{kind} {index} has no name", body)
     for rule, kind in (DUPLICATE_INPUT, "input"), (DUPLICATE_INITIALIZER, "initializer"):
         for name, count in repeated(lists[kind]).items():
-            body.unsound.add(name)
+            body.redefined.add(name)
             message = f"the {kind} {quoted(name)} is listed {count} times: list it once"
             yield found(rule, message, body, name)
 
@@ -175,7 +175,7 @@ def _check_producers(body: Body) -> Iterator[Finding]:
         twice = repeated(node.outputs) if len(node.outputs) > 1 else ()
         for name in dict.fromkeys(node.outputs) if twice else node.outputs:
             if name and (definitions[name] is not node or name in twice):
-                body.unsound.add(name)
+                body.redefined.add(name)
                 message = (
                     f"its output {quoted(name)} is already {_origin(body, name)}: "
                     "a name may be assigned only once"

@@ -134,6 +134,8 @@ class Body:
         """The nodes with producers first, as far as cycles allow. The order check sets it."""
         self.unsound: set[str] = set()
         """Names with a fault of their own. Nothing is assumed of them, so no user is blamed."""
+        self.redefined: set[str] = set()
+        """Names that are defined twice. Only what the definitions have in common is assumed."""
 
     def _definitions(self) -> dict[str, Node | None]:
         definitions: dict[str, Node | None] = dict.fromkeys([*self.inputs, *self.initializers])

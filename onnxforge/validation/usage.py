@@ -59,7 +59,7 @@ def check_usage(outline: Outline) -> Iterator[Finding]:
 def _is_miswired(body: Body) -> bool:
     """Whether a fault has cut a connection, which would make all that lies before it look dead."""
     return (
-        bool(body.unsound)
+        bool(body.unsound or body.redefined)
         or any(name not in body.definitions for name in body.outputs)
         or not body.free.keys().isdisjoint(body.root.free)
     )

@@ -168,7 +168,7 @@ def _static_findings(model: Model, outline: Outline, settings: Settings) -> list
     errors = [finding for finding in findings if finding.severity == "error"]
     if checker.can_judge(errors):
         findings += checker.check_with_onnx(model, outline, call_graph, errors)
-    elif all(error.rule in settings.ignore for error in errors):
-        message = "onnx's checker was not run, because it would stop at an ignored error"
+    if not checker.can_infer(errors) and all(error.rule in settings.ignore for error in errors):
+        message = "onnx's checker was not run in full, because it would stop at an ignored error"
         findings.append(found(CHECK_SKIPPED, message))
     return findings

@@ -21,6 +21,18 @@ def test_a_function_is_checked_with_the_arguments_of_each_call():
     assert [f.callers[0].find(proto).name for f in found] == ["bad", "worse"]
 
 
+def test_each_call_within_a_function_is_checked_too():
+    proto = model(f"""
+        g (float[2,3] x, float[4,5] w) => (float[?,?] y) {{ [top] y = local.Both(x, w) }}
+        def Both (a, b) => (c) {{
+            [ab] p = local.Product(a, b)  [ba] q = local.Product(b, a)  c = Add(p, q)
+        }} {PRODUCT}""")
+    assert [finding.graph for finding in validate(proto).errors] == [
+        "main/top/local.Both/ab/local.Product",
+        "main/top/local.Both/ba/local.Product",
+    ]
+
+
 def test_the_result_of_a_call_is_checked_against_what_follows():
     text = """g (float[2,2] x, float[3] w) => (float[2,3] y) {
         t = local.Product(x, x)  [a] y = Add(t, w) }"""
@@ -84,10 +96,10 @@ def tower(depth, step, bottom):
     return model(" ".join([main, *functions, f"def F{depth} (a) => (b) {{ {bottom} }}"]))
 
 
-def test_an_exponential_tree_of_calls_is_followed_to_its_one_fault():
+def test_an_exponential_tree_of_calls_is_blamed_once_for_each_innermost_call():
     step = "t = NEXT(a)  u = NEXT(a)  b = Add(t, u)"
     bottom = "k = Constant <value = float[3] {1,2,3}> ()  [deep] b = Add(a, k)"
-    assert errors(tower(60, step, bottom)) == ["shape-mismatch@deep"]
+    assert errors(tower(60, step, bottom)) == ["shape-mismatch@deep"] * 2
     report = validate(tower(60, step, "b = Neg(a)"))
     assert report.valid
     assert [note.rule for note in report.notes] == ["check-skipped"]
