@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.payloads import Buffer, MemoryPayload, Payload, StreamedPayload
+from onnxforge.weights.heap import keep_freed_memory
 from onnxforge.weights.kernel import fits, survivors
 from onnxforge.weights.layout import Channels, Layout, NotPrunableError
 from onnxforge.weights.stored import Stored
-from onnxforge.weights.threads import computed_ahead
 
 # Elements handled at once: few enough that a block and its temporaries stay in the cache.
 BLOCK = 1 << 17
@@ -136,8 +136,8 @@ def _pruned(payload: Payload, plan: Callable[[], Layout], energy: Energy) -> Pay
         layout = plan()
         pieces = _prune_blocks if layout.slab <= LARGEST_SLAB else _prune_slabs
         energy.before = energy.after = 0.0
-        data = (bits.view(np.uint8).data for bits in pieces(payload, layout, energy))
-        return computed_ahead(data, payload.size)
+        keep_freed_memory()
+        return (bits.view(np.uint8).data for bits in pieces(payload, layout, energy))
 
     return StreamedPayload(payload.size, produce)
 

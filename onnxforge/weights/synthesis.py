@@ -16,10 +16,10 @@ from onnxforge.model.dtypes import DType, dtype_of
 from onnxforge.model.payloads import Buffer, Payload
 from onnxforge.model.tensors import encode
 from onnxforge.weights.analysis import Analysis, Parameter, Weight
+from onnxforge.weights.heap import keep_freed_memory
 from onnxforge.weights.layout import stored_parameter, summing_uses
 from onnxforge.weights.roles import QUANTIZATION_ROLES, Flow, Role
 from onnxforge.weights.statistics import Statistics, sample
-from onnxforge.weights.threads import computed_ahead
 
 Range = tuple[float, float]
 
@@ -56,7 +56,8 @@ class SeededPayload(Payload):
         self.size = dtype.raw_size(count)
 
     def chunks(self) -> Iterator[Buffer]:
-        return computed_ahead(map(self._block, range(-(-self._count // _BLOCK))), self.size)
+        keep_freed_memory()
+        return map(self._block, range(-(-self._count // _BLOCK)))
 
     def read(self, start: int = 0, length: int | None = None) -> Buffer:
         step, stop = self._dtype.raw_size(_BLOCK), self._stop(start, length)

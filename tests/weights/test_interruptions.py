@@ -15,7 +15,6 @@ import onnx
 import pytest
 
 from onnxforge import ExternalData, strip_weights
-from onnxforge.weights import threads
 from tests.recipes.test_interruptions import Child
 from tests.weights.helpers import model, node, normal, save_external
 
@@ -66,8 +65,7 @@ def command(request):
 
 
 @pytest.fixture(params=["inline", "external"])
-def job(request, command, forge, monkeypatch):
-    monkeypatch.setattr(threads, "_WORTH_A_THREAD", 0)
+def job(request, command, forge):
     with tempfile.TemporaryDirectory() as home:
         os.chmod(home, 0o755)
         yield Job(Path(home), command, request.param == "external", forge)

@@ -114,7 +114,7 @@ def test_zero_points_line_up_across_the_blocks_of_a_large_weight():
     np.testing.assert_array_equal(values(result.model)[:, :, ::50], expected)
 
 
-def test_a_weight_large_enough_for_a_second_thread_is_pruned_in_order():
+def test_a_weight_of_many_blocks_is_pruned_in_order():
     w = normal("w", 2048, 1200)
     pruned = values(sparsify(matmul(w)).model)
     np.testing.assert_array_equal(pruned[:, ::100], sorted_prune(w[:, ::100], 0))
