@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import TypeAlias, overload
 
 from onnxforge import catalog
@@ -18,7 +19,7 @@ from onnxforge.model.index import Expectation
 from onnxforge.recipes import BuildError, BuildResult, Built, Recipe, RecipeResult, UnsupportedError
 from onnxforge.recipes.blame import definition_of
 from onnxforge.recipes.building import Selection, build_folder, check_folder
-from onnxforge.recipes.discovery import load_recipes, text_model_recipe
+from onnxforge.recipes.discovery import load_recipe_file, recipes_in_file, text_model_recipe
 from onnxforge.recipes.jobs import DEFAULT_SEED, Job, Settings
 from onnxforge.recipes.judging import blamed_on
 from onnxforge.recipes.making import make
@@ -127,7 +128,8 @@ class Targets:
     def __init__(self, roots: Sequence[Path] = ()) -> None:
         self._roots = roots
         self._find = functools.cache(catalog.find)
-        self._files: dict[Path, list[Recipe]] = {}
+        self._modules: dict[Path, ModuleType] = {}
+        self._recipes_of = functools.cache(_own_recipes)
 
     def select(
         self, targets: Target | Iterable[Target], parameters: Mapping[str, object] | None = None
@@ -135,7 +137,9 @@ class Targets:
         """The recipes that the targets stand for, each once, with the parameters that it takes."""
         found: dict[object, Job] = {}
         broken = {}
-        for target in [targets] if isinstance(targets, str | os.PathLike | Recipe) else targets:
+        if isinstance(targets, str) or not isinstance(targets, Iterable):
+            targets = [targets]
+        for target in targets:
             try:
                 jobs = self._resolve(target)
             except BuildError as error:
@@ -185,14 +189,19 @@ class Targets:
 
     def _from_file(self, path: Path, name: str | None) -> dict[object, Job]:
         file = Path(os.path.abspath(path))
-        if file not in self._files:
-            self._files[file] = _own_recipes(path)
-        recipes = self._files[file]
+        if file not in self._modules:
+            self._modules[file] = load_recipe_file(path)
+        recipes = self._recipes_of(self._modules[file], path, name or "*")
         chosen = [item for item in recipes if item.name == name] or [
             item for item in recipes if name is None or fnmatch.fnmatchcase(item.name, name)
         ]
         if not chosen:
-            nearest = suggest(str(name), [item.name for item in recipes])
+            names = [item.name for item in self._recipes_of(self._modules[file], path, "*")]
+            if not names:
+                raise ForgeError(
+                    f"{path} holds no recipe. Decorate a function with @recipe(opset=N)."
+                )
+            nearest = suggest(str(name), names)
             raise ForgeError(f"{path} has no recipe {name!r}.{nearest}")
         return {
             _identity(item, file): Job(item, _origin(item, str(path)), item.name == name, file=file)
@@ -200,9 +209,11 @@ class Targets:
         }
 
 
-def _split(target: Target) -> tuple[str, str | None]:
+def _split(target: object) -> tuple[str, str | None]:
     """A target's file or catalog pattern, and what follows `::` after a recipe file."""
-    text = target.name if isinstance(target, Recipe) else os.fspath(target)
+    if not isinstance(target, str | os.PathLike):
+        raise ForgeError(f"A target is a name, a path or a Recipe, not {type(target).__name__}.")
+    text = os.fspath(target)
     file, separator, name = text.rpartition("::")
     return (file, name) if separator and not os.path.exists(text) else (text, None)
 
@@ -227,11 +238,9 @@ def _why_unknown(text: str, path: Path) -> str:
     return f"{missing}{nearest} `onnxforge list` shows what there is."
 
 
-def _own_recipes(path: Path) -> list[Recipe]:
+def _own_recipes(module: ModuleType, path: Path, pattern: str) -> list[Recipe]:
     """The recipes of a file by name, without those that it imports from the catalog."""
-    recipes = catalog.without_built_in(load_recipes(path))
-    if not recipes:
-        raise ForgeError(f"{path} holds no recipe. Decorate a function with @recipe(opset=N).")
+    recipes = catalog.without_built_in(recipes_in_file(module, pattern))
     check_recipe_names((item.name, _origin(item, str(path))) for item in recipes)
     return sorted(recipes, key=lambda item: item.name)
 
@@ -245,7 +254,7 @@ def _identity(item: Recipe, path: Path) -> object:
 
 
 def _origin(item: Recipe, fallback: str) -> str:
-    line = definition_of(item.function)
+    line = definition_of(item)
     return (
         fallback if line is None else f"{line.file.removeprefix(os.getcwd() + os.sep)}:{line.line}"
     )

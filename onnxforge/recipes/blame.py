@@ -6,11 +6,11 @@ import linecache
 import os
 import sysconfig
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 
 from onnxforge.errors import ForgeError
 from onnxforge.graph import SourceLine
+from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.signature import innermost
 
 _MOST_LINES = 4
@@ -39,12 +39,13 @@ def describe_exception(
     return "\n".join([_headline(error), *(f"  {line}" for line in lines)])
 
 
-def definition_of(function: Callable[..., object]) -> SourceLine | None:
+def definition_of(recipe: Recipe) -> SourceLine | None:
     """The line at which a recipe starts, unless it is one of ours."""
-    code = getattr(innermost(function), "__code__", None)
-    if code is None or code.co_filename.startswith(_library_folders()[0]):
+    code = getattr(innermost(recipe.function), "__code__", None)
+    place = recipe.renamed_at or (code and (code.co_filename, code.co_firstlineno))
+    if not place or place[0].startswith(_library_folders()[0]):
         return None
-    return _source_line(code.co_filename, code.co_firstlineno)
+    return _source_line(*place)
 
 
 def _headline(error: BaseException) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
 from onnx import ModelProto
 
 from onnxforge.errors import ForgeError
@@ -96,7 +98,8 @@ class Context:
                 raise ForgeError(
                     f"Test values are a dict by name or a list, not a {type(values).__name__}."
                 )
-        self._product.samples.append(Sample(inputs or (), outputs or (), dims or {}, model))
+        sample = Sample(inputs or (), outputs or (), dims or {}, model)
+        self._product.samples.append(copy.deepcopy(sample))  # The next set may reuse the arrays.
 
     def warn(self, message: str) -> None:
         """Tell the user something about this recipe's output. The build goes on."""
@@ -107,7 +110,7 @@ class Context:
 def _as_payload(content: object) -> Payload | None:
     """The bytes of a file that is not a model."""
     if isinstance(content, dict | list):
-        content = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+        content = json.dumps(content, indent=2, ensure_ascii=False, default=_as_json) + "\n"
     if isinstance(content, str):
         content = content.encode()
     if isinstance(content, bytes | bytearray | memoryview):
@@ -115,3 +118,9 @@ def _as_payload(content: object) -> Payload | None:
     if isinstance(content, Path):
         return FileSpan.of(content)
     return content if isinstance(content, Payload) else None
+
+
+def _as_json(value: object) -> object:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise ForgeError(f"JSON cannot hold a value of type {type(value).__name__}.")
+    return value.tolist()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, overload
@@ -37,6 +38,8 @@ class Recipe:
     requires: tuple[str, ...] = field(repr=False)
     transforms: tuple[Function, ...] = field(default=(), repr=False)
     """What `derive` applies to the function's model, in order."""
+    renamed_at: tuple[str, int] | None = field(default=None, repr=False)
+    """The file and line of the call of `case` or `derive` that made it."""
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:
@@ -88,8 +91,8 @@ class Recipe:
         """A recipe for this one's model after `transform`, such as `sparsify`.
 
         `transform` takes a `ModelProto`, and the `Context` if it has an argument `ctx`. It edits
-        the model in place, or returns a model or a result that has `.model`. If that result has
-        `.expect`, as `inject_fault`'s does, those are the errors to expect.
+        the model in place, or returns anything that a recipe may. Unless errors are declared, a
+        twin from `inject_fault` brings its own.
         """
         if self.folder:
             raise ForgeError(f"{self.name!r} makes a whole folder; only one model can be derived.")
@@ -97,9 +100,11 @@ class Recipe:
         return replace(derived, transforms=(*self.transforms, transform))
 
     def _renamed(self, name: str, summary: str | None, expect: Expected | None) -> Recipe:
+        caller = sys._getframe(2)
         return replace(
             self,
             name=name,
+            renamed_at=(caller.f_code.co_filename, caller.f_lineno),
             summary=summary or self.summary,
             expect=self.expect if expect is None else parse_expected(expect),
             # Two models in one folder cannot share the name of a data file.
@@ -203,7 +208,10 @@ def parse_expected(expect: Expected) -> tuple[Expectation, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """Recipes that are made only when they are looked up. Made by `@family`."""
+    """Recipes that are made only when they are looked up. Made by `@family`.
+
+    It has no public attributes.
+    """
 
     function: Callable[..., Iterable[Recipe]]
 

@@ -10,18 +10,19 @@ import os
 import re
 import sys
 import tokenize
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from onnxforge.errors import ForgeError
 from onnxforge.model.text import decode_text, read_text_bytes
 from onnxforge.recipes.blame import describe_exception
 from onnxforge.recipes.definition import Family, Recipe, recipe
 from onnxforge.recipes.errors import BuildError
+from onnxforge.recipes.lost import check_none_lost
 
+_DEEPEST_NESTING = 3  # Lists in lists, as loops make them. A container may also hold itself.
 _CODING_LINE = re.compile(rb"(?:.*\n)?[ \t\f]*#.*?coding[:=]")
 
 _neighbours: dict[str, str] = {}
@@ -36,27 +37,38 @@ def recipes_in(module: ModuleType, pattern: str = "*") -> list[Recipe]:
     return list(dict.fromkeys(item for items in expanded for item in items))
 
 
-def _members(value: object) -> Iterator[Recipe | Family]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    for item in value if isinstance(value, list | tuple | set | frozenset) else [value]:
-        if isinstance(item, Recipe | Family):
-            yield item
+def _members(value: object, depth: int = 0) -> Iterator[Recipe | Family]:
+    if isinstance(value, Recipe | Family):
+        yield value
+    elif isinstance(value, dict | list | tuple | set | frozenset) and depth < _DEEPEST_NESTING:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _members(item, depth + 1)
 
 
-def load_recipes(path: Path) -> list[Recipe]:
-    """Run a recipe file and return its recipes. `BuildError` shows where the file fails."""
+def recipes_in_file(module: ModuleType, pattern: str) -> list[Recipe]:
+    """As `recipes_in`, for a loaded recipe file. `BuildError` shows where a family fails."""
+    with _blamed_on_file(str(module.__file__)):
+        return recipes_in(module, pattern)
+
+
+def load_recipe_file(path: Path) -> ModuleType:
+    """Run a recipe file. `BuildError` shows where it fails."""
     data = read_text_bytes(path)
     file = os.path.abspath(path)
     module = ModuleType(f"_recipes_{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}")
     module.__file__ = file
-    try:
+    with _blamed_on_file(file):
         tree = _run(module, _decode(data, path))
-        recipes = recipes_in(module)
+    check_none_lost(tree, vars(module), path)
+    return module
+
+
+@contextmanager
+def _blamed_on_file(file: str) -> Iterator[None]:
+    try:
+        yield
     except (Exception, SystemExit) as error:
         raise BuildError(describe_exception(error, file)) from error
-    _check_not_redefined(tree, vars(module), path)
-    return recipes
 
 
 def text_model_recipe(path: Path) -> Recipe:
@@ -103,18 +115,3 @@ def _enter(folder: str) -> None:
             del _neighbours[name]
             for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
                 del sys.modules[loaded]
-
-
-def _check_not_redefined(tree: ast.Module, namespace: Mapping[str, object], path: Path) -> None:
-    """Refuse a recipe that a later one of the same name hides, as after a copy and paste."""
-    lines: dict[str, int] = {}
-    for statement in tree.body:
-        if not (isinstance(statement, ast.FunctionDef) and statement.decorator_list):
-            continue
-        name = statement.name
-        if name in lines and isinstance(namespace.get(name), Recipe):
-            raise ForgeError(
-                f"Two recipes are named {name!r}: {path}:{lines[name]} and "
-                f"{path}:{statement.lineno}. The second hides the first."
-            )
-        lines[name] = statement.lineno

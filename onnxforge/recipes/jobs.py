@@ -36,9 +36,9 @@ class Settings:
 
 
 def _check_range(what: str, version: int | None, first: int, last: int) -> None:
-    if version is not None and not first <= version <= last:
+    if version is not None and version not in range(first, last + 1):
         raise ForgeError(
-            f"There is no {what} {version} to build for: onnx {onnx.__version__} "
+            f"There is no {what} {version!r} to build for: onnx {onnx.__version__} "
             f"has {first} to {last}."
         )
 

@@ -16,7 +16,7 @@ from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.errors import BuildError, OutputError, TooNewError, UnsupportedError
 from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.making import make
-from onnxforge.recipes.product import MAIN, Product
+from onnxforge.recipes.product import MAIN, MODEL_IN_FOLDER, Product
 from onnxforge.recipes.signature import source_file
 from onnxforge.validation import Finding, Report, check_expectations, validate
 
@@ -46,9 +46,7 @@ def blamed_on(recipe: Recipe) -> Iterator[None]:
     except (BuildError, OutputError, UnsupportedError):
         raise
     except (Exception, SystemExit) as error:
-        message = describe_exception(
-            error, source_file(recipe.function), definition_of(recipe.function)
-        )
+        message = describe_exception(error, source_file(recipe.function), definition_of(recipe))
         raise BuildError(message) from error
 
 
@@ -79,8 +77,8 @@ def _judge(product: Product, recipe: Recipe) -> Reports:
 
 def _model_from_bytes(name: str, product: Product) -> ModelSource:
     """A model given as bytes, with the files beside it, since its faults may lie in those."""
-    path = Path(name or "model.onnx")
-    files = {Path(other or "model.onnx"): content for other, content in product.files.items()}
+    path = Path(name or MODEL_IN_FOLDER)
+    files = {Path(other or MODEL_IN_FOLDER): content for other, content in product.files.items()}
     beside = {file: content for file, content in files.items() if path.parent in file.parents}
     try:
         return load_unwritten(path, beside)
@@ -102,7 +100,7 @@ def _describe(name: str, report: Report, product: Product, recipe: Recipe) -> st
         lines.append(_at_definition(f"expected {expectation}, which was not found", recipe))
     if untyped and name in product.graphs:
         lines.append("State what cannot be inferred: g.output(name, value, dtype, shape)")
-    if causes and definition_of(recipe.function):
+    if causes and definition_of(recipe):
         actual = [str(finding.expectation) for finding in report.errors if finding not in untyped]
         lines.append(f"If that is on purpose, declare it: expect={actual}")
     return "\n".join(lines)
@@ -117,5 +115,5 @@ def _with_source(finding: Finding, graph: Any, recipe: Recipe) -> str:
 
 
 def _at_definition(message: str, recipe: Recipe) -> str:
-    line = definition_of(recipe.function)
+    line = definition_of(recipe)
     return message if line is None else f"{message}\n  {line}"

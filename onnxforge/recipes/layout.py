@@ -17,12 +17,10 @@ from onnxforge.model.reader import load_unwritten
 from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.jobs import Settings
 from onnxforge.recipes.names import check_name
-from onnxforge.recipes.product import MAIN, Product
+from onnxforge.recipes.product import MAIN, MODEL_IN_FOLDER, Product
 from onnxforge.recipes.testdata import NoDataError, make_test_data, share_samples
 from onnxforge.runtime import OnnxRuntime
 from onnxforge.validation import validate
-
-MODEL_IN_FOLDER = "model.onnx"
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from onnx import ModelProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.graph import paused_gc
+from onnxforge.model.index import Expectation
 from onnxforge.model.versions import opsets
 from onnxforge.recipes.context import Context
-from onnxforge.recipes.definition import Function, Recipe, check_parameters, parse_expected
+from onnxforge.recipes.definition import Function, Recipe, check_parameters
 from onnxforge.recipes.errors import MissingModuleError, TooNewError, UnsupportedError
 from onnxforge.recipes.jobs import Settings
 from onnxforge.recipes.parameters import REQUIRED
@@ -29,7 +30,7 @@ def make(recipe: Recipe, parameters: Mapping[str, object], settings: Settings) -
         _require(module)
     arguments = _arguments(recipe, parameters)
     home = _folder_of(source_file(recipe.function))
-    product = Product(recipe.expect, source_folder=home, data_dir=settings.external_data_dir)
+    product = Product(source_folder=home, data_dir=settings.external_data_dir)
     context = Context(recipe, settings, product, functools.partial(_make_other, settings))
     graph = context.graph() if recipe.signature.graph else None
     handed = {recipe.signature.graph: graph, recipe.signature.context: context}
@@ -37,12 +38,13 @@ def make(recipe: Recipe, parameters: Mapping[str, object], settings: Settings) -
     with paused_gc():
         returned = recipe.function(**arguments)
         _take(product, graph if returned is None else returned)
-        if not _brings_expect(returned):  # Another version could cure a twin, or be its fault.
+        if not _errors_of(returned):  # Another version could cure a twin, or be its fault.
             _fit_versions(product, recipe, settings)
         for transform in recipe.transforms:
             _take(product, _transformed(product, transform, context))
     if not (product.models or product.files):
         raise ForgeError("It made nothing: take a Graph, return a model, or call ctx.write.")
+    product.expect = recipe.expect or product.expect  # What is declared is never overruled.
     product.attach_data_files()
     return product
 
@@ -52,9 +54,10 @@ def _require(module: str) -> None:
     try:
         importlib.import_module(module)
     except ImportError as error:
+        # No command is offered for others: a module's name may be a stranger's on PyPI.
+        hint = " Install it with: pip install onnxruntime" if module == "onnxruntime" else ""
         raise MissingModuleError(
-            f"it needs {module}, which cannot be imported ({error}). "
-            f"Install it with: pip install {module.partition('.')[0]}"
+            f"it needs {module}, which cannot be imported ({error}).{hint}"
         ) from error
 
 
@@ -77,13 +80,13 @@ def _take(product: Product, returned: object) -> None:
     if returned is None:
         return
     product.add_model(MAIN, returned)
-    if _brings_expect(returned):
-        product.expect = parse_expected(returned.expect)  # type: ignore[attr-defined]
+    product.expect = _errors_of(returned) or product.expect
 
 
-def _brings_expect(returned: object) -> bool:
-    # Not hasattr, which makes a graphsurgeon graph print an error.
-    return "expect" in dir(returned)
+def _errors_of(returned: object) -> tuple[Expectation, ...]:
+    """The errors that a result is known to have, as a `Twin` and a `Built` do."""
+    # Not getattr alone, which makes a graphsurgeon graph print an error.
+    return getattr(returned, "expect", ()) if "expect" in dir(returned) else ()
 
 
 def _fit_versions(product: Product, recipe: Recipe, settings: Settings) -> None:
@@ -97,7 +100,7 @@ def _fit_versions(product: Product, recipe: Recipe, settings: Settings) -> None:
 
 
 def _transformed(product: Product, transform: Function, context: Context) -> object:
-    proto = _own_model(product, context.name)
+    proto = _own_model(product, "what it derives from")
     product.files = product.all_files()  # A ModelProto cannot carry them.
     wants_context = "ctx" in inspect.signature(transform).parameters
     returned = transform(proto, ctx=context) if wants_context else transform(proto)
@@ -106,11 +109,13 @@ def _transformed(product: Product, transform: Function, context: Context) -> obj
 
 def _make_other(settings: Settings, recipe: Recipe, parameters: Mapping[str, object]) -> ModelProto:
     check_parameters(recipe, parameters)
-    return _own_model(make(recipe, parameters, settings), recipe.name)
+    return _own_model(make(recipe, parameters, settings), repr(recipe.name))
 
 
-def _own_model(product: Product, name: str) -> ModelProto:
+def _own_model(product: Product, subject: str) -> ModelProto:
+    if MAIN in product.files:
+        raise ForgeError(f"{subject} is a file that cannot be read as a model")
     if MAIN not in product.models and len(product.models) != 1:
-        raise ForgeError(f"{name!r} does not make exactly one model to start from.")
+        raise ForgeError(f"{subject} does not make exactly one model to start from")
     product.attach_data_files()
     return (product.models.get(MAIN) or next(iter(product.models.values()))).to_proto()

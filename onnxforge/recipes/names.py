@@ -37,6 +37,12 @@ def _problem(name: object) -> str | None:
     return None
 
 
+def _hidden(name: str) -> str | None:
+    if any(part.startswith(".") for part in name.split("/")):
+        return "a leading dot would hide the model, from validate too"
+    return None
+
+
 def folded(name: str) -> str:
     """The form in which two names are one file on macOS or Windows."""
     return unicodedata.normalize("NFC", name).casefold()
@@ -57,7 +63,7 @@ def check_recipe_names(names: Iterable[tuple[str, str]]) -> None:
     """Refuse a bad name, and two that would be one file somewhere. Each comes with its origin."""
     seen: dict[str, tuple[str, str]] = {}
     for name, origin in names:
-        if problem := _problem(name):
+        if problem := _problem(name) or _hidden(name):
             raise ForgeError(f"{origin}: the name {name!r} is refused: {problem}.")
         if folded(name) in seen:
             other, other_origin = seen[folded(name)]

@@ -6,6 +6,7 @@ import enum
 import inspect
 import json
 import os
+import re
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -22,11 +23,11 @@ from onnxforge.recipes.errors import UnsupportedError
 
 REQUIRED: Any = inspect.Parameter.empty
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True} | {
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
+_QUOTED = re.compile(r""" "[^"]*" | '[^']*' """, re.VERBOSE)
+_TOKEN = re.compile(f"{_QUOTED.pattern} | .", re.VERBOSE | re.DOTALL)
+_BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
 }
 
 
@@ -37,6 +38,8 @@ class Kind:
     name: str
     parse: Callable[[str], object]
     choices: tuple[object, ...] = ()
+    is_closed: bool = False
+    """It has no values but its choices, and perhaps None."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,17 @@ class Parameter:
 
     def convert(self, value: object) -> object:
         """The value to call the recipe with: text is parsed, anything else is taken as it is."""
-        if not isinstance(value, str | PurePath):
-            return value
-        text = os.fspath(value)
+        if isinstance(value, str | PurePath):
+            return self._parse(os.fspath(value))
+        if self.kind.is_closed and value is not self.default:
+            self._parse(as_text(value))  # This refuses what is not among the choices.
+        return value
+
+    def _parse(self, text: str) -> object:
         try:
             return self.kind.parse(text)
         except (ValueError, ForgeError) as error:
-            if self.kind.choices:
+            if self.kind.is_closed:
                 choices = [as_text(choice) for choice in self.kind.choices]
                 raise UnsupportedError(
                     f"{self.name}={text} is not supported; choose from {', '.join(choices)}."
@@ -174,7 +181,7 @@ def _choice(choices: tuple[object, ...]) -> Kind:
             raise ValueError(text)
         return by_text[text]
 
-    return Kind("choice", parse, choices)
+    return Kind("choice", parse, choices, is_closed=True)
 
 
 def _union(kinds: list[Kind]) -> Kind:
@@ -190,7 +197,8 @@ def _union(kinds: list[Kind]) -> Kind:
         return ordered[-1].parse(text)
 
     choices = tuple(choice for kind in kinds for choice in kind.choices)
-    return Kind(" | ".join(kind.name for kind in kinds), parse, choices)
+    is_closed = all(kind.is_closed or kind.name == "none" for kind in kinds)
+    return Kind(" | ".join(kind.name for kind in kinds), parse, choices, is_closed)
 
 
 def _sequence(container: type, arguments: tuple[object, ...]) -> Kind:
@@ -198,10 +206,31 @@ def _sequence(container: type, arguments: tuple[object, ...]) -> Kind:
     item = kinds[0] if len({kind.name for kind in kinds}) == 1 else _ANY
 
     def parse(text: str) -> object:
-        items = [piece.strip().strip("'\"") for piece in text.strip().strip("[]()").split(",")]
-        return container(item.parse(piece) for piece in items if piece)
+        return container(item.parse(piece) for piece in _items(text))
 
     return Kind(f"list of {item.name}", parse)
+
+
+def _items(text: str) -> list[str]:
+    """Split `1,2` or `[1,2]` into items. One in brackets or quotes may hold commas."""
+    pieces = _split_at_commas(text)
+    if len(pieces) == 1 and pieces[0][0] + pieces[0][-1] in ("[]", "()"):
+        pieces = _split_at_commas(pieces[0][1:-1])
+    return [piece[1:-1] if _QUOTED.fullmatch(piece) else piece for piece in pieces]
+
+
+def _split_at_commas(text: str) -> list[str]:
+    pieces = [""]
+    depth = 0
+    for token in _TOKEN.findall(text):
+        depth += (token in ("[", "(", "{")) - (token in ("]", ")", "}"))
+        if token == "," and depth == 0:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    if depth:
+        raise ValueError(text)
+    return [piece.strip() for piece in pieces if piece.strip()]
 
 
 _ANY = Kind("any", _parse_any)

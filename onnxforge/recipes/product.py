@@ -12,19 +12,24 @@ from onnx import ModelProto, TensorProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.graph import export_graph
-from onnxforge.model import ExternalDataError, Model, load_model, walk
+from onnxforge.model import ExternalDataError, Model, NotAModelError, load_model, walk
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.index import Expectation
 from onnxforge.model.payloads import MemoryPayload, Payload
+from onnxforge.recipes.results import Built
 
 MAIN = ""
 """Stands for the name of a recipe's own model, whose file name depends on the layout."""
+
+MODEL_IN_FOLDER = "model.onnx"
+"""That file name, where a recipe has a folder to itself."""
 
 Values: TypeAlias = Mapping[str, Any] | Sequence[Any]
 
 _HINTS = {
     "ndarray": " To store an array, write its bytes, or the model that pack makes of it.",
     "str": " To read a model from a file, give a pathlib.Path.",
+    "TensorProto": " To store it, write its SerializeToString().",
     "GraphProto": " Wrap it with onnx.helper.make_model.",
     "Variable": " Make it an output with g.output(name, value), and return nothing.",
 }
@@ -61,10 +66,13 @@ class Product:
             earlier.pop(name, None)
         if isinstance(content, Model):
             self.models[name] = content
-        elif isinstance(content, bytes):
-            self.files[name] = MemoryPayload(content)
         elif isinstance(content, ModelProto):
             self.models[name] = load_model(content, self.data_dir or self.source_folder)
+        elif isinstance(content, bytes):
+            try:
+                self.models[name] = load_model(content, self.data_dir or self.source_folder)
+            except NotAModelError:  # That may be the very error that the recipe expects.
+                self.files[name] = MemoryPayload(content)
         elif isinstance(content, Path):
             self.models[name] = load_model(content, self.data_dir)
         elif _is_graph(content):
@@ -74,9 +82,7 @@ class Product:
             self.add_model(name, held)
         else:
             kind = type(content).__name__
-            raise ForgeError(
-                f"Expected a graph or a ModelProto, and got a {kind}.{_HINTS.get(kind, '')}"
-            )
+            raise ForgeError(f"Expected a graph or a ModelProto, not {kind}.{_HINTS.get(kind, '')}")
 
     def attach_data_files(self) -> None:
         """Keep a ready model's links to data that the recipe wrote itself, or that nobody has."""
@@ -121,5 +127,5 @@ def _is_graph(content: object) -> bool:
 
 
 def _model_in(result: object) -> object:
-    lazy = getattr(result, "lazy_model", None)
-    return getattr(result, "model", None) if lazy is None else lazy
+    """A `Twin` or a `WeightsResult` is known by its attribute, to spare a build their imports."""
+    return result.model if isinstance(result, Built) else getattr(result, "lazy_model", None)

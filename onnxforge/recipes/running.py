@@ -17,8 +17,9 @@ from onnxforge.recipes.errors import (
 )
 from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.judging import Reports, blamed_on, make_checked
-from onnxforge.recipes.layout import MODEL_IN_FOLDER, Artifact, add_test_data, lay_out
+from onnxforge.recipes.layout import Artifact, add_test_data, lay_out
 from onnxforge.recipes.names import check_no_collision
+from onnxforge.recipes.product import MODEL_IN_FOLDER
 from onnxforge.recipes.results import Built, RecipeResult, Status
 from onnxforge.recipes.staging import Staging, Stamp, stamp_of
 from onnxforge.runtime import OnnxRuntime

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
 from onnxforge import inference
@@ -63,16 +64,16 @@ def share_samples(
         parts = {name: _known_part(sample, model) for name, model in chosen.items()}
         for name, part in parts.items():
             shares[name].append(part)
-        for what, given in (("inputs", sample.inputs), ("outputs", sample.outputs)):
+        for what, given in (("input", sample.inputs), ("output", sample.outputs)):
             if isinstance(given, Mapping):
-                ends = (getattr(model.proto.graph, what[:-1]) for model in chosen.values())
-                _check_known(what[:-1], given, {value.name for end in ends for value in end})
+                ends = (getattr(model.proto.graph, what) for model in chosen.values())
+                _check_known(what, given, {value.name for end in ends for value in end})
         dims = {dim for model in chosen.values() for dim in _symbolic_dims(model)}
         _check_known("dimension", sample.dims, dims)
     return shares
 
 
-def _check_known(what: str, names: Any, known: Any) -> None:
+def _check_known(what: str, names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
             raise ForgeError(f"ctx.test_data: there is no {what} {name!r}.{suggest(name, known)}")
@@ -128,14 +129,25 @@ def _as_value(value: Any, declared: TypeProto) -> Any:
     if value is not None and declared.HasField("sequence_type"):
         return [_as_value(item, declared.sequence_type.elem_type) for item in value]
     if declared.tensor_type.elem_type in DTYPES:
-        return np.asarray(value, DTYPES[declared.tensor_type.elem_type].numpy)
+        return _cast(value, np.dtype(DTYPES[declared.tensor_type.elem_type].numpy))
     return value
+
+
+def _cast(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Floats are rounded, as any literal is, but a whole number must keep its value."""
+    cast = np.asarray(value, dtype)
+    if dtype.kind == "b" or "int" in dtype.name:  # The kind of int4 and int2 says nothing.
+        given = np.asarray(value)
+        if (changed := given[given != cast]).size:
+            raise ForgeError(f"ctx.test_data: {dtype.name} cannot hold the value {changed[0]}.")
+    return cast
 
 
 def _data_sets(model: Model, sample: Sample, seed: int, runtime: OnnxRuntime) -> list[DataSet]:
     inputs, outputs = dict(sample.inputs), dict(sample.outputs)
     graph = model.proto.graph
-    _check_shapes(outputs, graph.output)
+    _check_shapes("input", inputs, graph.input)
+    _check_shapes("output", outputs, graph.output)
     spec = InputSpec(seed=seed, values=inputs, sizes=sample.dims)
     if outputs and all(output.name in outputs for output in graph.output):
         has_all = all(value.name in inputs for value in graph.input)
@@ -146,12 +158,12 @@ def _data_sets(model: Model, sample: Sample, seed: int, runtime: OnnxRuntime) ->
     return [DataSet(data.inputs, {**data.outputs, **outputs}) for data in expected.data_sets]
 
 
-def _check_shapes(outputs: Mapping[str, Any], declared: Iterable[ValueInfoProto]) -> None:
+def _check_shapes(what: str, values: Mapping[str, Any], declared: Iterable[ValueInfoProto]) -> None:
     for info in declared:
-        if isinstance(array := outputs.get(info.name), np.ndarray):
+        if isinstance(array := values.get(info.name), np.ndarray):
             kind = inference.Value.from_type(info.type)
             if inference.conflict(kind, inference.Value.tensor(0, array.shape)) == "shape":
                 raise ForgeError(
-                    f"the output {info.name!r} is {kind}, so it cannot have the shape "
+                    f"the {what} {info.name!r} is {kind}, so it cannot have the shape "
                     f"{list(array.shape)}"
                 )

@@ -256,3 +256,27 @@ def test_a_recipe_that_returns_a_value_is_told_about_outputs(forge):
     message = forge("build", "models.py", "-o", "out").stderr
     assert "g.output(name, value)" in message
     assert "models.py:3" in message
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("linear.case('small', k=2)", "models.py:9: keep the result of case"),
+        ("for k in (2, 4):\n    linear.derive(str(k), sparsify)", "keep the result of derive"),
+        ("for k in (2, 4):\n    one = linear.case(str(k), k=k)", "loop replaces 'one'"),
+        ("for k in 'ab':\n    @recipe(name=k)\n    def one(): ...", "loop replaces 'one'"),
+        ("hidden = linear.case('sub/.hidden')", "would hide the model"),
+    ],
+)
+def test_a_recipe_that_nobody_would_see_is_refused(forge, source, words):
+    outcome = forge("build", write_recipes(LINEAR, source), "-o", "out")
+    assert outcome.status == 2
+    assert words in outcome.stderr
+
+
+def test_no_package_is_guessed_from_the_name_of_a_missing_module(forge):
+    write_recipes("@recipe(requires='no_such_module')\ndef needy(): ...")
+    outcome = forge("build", "models.py::needy", "-o", "out")
+    assert outcome.status == 2
+    assert "needs no_such_module" in outcome.stderr
+    assert "pip install" not in outcome.stderr

@@ -148,14 +148,9 @@ def test_derived_recipes_transform_their_base_and_inherit_its_parameters(forge):
     def stamp(model, ctx):
         model.doc_string = f"seed {ctx.seed}"
 
-    class Fault:
-        def __init__(self, model):
-            model.graph.name = ""
-            self.model, self.expect = model, ["empty-graph-name"]
-
     sparse = linear.derive("sparse", sparsify)
     stamped = sparse.derive("stamped", stamp)
-    broken = linear.derive("broken", Fault)
+    broken = linear.derive("broken", lambda model: inject_fault(model, "empty-graph-name"))
     cut = linear.derive("cut", lambda m: m.SerializeToString()[:50], expect="not-a-model")
     """
     write_recipes(LINEAR, derived)
@@ -235,7 +230,11 @@ def test_recipes_come_from_lists_and_families_but_not_private_names_or_the_catal
     many = """
     from onnxforge.catalog.weights import matmul
     _hidden = linear.case("hidden")
-    wide = [linear.case(f"k{k}", k=k) for k in (2, 4)]
+    wide = {"even": [linear.case(f"k{k}", k=k) for k in (2, 4)]}
+    kept = []
+    for k in (6, 8):
+        each = linear.case(f"k{k}", k=k)
+        kept.append(each)
     mine = matmul.case("mine")
 
     @family
@@ -243,7 +242,19 @@ def test_recipes_come_from_lists_and_families_but_not_private_names_or_the_catal
         yield linear.case("lazy/one")
     """
     forge("build", write_recipes(LINEAR, many), "-o", "out")
-    assert set(index()) == {"linear", "k2", "k4", "mine", "lazy/one"}
+    assert set(index()) == {"linear", "k2", "k4", "k6", "k8", "mine", "lazy/one"}
+
+
+def test_a_family_in_a_recipe_file_is_told_what_was_asked_for(forge):
+    sized = """
+    @family
+    def sized(pattern):
+        if pattern.isdigit():
+            yield linear.case(pattern, k=int(pattern))
+    """
+    write_recipes(LINEAR, sized)
+    assert forge("build", "models.py::3", "models.py::5", "-o", "out").status == 0
+    assert (weight("out/3.onnx").shape, weight("out/5.onnx").shape) == ((3, 8), (5, 8))
 
 
 def test_recipe_files_import_their_own_neighbours(forge):

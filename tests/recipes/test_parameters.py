@@ -35,6 +35,9 @@ def typed(
     mode: Mode = Mode.FAST,
     shape: list[int] | None = None,
     pads=(0, 0),
+    shapes: list[list[int]] | None = None,
+    words: tuple[str, ...] = (),
+    bits: Literal[4, 8] | None = None,
 ): ...
 
 
@@ -55,6 +58,10 @@ def typed(
         ("mode", "exact", Mode.EXACT),
         ("shape", "[1, 3]", [1, 3]),
         ("pads", "1,2,3", (1, 2, 3)),
+        ("pads", "[]", ()),
+        ("shapes", "[[1, 2], [3]]", [[1, 2], [3]]),
+        ("shapes", "[1,2],[3]", [[1, 2], [3]]),
+        ("words", '["a,b", c]', ("a,b", "c")),
     ],
 )
 def test_text_is_parsed_by_the_type(name, text, value):
@@ -64,7 +71,12 @@ def test_text_is_parsed_by_the_type(name, text, value):
 
 @pytest.mark.parametrize(
     ("name", "text", "words"),
-    [("count", "1.5", "int"), ("bias", "maybe", "bool"), ("dtype", "flot16", "mean 'float16'")],
+    [
+        ("count", "1.5", "int"),
+        ("pads", "[1,2", "list of int"),
+        ("bias", "maybe", "bool"),
+        ("dtype", "flot16", "mean 'float16'"),
+    ],
 )
 def test_text_of_another_type_is_refused(name, text, words):
     with pytest.raises(ForgeError, match=words):
@@ -74,6 +86,9 @@ def test_text_of_another_type_is_refused(name, text, words):
 def test_a_value_outside_the_choices_is_unsupported_and_lists_them():
     with pytest.raises(UnsupportedError, match="mask, tag"):
         typed.parameters["task"].convert("translate")
+    with pytest.raises(UnsupportedError, match="4, 8"):
+        typed.parameters["bits"].convert(3)
+    assert [typed.parameters["bits"].convert(value) for value in (8, None)] == [8, None]
 
 
 def test_a_case_refuses_an_unknown_parameter_with_the_nearest():

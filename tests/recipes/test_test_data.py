@@ -1,5 +1,6 @@
 """`build --test-data`."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,7 @@ def test_a_recipe_gives_its_own_sizes_inputs_and_outputs(build):
         ("dims={'bacth': 2}", "Did you mean 'batch'"),
         ("{'aa': 1}", "Did you mean 'a'"),
         ("outputs={'c': np.ones([2, 9])}", "cannot have the shape [2, 9]"),
+        ("[np.ones([2, 3])], [np.ones([2, 8])]", "cannot have the shape [2, 3]"),
         ("[1, 2]", "got 2 inputs"),
         ("model='modle.onnx'", "Did you mean 'model.onnx'"),
     ],
@@ -135,3 +137,30 @@ def test_an_input_that_drifted_is_described_by_its_values(build):
     build()
     count = read("linear/test_data_set_0/input_0").size
     assert f"input_0.pb: {count} of {count} values differ" in build("--check", "--seed", 1).stdout
+
+
+@pytest.mark.parametrize("value", ["[1.5]", "np.array([300])"])
+def test_a_given_value_that_its_dtype_cannot_hold_fails_the_recipe(build, value):
+    write_recipes(f"""
+    @recipe(opset=13)
+    def same(g: Graph, ctx: Context):
+        g.output("y", g.Identity(g.input("x", np.uint8, [1])))
+        ctx.test_data([{value}])
+    """)
+    assert "uint8 cannot hold the value" in build().stderr
+
+
+def test_a_set_keeps_the_values_that_it_was_given(build):
+    write_recipes("""
+    @recipe(opset=13)
+    def neg(g: Graph, ctx: Context):
+        g.output("y", g.Neg(g.input("x", np.float32, [1])))
+        x = np.zeros(1, np.float32)
+        for _ in range(2):
+            x += 1
+            ctx.test_data([x])
+        ctx.write("last.json", {"x": x})
+    """)
+    build()
+    assert [read(f"neg/test_data_set_{i}/output_0").item() for i in range(2)] == [-1, -2]
+    assert json.loads(snapshot()["neg/last.json"]) == {"x": [2]}

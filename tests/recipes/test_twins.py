@@ -104,3 +104,22 @@ def test_a_side_file_that_is_named_as_a_model_must_be_one(forge):
     assert outcome.status == 1
     assert "not-a-model" in outcome.stderr
     assert not Path("out/m.onnx").exists()
+
+
+def test_a_declared_error_is_not_overruled_by_the_twins_own(forge):
+    declared = "wrong = twin.case('wrong', fault='cyclic-graph', expect='unsorted-nodes')"
+    outcome = forge("build", f"{write_recipes(LINEAR, TWIN, declared)}::wrong", "-o", "out")
+    assert outcome.status == 1
+    assert "expected unsorted-nodes, which was not found" in outcome.stderr
+    assert declared in outcome.stderr
+
+
+def test_the_bytes_of_a_model_count_as_a_model(forge):
+    raw = """
+    raw = linear.derive("raw", lambda model: model.SerializeToString())
+    sparse = raw.derive("sparse", sparsify)
+    """
+    assert forge("build", write_recipes(LINEAR, raw), "-o", "out", "--test-data").status == 0
+    files = snapshot()
+    for name in ("model.onnx", "test_data_set_0/output_0.pb"):
+        assert files[f"raw/{name}"] == files[f"linear/{name}"] != files[f"sparse/{name}"]
