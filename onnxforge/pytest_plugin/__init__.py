@@ -9,12 +9,14 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from onnxforge.errors import ForgeError
 
 if TYPE_CHECKING:
     from onnxforge.model.index import Expectation
@@ -66,10 +68,14 @@ class ForgeModel:
         from onnxforge.targets import raise_failures
 
         store = _store(self._config)
-        settings = Settings(seed, opset, ir_version, test_data)
-        request = store.one_request(target, {**(parameters or {}), **more_parameters}, settings)
-        result = store.get(request)
-        raise_failures([result])
+        given = {**(parameters or {}), **more_parameters}
+        try:
+            settings = Settings(seed, opset, ir_version, test_data)
+            result = store.get(store.one_request(target, given, settings))
+            raise_failures([result])
+        except ForgeError as error:
+            # The message says it all, and pytest would print each of our frames before it.
+            raise error.with_traceback(None) from None
         assert result.path is not None
         return result.path
 
@@ -132,8 +138,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     marks = list(metafunc.definition.iter_markers(_MARKER))
     if not marks:
         return
-    from onnxforge.errors import ForgeError
-
     try:
         if "forge_case" not in metafunc.fixturenames:
             raise ForgeError(f"the mark {_MARKER} needs the test to take forge_case.")
@@ -169,6 +173,11 @@ def _cases(
     versions = {"seed": seed, "opset": opset, "ir_version": ir_version}
     options = {key: value for key, value in versions.items() if value != getattr(Settings, key)}
     matrix = matrix or {}
+    for key, values in matrix.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise ForgeError(f"matrix takes a list of values for {key!r}, not {values!r}.")
+    if not targets:
+        raise ForgeError(f"the mark {_MARKER} needs a target, such as 'weights/*'.")
     for values in itertools.product(*matrix.values()):
         given = {**(parameters or {}), **more_parameters, **dict(zip(matrix, values, strict=True))}
         for request in store.requests(targets, given, settings):

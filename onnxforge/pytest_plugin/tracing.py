@@ -11,7 +11,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -31,10 +31,16 @@ def _variable_digest(name: str) -> str | None:
     return digest(os.environ[name]) if name in os.environ else None
 
 
+def _presence(path: str) -> list[object]:
+    """What a recipe may learn of a path without opening it."""
+    size = os.path.getsize(path) if os.path.isfile(path) else None
+    return [size, os.path.isdir(path), os.path.islink(path) and os.readlink(path)]
+
+
 _OBSERVERS: dict[str, Callable[[str], object]] = {
     "content": file_digest,
     "listing": listing,
-    "presence": lambda path: [os.path.isfile(path), os.path.isdir(path)],
+    "presence": _presence,
     "variable": _variable_digest,
     "working folder": lambda _: os.getcwd(),
 }
@@ -98,12 +104,11 @@ class _Tracer:
 
     def start(self) -> None:
         sys.addaudithook(self._on_event)
-        # Python audits neither of these, so they are wrapped.
-        tracer, stat = self, os.stat
-
-        def traced_stat(path: Any, **options: Any) -> os.stat_result:
-            self._note_path("presence", path)
-            return stat(path, **options)
+        sys.meta_path.insert(0, self)
+        # Python audits neither these calls nor the environment, so they are wrapped.
+        for name in ("stat", "lstat", "access", "readlink"):
+            self._wrap_probe(name)
+        tracer = self
 
         class TracedEnvironment(type(os.environ)):  # type: ignore[misc]
             def __getitem__(self, name: str) -> Any:
@@ -114,11 +119,26 @@ class _Tracer:
                 tracer._complete = False
                 yield from super().__iter__()
 
-        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            if stat in supported:
-                supported.add(traced_stat)
-        os.stat = traced_stat
         os.environ.__class__ = TracedEnvironment
+
+    def find_spec(self, name: str, path: Sequence[str] | None, _target: object = None, /) -> None:
+        """Note where a module would be found, since one that is added there changes the build."""
+        for folder in sys.path if path is None else path:
+            place = os.path.join(folder, name.rpartition(".")[2])
+            self._note_path("presence", place)
+            self._note_path("presence", f"{place}.py")
+
+    def _wrap_probe(self, name: str) -> None:
+        probe = getattr(os, name)
+
+        def traced(path: Any, *arguments: Any, **options: Any) -> Any:
+            self._note_path("presence", path)
+            return probe(path, *arguments, **options)
+
+        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if probe in supported:
+                supported.add(traced)
+        setattr(os, name, traced)
 
     def stop(self, output: Path) -> Observations | None:
         for name in sys.modules.keys() - self._modules_before:

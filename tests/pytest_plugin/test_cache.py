@@ -17,10 +17,15 @@ CURIOUS = """
 import os
 from pathlib import Path
 import cache_neighbour
+try:
+    import cache_optional
+except ImportError:
+    pass
 
 @recipe
 def curious(ctx: Context):
     seen = [cache_neighbour.WORD, Path("data.txt").read_text(), os.environ.get("FLAVOUR")]
+    seen += [os.path.lexists("link"), os.path.getsize("sized.txt")]
     ctx.write("seen.json", [*seen, os.listdir("folder"), os.path.exists("optional")])
 """
 
@@ -31,6 +36,9 @@ CHANGES = {
     "a file": lambda _: Path("data.txt").write_text("b"),
     "a folder": lambda _: Path("folder/new").touch(),
     "a file that was absent": lambda _: Path("optional").touch(),
+    "a link that was absent": lambda _: Path("link").symlink_to("nowhere"),
+    "a module that was absent": lambda _: Path("cache_optional.py").touch(),
+    "the size of a file": lambda _: Path("sized.txt").write_text("longer"),
     "a variable": lambda monkeypatch: monkeypatch.setenv("FLAVOUR", "secret"),
     "the packages": lambda monkeypatch: monkeypatch.setattr(cache, "environment_digest", str),
 }
@@ -67,6 +75,7 @@ def test_a_change_to_anything_that_a_recipe_looked_at_is_a_miss(was_built, monke
     )
     Path("word.txt").write_text("a")
     Path("data.txt").write_text("a")
+    Path("sized.txt").write_text("a")
     Path("folder").mkdir()
     assert was_built("models.py::curious")
     Path("unrelated.txt").touch()
@@ -86,8 +95,8 @@ def test_a_change_to_anything_that_a_recipe_looked_at_is_a_miss(was_built, monke
             was_built("models.py::curious")
         for path, content in original.items():
             path.write_bytes(content)
-        Path("folder/new").unlink(missing_ok=True)
-        Path("optional").unlink(missing_ok=True)
+        for added in ("folder/new", "optional", "link", "cache_optional.py"):
+            Path(added).unlink(missing_ok=True)
 
 
 def test_a_recipe_that_starts_a_program_is_never_cached(was_built):

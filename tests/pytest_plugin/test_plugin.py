@@ -97,13 +97,22 @@ def test_the_cache_is_filled_by_one_run_and_used_by_the_next():
     assert len(os.listdir("cache")) == 1
 
 
-def test_a_mark_that_matches_nothing_is_an_error_with_the_nearest_name():
-    Path("test_typo.py").write_text(
-        "import pytest\n@pytest.mark.forge_models('wieghts/*')\ndef test(forge_case): ...\n"
-    )
-    output = run_pytest()
-    assert "Did you mean 'weights/*'" in output
-    assert "1 error" in output
+def test_a_mistake_gets_its_message_and_none_of_our_frames():
+    marks = {
+        "'wieghts/*'": "Did you mean 'weights/*'",
+        "": "needs a target",
+        "['weights/conv']": "a Recipe, not list",
+        "'weights/matmul', matrix={'dtype': 'float16'}": "a list of values for 'dtype'",
+    }
+    for number, mark in enumerate(marks):
+        Path(f"test_mark{number}.py").write_text(
+            f"import pytest\n@pytest.mark.forge_models({mark})\ndef test(forge_case): ...\n"
+        )
+    Path("test_call.py").write_text("def test(forge_model): forge_model('weights/cnov')")
+    output = run_pytest("--continue-on-collection-errors")
+    assert [words for words in marks.values() if words not in output] == []
+    assert "Did you mean 'weights/conv'" in output
+    assert "targets.py" not in output
 
 
 def test_marks_that_select_different_models_of_one_name_add_up():
