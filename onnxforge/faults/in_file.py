@@ -8,13 +8,13 @@ from onnxforge.faults.sites import Site, TensorSite
 from onnxforge.model.dtypes import DTYPES
 from onnxforge.model.external import point_to
 from onnxforge.model.payloads import JoinedPayload, MemoryPayload
-from onnxforge.model.versions import canonical_domain, opsets
+from onnxforge.model.versions import canonical_domain
 
 _FUTURE_VERSION = 999
 _LONGEST_STUB = 4096
 _ANY_MODEL = "any model"
 _A_WEIGHT = "a stored tensor of numbers"
-_DEFAULT_IMPORT = "an import of the default domain"
+_DEFAULT_NODE = "a node of the default domain"
 
 
 @fault("not-a-model", sites.whole_model, _ANY_MODEL)
@@ -35,22 +35,24 @@ def _default_import(site: Site) -> int:
     return first(index for index, entry in enumerate(imports) if not canonical_domain(entry.domain))
 
 
-@fault("unsupported-opset", sites.whole_model, _DEFAULT_IMPORT, RUNTIME)
+@fault("unsupported-opset", sites.whole_model, "an import of the default domain", RUNTIME)
 def future_opset(site: Site) -> None:
     """Imports opset 999."""
     site.model.proto.opset_import[_default_import(site)].version = _FUTURE_VERSION
 
 
-@fault("missing-opset-import", sites.whole_model, _DEFAULT_IMPORT)
+@fault("missing-opset-import", sites.whole_model, _DEFAULT_NODE)
 def drop_import(site: Site) -> None:
     """Removes the import of the default domain."""
     del site.model.proto.opset_import[_default_import(site)]
 
 
-@fault("duplicate-opset-import", sites.whole_model, _DEFAULT_IMPORT, RUNTIME)
+@fault("duplicate-opset-import", sites.whole_model, _DEFAULT_NODE, RUNTIME)
 def import_twice(site: Site) -> None:
     """Imports the default domain a second time, at opset 1."""
-    require("" in opsets(site.model.proto))
+    # The second import matters only to nodes of that domain.
+    nodes = (node for scope in site.survey.scopes for node in scope.body.node)
+    require(any(not canonical_domain(node.domain) for node in nodes))
     site.model.proto.opset_import.add(domain="", version=1)
 
 

@@ -16,6 +16,7 @@ from onnxforge.model import walk
 from onnxforge.model.dtypes import DTYPES
 from onnxforge.model.tensors import make_tensor
 
+_FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 _FIRST_OPSET_WITHOUT_UPSAMPLE = 10
 _INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 _MOST_INDICES = 64
@@ -113,7 +114,12 @@ def _replace_integers(site: NodeSite, rule: str, fills: list[int]) -> None:
         for values in _filled(value, fills)
         if _breaks(site, rule, position, Value.from_array(values))
     )
-    _feed(site, position, _constant(site, values))
+    if site.opsets.get("", 0) >= _FIRST_OPSET_WITH_INTEGER_CONSTANTS:
+        _feed(site, position, _constant(site, values))
+    else:
+        floats = _constant(site, values.astype(np.float64))
+        cast = _node(site, "Cast", [floats.output[0]], to=site.inputs[position].dtype)
+        _feed(site, position, floats, cast)
 
 
 @fault("index-out-of-range", sites.nodes, "a Gather or the like, on an axis of known size", RUNTIME)

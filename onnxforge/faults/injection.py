@@ -10,7 +10,7 @@ from onnxforge import progress
 from onnxforge.errors import ForgeError, suggest
 from onnxforge.faults.definition import Mutator, UnsuitableSiteError
 from onnxforge.faults.registry import MUTATORS, mutator_named
-from onnxforge.faults.sites import Original, Site, Survey
+from onnxforge.faults.sites import Original, Site, Survey, whole_model
 from onnxforge.faults.twin import Twin
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, write_model
 from onnxforge.model.files import WrittenFile, write_file
@@ -120,12 +120,15 @@ def _valid_original(source: ModelSource, data_dir: PathLike | None, at: str | No
 def _make_twin(request: _Request, mutator: Mutator, path: Path | None) -> Twin:
     fault = mutator.fault
     cause = f"it needs {fault.needs}"
+    if request.at is not None and mutator.sites is whole_model:
+        cause = "it concerns the whole model, so it takes no site"
     for _, mutant in zip(range(_MOST_TRIALS), _mutants(request, mutator), strict=False):
         errors = _errors_once_written(mutant, path, request.external_data)
         if [error.rule for error in errors] == [fault.rule]:
             return Twin(fault.name, errors[0], None, (), mutant)
         found = ", ".join(str(error.expectation) for error in errors[:_ERRORS_SHOWN])
-        cause = f"the twin would have {found or 'no error'}, and not just {fault.rule}"
+        outcome = f"would have {found}" if found else "would have no error that can be proved"
+        cause = f"it needs {fault.needs}, and the last twin that was tried {outcome}"
     place = "" if request.at is None else f" at '{request.at}'"
     label = request.original.model.label
     raise NotApplicableError(f"{label}: the fault {fault.name} does not apply{place}: {cause}")

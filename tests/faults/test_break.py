@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
@@ -135,3 +136,29 @@ def test_a_twin_in_a_text_format_has_its_error_or_is_not_written(forge, source, 
             written += 1
             assert [error.rule for error in validate(path).errors] == [fault["rule"]]
     assert written >= 20
+
+
+def test_a_fault_of_the_whole_model_takes_no_site():
+    with pytest.raises(NotApplicableError, match="concerns the whole model"):
+        inject_fault(chain(), "unsupported-opset", at="first")
+
+
+def test_an_unnamed_node_of_an_opset_without_integer_constants_gets_a_bad_index():
+    model = onnx.parser.parse_model("""
+    <ir_version: 3, opset_import: ["" : 7]>
+    old (float[3] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }
+    """)
+    twin = inject_fault(model, "index-out-of-range", at="Gather#0")
+    onnx.checker.check_model(twin.model, full_check=True)
+    session = onnxruntime.InferenceSession(twin.content)
+    with pytest.raises(Exception, match="out of data bounds"):
+        session.run(None, {"x": np.ones(3, np.float32), "i": np.zeros(1, np.int64)})
+
+
+def test_an_import_that_no_node_uses_is_not_doubled_since_nobody_would_notice():
+    model = onnx.parser.parse_model("""
+    <ir_version: 8, opset_import: ["" : 13, "custom" : 1]>
+    g (float[3] x) => (float[3] y) { y = custom.Op(x) }
+    """)
+    with pytest.raises(NotApplicableError, match="a node of the default domain"):
+        inject_fault(model, "duplicate-opset-import")
