@@ -4,7 +4,7 @@ The builder and the validator both call `infer_node`; walking a graph is their j
 """
 
 from onnxforge.inference.control import Body
-from onnxforge.inference.node import body_inputs, infer_node
+from onnxforge.inference.node import body_inputs, infer_node, is_misjudged
 from onnxforge.inference.operators import find_schema
 from onnxforge.inference.results import RULES, Inference, Problem
 from onnxforge.inference.salvage import salvage
@@ -25,6 +25,7 @@ __all__ = [
     "differ",
     "find_schema",
     "infer_node",
+    "is_misjudged",
     "merge",
     "salvage",
     "union",

@@ -46,6 +46,11 @@ class Call:
             if inputs[index] is not None
         }
 
+    @property
+    def is_template(self) -> bool:
+        """Whether an attribute refers to one of an enclosing function, and has no value yet."""
+        return any(attribute.ref_attr_name for attribute in self.given.values())
+
     def operands(self) -> Iterator[tuple[int, Value]]:
         """The inputs that the node has, with their indices."""
         return ((index, value) for index, value in enumerate(self.inputs) if value is not None)

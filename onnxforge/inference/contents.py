@@ -246,9 +246,19 @@ def _longer_by(change: int) -> Callable[[Call], int | None]:
     return length
 
 
+def _part_count(call: Call) -> int | None:
+    shape, split = call.input(0).shape, call.input(1)
+    size = None if shape is None else shape[call.attributes["axis"]]
+    if split.shape:
+        return split.shape[0] if isinstance(split.shape[0], int) else None
+    each = split.scalar if call.has("split") else 1
+    return len(range(0, size, each)) if isinstance(size, int) and isinstance(each, int) else None
+
+
 _LENGTHS: Mapping[str, Callable[[Call], int | None]] = {
     "SequenceEmpty": lambda call: 0,
     "SequenceConstruct": lambda call: len(call.inputs),
+    "SplitToSequence": _part_count,
     "SequenceInsert": _longer_by(1),
     "SequenceErase": _longer_by(-1),
 }

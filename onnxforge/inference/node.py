@@ -21,6 +21,7 @@ from onnxforge.inference.operators import (
     opset_of,
     unknown_operator,
 )
+from onnxforge.inference.quirks import MISJUDGED
 from onnxforge.inference.relations import RELATIONS
 from onnxforge.inference.results import INPUT_COUNT, Inference, Problem
 from onnxforge.inference.rows import check_rows
@@ -84,6 +85,17 @@ def body_inputs(
     return dict.fromkeys(flow.attributes, received)
 
 
+def is_misjudged(node: NodeProto, inputs: Sequence[Value], opsets: Mapping[str, int]) -> bool:
+    """Whether a node is sound, and onnx's own inference is known to get it wrong."""
+    if node.op_type not in MISJUDGED:
+        return False
+    operator = find_operator(node.op_type, node.domain, opset_of(node.domain, opsets) or 0)
+    if operator is None or infer_node(node, inputs, opsets).problems:
+        return False
+    call = Call(node, operator, _operands(node, inputs))
+    return not call.is_template and MISJUDGED[operator.name](call)
+
+
 def _operands(node: NodeProto, inputs: Sequence[Value]) -> tuple[Value | None, ...]:
     names = node.input
     if all(names):
@@ -127,8 +139,7 @@ def _judge(call: Call, bodies: Mapping[str, Body], model: Model | None) -> Infer
         *signature.check_attributes(call),
         *check_attribute_values(call),
     ]
-    # Attributes that refer to those of an enclosing function have no value yet.
-    is_complete = not problems and not any(given.ref_attr_name for given in call.given.values())
+    is_complete = not problems and not call.is_template
     can_bind = all(problem.rule != INPUT_COUNT for problem in problems)
     if can_bind and (wrong_types := list(signature.check_input_types(call))):
         problems += wrong_types

@@ -17,6 +17,7 @@ from onnxforge.model.limits import MAX_RANK
 from onnxforge.model.seeded import DEFAULT_SEED
 from onnxforge.model.text import as_text, describe_size
 from onnxforge.runtime import conditions
+from onnxforge.runtime.categories import fill_categories
 from onnxforge.runtime.dims import Dimensions, Sizes
 from onnxforge.runtime.drawing import Drawing, Style, filled, sizes_of
 from onnxforge.runtime.needs import input_needs
@@ -187,6 +188,7 @@ class _InputMaker:
                 values[name] = np.reshape(chosen, sizes_of(kind)).astype(DTYPES[kind.dtype].numpy)
             else:
                 values[name] = drawing.value(as_text(name), kind, needs[name])
+        fill_categories(trace, {name: values[name] for name in values if trace.inputs[name].free})
         shown = (f"{as_text(n)}={_switch(v, kinds[n]).flat[0]}" for n, v in setting.items())
         return InputSet(values, ", ".join(shown))
 

@@ -197,22 +197,10 @@ _RULES: dict[str, dict[int, Rule]] = {
     "TopK": {1: Need(1, 1)},
     "Trilu": {1: Need(0, 1)},
     "ai.onnx.ml.ArrayFeatureExtractor": {1: _index(0, -1)},
-    "ai.onnx.ml.OneHotEncoder": {0: lambda step: _one_of(step.integers("cats_int64s"))},
     "com.microsoft.EmbedLayerNormalization": {0: _index(2, 0), 1: _index(4, 0), 8: _index(3, 0)},
     "com.microsoft.GatherBlockQuantized": {1: _index(0, 0)},
     "com.microsoft.RotaryEmbedding": {1: _index(2, 0)},
 }
-
-
-def _one_of(allowed: list[int]) -> Need:
-    """Return the first run of consecutive numbers among those allowed."""
-    if not allowed:
-        return Need()
-    known = set(allowed)
-    low = high = min(known)
-    while high + 1 in known:
-        high += 1
-    return Need(low, high)
 
 
 _EVERY = slice(None)

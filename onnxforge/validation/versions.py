@@ -53,8 +53,17 @@ DUPLICATE_OPSET_IMPORT = Rule(
     "duplicate-opset-import",
     "error",
     "file",
-    "One domain is imported twice.",
+    "One domain is imported at two different versions.",
     why='Readers differ on which of the imports counts. The domains "" and "ai.onnx" are one.',
+    fix="Keep one import for each domain.",
+)
+REDUNDANT_OPSET_IMPORT = Rule(
+    "redundant-opset-import",
+    "warning",
+    "file",
+    "One domain is imported twice at the same version.",
+    why="The meaning is clear, and skl2onnx writes such models. But a tool that changes the opset "
+    "may change only one of the imports.",
     fix="Keep one import for each domain.",
 )
 
@@ -120,9 +129,10 @@ def _check_imports(model: ModelProto, root: Body) -> Iterator[Finding]:
     entries = [(canonical_domain(e.domain), e.version) for e in _importer(model, root).opset_import]
     for domain, count in Counter(domain for domain, _ in entries).items():
         if count > 1:
-            versions = some([version for other, version in entries if other == domain])
-            message = f"{_describe(domain)} is imported {count} times, at {versions}: keep one"
-            yield found(DUPLICATE_OPSET_IMPORT, message, at)
+            versions = [version for other, version in entries if other == domain]
+            rule = REDUNDANT_OPSET_IMPORT if len(set(versions)) == 1 else DUPLICATE_OPSET_IMPORT
+            message = f"{_describe(domain)} is imported {count} times, at {some(versions)}"
+            yield found(rule, f"{message}: keep one", at)
     for domain, version in dict.fromkeys(entries):
         first, last = STANDARD_OPSETS.get(domain, (version, version))
         if not first <= version <= last:

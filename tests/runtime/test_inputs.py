@@ -49,6 +49,7 @@ FUSSY = {
             on = Identity(go)  row = Gather(x, i) }>""",
     ),
     "position": ("seq(float[n]) items, int64 i", "y = SequenceAt(items, i)"),
+    "late part": ("float[n,2] x", "s = SplitToSequence(x) y = SequenceAt(s, k)", "int64 k = {6}"),
     "digits": ("string[n] x", "y = Cast <to = 1> (x)"),
     "sizes by branch": (
         "bool c, float[n] x",
@@ -61,6 +62,30 @@ FUSSY = {
 @pytest.mark.parametrize("name", FUSSY)
 def test_the_first_choice_of_inputs_runs(runtime, name):
     model = graph(*FUSSY[name])
+    outcome = runtime.run(model, [inputs.values for inputs in input_sets(model)])
+    assert (outcome.status, outcome.message) == (Status.OK, "")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "first", "second"),
+    [
+        ("string", 'cats_strings = ["red", "green"]', 'cats_strings = ["tall"]'),
+        ("int64", "cats_int64s = [30, 70]", "cats_int64s = [2001, 2005]"),
+    ],
+)
+def test_each_column_holds_the_categories_of_its_encoder(runtime, dtype, first, second):
+    nodes = f"""table = Concat <axis = 1> (x, z)
+        pair = ai.onnx.ml.ArrayFeatureExtractor(table, ends)
+        a = Gather <axis = 1> (pair, zero)  b = Gather <axis = -1> (pair, one)
+        p = ai.onnx.ml.OneHotEncoder <{first}, zeros = 0> (a)
+        q = ai.onnx.ml.OneHotEncoder <{second}, zeros = 0> (b)
+        y = Concat <axis = -1> (p, q)"""
+    model = graph(
+        f"{dtype}[n,1] x, {dtype}[n,3] z",
+        nodes,
+        "int64[2] ends = {3, 0}, int64[1] zero = {0}, int64[1] one = {1}",
+        opsets='"": 21, "ai.onnx.ml": 3',
+    )
     outcome = runtime.run(model, [inputs.values for inputs in input_sets(model)])
     assert (outcome.status, outcome.message) == (Status.OK, "")
 

@@ -3,8 +3,10 @@
 import random
 import warnings
 
+import numpy as np
 import pytest
 from onnx.backend.test.case.node import collect_testcases
+from onnxruntime import InferenceSession
 
 from onnxforge.validation import validate
 from tests.validation.helpers import RICH, errors, model, onnx_accepts
@@ -73,6 +75,30 @@ def test_an_ignored_error_that_would_stop_the_checker_leaves_a_note():
 )
 def test_a_sound_node_that_onnx_misjudges_is_no_error(text):
     assert errors(model(text, ir=11, opsets='"": 23')) == []
+
+
+POOL = "<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)"
+
+
+@pytest.mark.parametrize(
+    ("node", "contested", "plain", "size"),
+    [
+        (f"MaxPool {POOL}", 5, 4, 3),
+        (f"AveragePool {POOL}", 5, 4, 3),
+        ('Resize(x, "", scales)', 10, 11, 7),
+    ],
+)
+def test_a_size_is_no_error_if_onnxruntime_computes_it_where_onnx_does_not(
+    node, contested, plain, size
+):
+    def shrinking(given, declared):
+        return model(f"""g (float[1,1,{given}] x) => (float[1,1,{declared}] y) {{
+            scales = Constant <value = float[3] {{1, 1, 0.7}}> ()  [n] y = {node} }}""")
+
+    session = InferenceSession(shrinking(contested, "?").SerializeToString())
+    assert session.run(None, {"x": np.ones((1, 1, contested), np.float32)})[0].shape[2] == size
+    assert errors(shrinking(contested, size)) == []
+    assert errors(shrinking(plain, size + 1)) == ["declared-shape-mismatch@n"]
 
 
 def test_a_node_that_onnx_judges_rightly_leaves_its_verdict_standing():

@@ -182,11 +182,17 @@ NEGATE = "g (float[2] x) => (float[2] y) { y = Neg(x)  z = Abs(y) }"
         ({"opsets": '"": 999'}, "unsupported-opset"),
         ({"opsets": '"": 0'}, "unsupported-opset"),
         ({"opsets": '"local": 1'}, "missing-opset-import"),
-        ({"opsets": '"": 21, "ai.onnx": 21'}, "duplicate-opset-import"),
+        ({"opsets": '"": 21, "ai.onnx": 20'}, "duplicate-opset-import"),
     ],
 )
 def test_a_fault_in_the_versions_is_one_finding(header, expected):
     assert errors(model(NEGATE, **header)) == [expected]
+
+
+def test_an_import_that_is_repeated_at_one_version_is_only_a_warning():
+    proto = model(NEGATE, opsets='"": 21, "ai.onnx": 21')
+    assert errors(proto) == []
+    assert "redundant-opset-import" in warnings(proto)
 
 
 def test_an_old_ir_version_wants_initializers_as_inputs():
