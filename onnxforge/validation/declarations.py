@@ -66,14 +66,14 @@ def check_declarations(outline: Outline) -> Iterator[Finding]:
     """Check that the model's interface is fully declared, and that no size is negative."""
     main, graph = outline.main, outline.proto.graph
     faults = {
-        value.name: fault
+        value.name: (*fault, value.type)
         for value in (*graph.output, *graph.input)
         if (fault := _incomplete(value.type))
     }
-    for name, (rule, lack) in faults.items():
+    for name, (rule, lack, declared) in faults.items():
         # An output that nothing produces is a fault already.
         if name in main.definitions:
-            if rule is MISSING_TYPE:
+            if _has_unknown_dtype(declared):
                 main.unsound.add(name)
             yield found(rule, f"{quoted(name)} {lack}", main, name)
     for body in outline.bodies:
@@ -121,6 +121,14 @@ def _element_of(declared: TypeProto) -> TypeProto | None:
         case "map_type":
             return declared.map_type.value_type
     return None
+
+
+def _has_unknown_dtype(declared: TypeProto) -> bool:
+    """Whether the element type is a number without meaning, which every user would refuse."""
+    value = Value.from_type(declared)
+    while value.element is not None:
+        value = value.element
+    return bool(value.dtype) and value.dtype not in _DTYPES
 
 
 def _incomplete(declared: TypeProto, *, nested: bool = False) -> tuple[Rule, str] | None:

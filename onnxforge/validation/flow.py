@@ -194,8 +194,7 @@ class Flow:
             )
         if not result.problems:
             return result.outputs
-        # A Constant with a damaged tensor has its finding already.
-        if node.inputs or node.body.unsound.isdisjoint(node.outputs):
+        if not _holds_damaged_tensor(node):
             frame.findings.extend(_findings(node, result.problems))
         if node.bodies or not inputs:
             return ()
@@ -259,6 +258,13 @@ class Flow:
 
 def _findings(node: Node, problems: Iterable[Problem]) -> list[Finding]:
     return [found(_NODE_RULES[problem.rule], problem.message, node) for problem in problems]
+
+
+def _holds_damaged_tensor(node: Node) -> bool:
+    """Whether this is a Constant whose tensor has its finding already."""
+    if node.inputs or node.body.unsound.isdisjoint(node.outputs):
+        return False
+    return any(given.HasField("t") or given.HasField("sparse_tensor") for given in node.attributes)
 
 
 def _by_name(names: Iterable[str], values: Iterable[Value]) -> dict[str, Value]:

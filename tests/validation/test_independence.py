@@ -111,3 +111,14 @@ def test_sizes_with_a_placeholder_for_a_name_need_not_be_equal(name):
     for value in proto.graph.input:
         value.type.tensor_type.shape.dim[0].dim_param = name
     assert errors(proto) == []
+
+
+def test_a_missing_type_hides_no_fault_of_the_node_that_makes_or_reads_the_value():
+    text = """g (float[2] x, float[3] w) => (y, t, float[3] z) {
+        [made] y = Constant <value_ints = [1.5]> ()  t = Neg(x)  [read] z = Add(t, w) }"""
+    assert errors(text) == [
+        "missing-type@t",
+        "missing-type@y",
+        "shape-mismatch@read",
+        "wrong-attribute-type@made",
+    ]
