@@ -70,13 +70,14 @@ def measure(
     command: Command,
     *,
     repeat: int = 3,
-    status: int = 0,
+    status: int | None = 0,
     before: Callable[[], object] | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Usage:
     """Run a command `repeat` times, and return its least times and its highest peak of memory.
 
-    `before` prepares each run, outside the measurement. Any exit status but `status` is an error.
+    `before` prepares each run, outside the measurement. Any exit status but `status` is an error,
+    unless that is None.
     """
     runs = []
     for _ in range(repeat):
@@ -90,7 +91,7 @@ def measure(
     )
 
 
-def _run_once(command: Command, expected_status: int, env: Mapping[str, str]) -> Usage:
+def _run_once(command: Command, expected_status: int | None, env: Mapping[str, str]) -> Usage:
     launched = subprocess.run(
         [sys.executable, "-S", "-c", _LAUNCHER, *command],
         capture_output=True,
@@ -102,6 +103,6 @@ def _run_once(command: Command, expected_status: int, env: Mapping[str, str]) ->
     if launched.returncode:
         raise RuntimeError(f"{command} did not start:\n{launched.stderr}")
     status, cpu, wall, peak = json.loads(launched.stdout)
-    if status != expected_status:
+    if expected_status not in (status, None):
         raise RuntimeError(f"{command} exited with {status}:\n{launched.stderr}")
     return Usage(cpu, wall, peak / (MIB if sys.platform == "darwin" else 1024))

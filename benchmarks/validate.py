@@ -3,8 +3,7 @@
 The full checker is `onnx.checker.check_model(path, full_check=True)`, which reads the file in C++.
 The 1 GiB model is a chain of MatMuls in one file, and the 3 GiB one keeps such weights as external
 data. The 100,000 nodes are blocks of MatMul, Add, Relu, Transpose and Reshape that share 200
-small weights.
-Ratios are of processor time.
+small weights. Polygraphy is stopped after a minute. Ratios are of processor time.
 """
 
 from collections.abc import Iterator
@@ -24,6 +23,7 @@ TITLE = "Validation"
 
 _WIDTH = 2048
 _SHARED_WEIGHTS = 200
+_PATIENCE_SECONDS = 60
 _CHECKER = """
 import contextlib, sys, onnx
 with contextlib.suppress(onnx.shape_inference.InferenceError):  # Kokoro has one.
@@ -73,9 +73,13 @@ def _three_gib(scratch: Path) -> Figure:
 def _many_nodes(scratch: Path) -> Iterator[Figure]:
     small, large = (_write_blocks(scratch / f"{size}.onnx", size) for size in (10_000, 100_000))
     ours = measure(forge("validate", large))
-    lint = measure(tool("polygraphy", "check", "lint", large), repeat=1)
+    with_time_limit = ["sh", "-c", f'ulimit -t {_PATIENCE_SECONDS}; exec "$@"', "sh"]
+    command = [*with_time_limit, *tool("polygraphy", "check", "lint", large)]
+    lint = measure(command, repeat=1, status=None)
     speedup = lint.cpu / ours.cpu
     beside, result = f"Polygraphy lint: {lint}", f"{speedup:.1f} times as fast"
+    if lint.cpu > _PATIENCE_SECONDS - 1:
+        beside, result = f"{beside}, stopped unfinished", f"more than {result}"
     yield Figure("100,000 nodes", ours, beside, result, "at least 4", speedup >= 4)
     tenth = measure(forge("validate", small))
     growth = ours.cpu / tenth.cpu

@@ -3,13 +3,11 @@
 import os
 import warnings
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, overload
 
-import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, helper, parser, printer
+from onnx import ModelProto, TensorProto, helper
 
 from onnxforge import progress
 from onnxforge.bundle import names, structure
@@ -19,10 +17,8 @@ from onnxforge.bundle.versions import choose_versions, first_opset
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, Model, Written, write_model
 from onnxforge.model.dtypes import DType
-from onnxforge.model.formats import text_format_of
 from onnxforge.model.limits import MAX_PROTOBUF_BYTES
 from onnxforge.model.seeded import DEFAULT_SEED, bit_stream
-from onnxforge.model.tensors import make_tensor
 from onnxforge.model.text import describe_size
 
 # A seed is a float attribute, which holds whole numbers exactly up to here.
@@ -129,10 +125,7 @@ class BundleBuilder:
         external_data: ExternalData | None,
     ) -> Written:
         """Write the bundle, in the format of the path's suffix."""
-        model = self._model(opset, ir_version)
-        if text_format_of(path) == "onnxtxt" and external_data is None:
-            _check_onnxtxt(path, self._kept())
-        return write_model(model, path, external_data)
+        return write_model(self._model(opset, ir_version), path, external_data)
 
     def _model(self, opset: int | None, ir_version: int | None) -> Model:
         """Return the bundle, with its large tensors still where the caller has them."""
@@ -208,24 +201,3 @@ def _generator_nodes(
     if direct:
         return [generator]
     return [generator, helper.make_node("Cast", [drawn], [output.name], to=dtype)]
-
-
-def _check_onnxtxt(path: Path, outputs: Sequence[Output]) -> None:
-    for output in outputs:
-        if output.stored.count and not _fits_onnxtxt(output.stored.dtype):
-            raise ForgeError(
-                f"{path}: {path.suffix} cannot hold {output.place}, "
-                f"which is {output.stored.dtype.name}; write .onnx or .textproto"
-            )
-
-
-@cache
-def _fits_onnxtxt(dtype: DType) -> bool:
-    """Ask the installed onnx, whose printer leaves out the values of some types."""
-    sample = np.full(2, "" if dtype.kind == "string" else 1, dtype.numpy)
-    tensor = make_tensor("t", sample, typed_field=True)
-    text = printer.to_text(helper.make_graph([], "sample", [], [], [tensor]))
-    try:
-        return list(parser.parse_graph(text).initializer) == [tensor]
-    except parser.ParseError:
-        return False

@@ -23,7 +23,7 @@ def build(
     targets: Annotated[
         list[str],
         typer.Argument(
-            metavar="TARGET...",
+            metavar="TARGET",
             help="A catalog name or glob, a recipe file, FILE::NAME, or a model in a text format.",
         ),
     ],

@@ -22,7 +22,7 @@ Separator = Annotated[
 def pack(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Files of tensors: .npz, .npy, .safetensors, .pb."),
+        typer.Argument(metavar="FILE", help="Files of tensors: .npz, .npy, .safetensors, .pb."),
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="OUT", help="The bundle to write.")

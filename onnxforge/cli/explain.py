@@ -13,7 +13,7 @@ from onnxforge.cli.options import Json, Quiet
 _WIDEST_LINE = 100
 
 RuleName = Annotated[
-    str | None, typer.Argument(metavar="[RULE]", help="A rule, as a finding names it.")
+    str | None, typer.Argument(metavar="RULE", help="A rule, as a finding names it.")
 ]
 
 

@@ -15,7 +15,7 @@ def list_recipes(
     patterns: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[GLOB]...",
+            metavar="GLOB",
             help="Catalog names or globs, or recipe files. By default the whole catalog.",
         ),
     ] = None,

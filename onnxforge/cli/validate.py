@@ -35,7 +35,7 @@ _DOCUMENTS = {
 Paths = Annotated[
     list[Path],
     typer.Argument(
-        metavar="PATH...", help="Models, and folders to search for .onnx and .onnxtxt files."
+        metavar="PATH", help="Models, and folders to search for .onnx and .onnxtxt files."
     ),
 ]
 Run = Annotated[bool, typer.Option("--run", help="Also load and run each model in onnxruntime.")]

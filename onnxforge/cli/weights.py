@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 _ROWS = 10
 # A table after the model would corrupt it.
 _STANDARD_OUTPUT = (Path("/dev/stdout"), Path("/dev/fd/1"))
-_FILTER_PANEL = "Choosing tensors"
 
 
 class Select(enum.StrEnum):
@@ -37,7 +36,6 @@ Include = Annotated[
         "--include",
         metavar="GLOB",
         help="Touch only tensors with this name or glob. Repeatable.",
-        rich_help_panel=_FILTER_PANEL,
     ),
 ]
 Exclude = Annotated[
@@ -46,7 +44,6 @@ Exclude = Annotated[
         "--exclude",
         metavar="GLOB",
         help="Leave tensors with this name or glob as they are. Repeatable.",
-        rich_help_panel=_FILTER_PANEL,
     ),
 ]
 ExcludeList = Annotated[
@@ -55,7 +52,6 @@ ExcludeList = Annotated[
         "--exclude-list",
         metavar="FILE",
         help="Leave the tensors that this file names, one a line. Repeatable.",
-        rich_help_panel=_FILTER_PANEL,
     ),
 ]
 

@@ -3,18 +3,20 @@
 import re
 import warnings
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, parser, printer
+from onnx import ModelProto, helper, parser, printer
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import walk
 from onnxforge.model.core import Model
-from onnxforge.model.dtypes import DTYPES
+from onnxforge.model.dtypes import DTYPES, DType
 from onnxforge.model.limits import MAX_MESSAGE_DEPTH
-from onnxforge.model.tensors import fill_typed_field
+from onnxforge.model.tensors import TYPED_FIELDS, fill_typed_field, make_tensor
 
 TEXT_SUFFIXES = {
     ".onnxtxt": "onnxtxt",
@@ -76,6 +78,7 @@ def print_text(model: Model, path: Path) -> tuple[bytes, tuple[str, ...]]:
     form = text_format_of(path)
     proto = ModelProto.FromString(b"".join(model.serialized().chunks()))
     if form == "onnxtxt":
+        _refuse_unprintable_values(proto, path)
         _move_to_typed_fields(proto)
     try:
         text = _print(proto, form)
@@ -96,6 +99,29 @@ def _print(proto: ModelProto, form: str | None) -> str:
         return text_format.MessageToString(proto, as_utf8=True)
     with warnings.catch_warnings(action="ignore"):
         return printer.to_text(proto)
+
+
+def _refuse_unprintable_values(proto: ModelProto, path: Path) -> None:
+    for site in walk.tensors(proto):
+        dtype = DTYPES.get(site.tensor.data_type)
+        has_values = any(len(getattr(site.tensor, name)) for name in ("raw_data", *TYPED_FIELDS))
+        if dtype is not None and has_values and not _fits_onnxtxt(dtype):
+            raise ForgeError(
+                f"{path}: {path.suffix} cannot hold tensor '{site.name}', which is {dtype.name}; "
+                "write .onnx or .textproto"
+            )
+
+
+@cache
+def _fits_onnxtxt(dtype: DType) -> bool:
+    """Ask the installed onnx, whose printer leaves out the values of some types."""
+    sample = np.full(2, "" if dtype.kind == "string" else 1, dtype.numpy)
+    tensor = make_tensor("t", sample, typed_field=True)
+    text = printer.to_text(helper.make_graph([], "sample", [], [], [tensor]))
+    try:
+        return list(parser.parse_graph(text).initializer) == [tensor]
+    except parser.ParseError:
+        return False
 
 
 def _move_to_typed_fields(proto: ModelProto) -> None:

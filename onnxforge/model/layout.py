@@ -57,6 +57,8 @@ def render(
     Without `external_data`, each tensor stays external or inline as it is, unless the model would
     pass protobuf's limit. `data_name` renames the data file, and changes nothing else.
     """
+    if not isinstance(external_data, ExternalData | None):
+        raise ForgeError(f"external_data must be an onnxforge.ExternalData, not {external_data!r}")
     name = data_name or (external_data and external_data.name) or f"{path.name}.data"
     threshold = None if external_data is None else external_data.size_threshold
     placed, data = _place(model, name, threshold)

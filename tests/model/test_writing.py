@@ -113,3 +113,8 @@ def test_a_kill_at_any_step_leaves_a_model_that_fits_its_data(tmp_path):
         if status != -signal.SIGKILL:
             break
     assert (status, step) == (0, 8)
+
+
+def test_external_data_is_asked_for_by_its_own_type(tmp_path):
+    with pytest.raises(ForgeError, match="ExternalData, not True"):
+        write_model(load_model(adder()), tmp_path / "m.onnx", True)
