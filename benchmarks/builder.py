@@ -1,7 +1,8 @@
 """Builds a chain of MatMul, Add, Relu and Softmax, with a weight for each MatMul, to a ModelProto.
 
-The time is processor time without imports, the best of three fresh processes. A recipe is also
-validated, and runs with Python's cycle collector paused; a bare `Graph` runs with it on.
+The time is processor time without imports, in a fresh process. The two sides of a row run in turn,
+five times, and the row is the pair with the median ratio, since a machine's speed drifts. A recipe
+is also validated, and runs with Python's cycle collector paused; a bare `Graph` runs with it on.
 graphsurgeon builds the same chain with `Graph.layer`, without inference.
 """
 
@@ -9,7 +10,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Figure, python
+from benchmarks.harness import Command, Figure, python
 
 TITLE = "The builder"
 
@@ -55,7 +56,7 @@ print(time.process_time() - start)
 
 def figures(scratch: Path) -> Iterator[Figure]:
     """Time small and large graphs."""
-    ours, theirs = _seconds(_GRAPH, 2_000), _seconds(_GRAPHSURGEON, 2_000)
+    ours, theirs = _median_pair(python(_GRAPH, "2000"), python(_GRAPHSURGEON, "2000"))
     yield Figure(
         "Build 2,000 nodes",
         f"{ours:.2f} s",
@@ -63,7 +64,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
         f"{theirs / ours:.0f} times as fast",
     )
     for way, code in (("a recipe", _RECIPE), ("a bare `Graph`", _GRAPH)):
-        small, large = _seconds(code, 10_000), _seconds(code, 100_000)
+        small, large = _median_pair(python(code, "10000"), python(code, "100000"))
         yield Figure(
             f"Build 100,000 nodes, {way}",
             f"{large:.2f} s, {large * 10:.0f} µs a node",
@@ -74,5 +75,10 @@ def figures(scratch: Path) -> Iterator[Figure]:
         )
 
 
-def _seconds(code: str, nodes: int) -> float:
-    return min(float(subprocess.check_output(python(code, str(nodes)))) for _ in range(3))
+def _median_pair(first: Command, second: Command) -> tuple[float, float]:
+    pairs = [(_seconds(first), _seconds(second)) for _ in range(5)]
+    return sorted(pairs, key=lambda pair: pair[1] / pair[0])[len(pairs) // 2]
+
+
+def _seconds(command: Command) -> float:
+    return float(subprocess.check_output(command))

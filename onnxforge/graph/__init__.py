@@ -7,7 +7,6 @@ from onnxforge.graph.locations import locate
 from onnxforge.graph.plain import register_ops
 from onnxforge.graph.source import SourceLine
 from onnxforge.graph.values import Value
-from onnxforge.model.collector import paused_gc
 
 __all__ = [
     "Graph",
@@ -16,6 +15,5 @@ __all__ = [
     "Value",
     "export_graph",
     "locate",
-    "paused_gc",
     "register_ops",
 ]

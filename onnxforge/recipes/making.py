@@ -12,7 +12,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from onnxforge.errors import ForgeError
-from onnxforge.graph import paused_gc
+from onnxforge.model.collector import paused_gc
 from onnxforge.model.index import Expectation
 from onnxforge.model.versions import opsets
 from onnxforge.recipes.context import Context
