@@ -1,10 +1,6 @@
-"""Kills, Ctrl-C, full disks, read-only folders and rival builds, each with real processes.
-
-The processes are forked, which spares each the import of onnx.
-"""
+"""Kills, Ctrl-C, full disks, read-only folders and rival builds, each with real processes."""
 
 import itertools
-import multiprocessing
 import os
 import resource
 import shutil
@@ -16,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from onnxforge.cli.app import run
+from tests.processes import Child
 from tests.recipes.helpers import (
     LINEAR,
     RELU,
@@ -42,33 +38,6 @@ def zz_gate(ctx: Context):
         time.sleep(0.01)
     ctx.write("gate.txt", "open")
 """
-
-
-class Child:
-    """A command line in a process group of its own."""
-
-    def __init__(self, *arguments, prepare=lambda: None):
-        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        context = multiprocessing.get_context("fork")
-        self.process = context.Process(target=self._main, args=(arguments, prepare))
-        self.process.start()
-
-    def _main(self, arguments, prepare):
-        os.setpgrp()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        sys.stdout = sys.stderr = self._log
-        prepare()
-        sys.exit(run([str(argument) for argument in arguments]))
-
-    def wait(self):
-        self.process.join(60)
-        if self.process.is_alive():
-            os.killpg(self.process.pid, signal.SIGKILL)
-            pytest.fail("the build hangs")
-        with self._log:
-            self._log.seek(0)
-            self.output = self._log.read()
-        return self.process.exitcode
 
 
 def wait_until(condition):

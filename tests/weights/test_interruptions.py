@@ -15,7 +15,7 @@ import onnx
 import pytest
 
 from onnxforge import ExternalData, strip_weights
-from tests.recipes.test_interruptions import Child
+from tests.processes import Child
 from tests.weights.helpers import model, node, normal, save_external
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
