@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from onnxforge.model import Model
+from onnxforge.model.dtypes import DTYPES
 from onnxforge.weights.dataflow import Dataflow, Step, Value
 from onnxforge.weights.roles import (
     NO_ROLE,
     QUANTIZATION_ROLES,
     ROLE_BESIDE,
+    SETTING_ROLES,
     Flow,
     Operand,
     Role,
@@ -23,7 +25,8 @@ from onnxforge.weights.roles import (
 from onnxforge.weights.stored import Stored, find_stored
 
 _EXACT_FLOWS = (Flow.SAME, Flow.TRANSPOSED, Flow.QUANTIZED, Flow.DEQUANTIZED)
-_LOOKED_UP_ROLES = Role.STRUCTURE | Role.VARIANCE | QUANTIZATION_ROLES
+_SHIFTED_ROLES = SETTING_ROLES | Role.VARIANCE
+_LOOKED_UP_ROLES = _SHIFTED_ROLES | QUANTIZATION_ROLES
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ def analyse(model: Model) -> Analysis:
     """Work out what a model does with each tensor that it stores. No values are read."""
     flow = Dataflow(model, find_stored(model))
     _mark_static(flow)
+    _mark_converted(flow.steps)
     _spread_roles(flow.steps)
     analysis = Analysis([], {})
     for stored, values in flow.values.items():
@@ -126,6 +130,25 @@ def _mark_static(flow: Dataflow) -> None:
                     ready += step.outputs
 
 
+def _mark_converted(steps: list[Step]) -> None:
+    """Find the values that become floats, also after they are looked up, moved or unpacked."""
+    pending = [step.input(0) for step in steps if _converts_to_float(step)]
+    while pending:
+        value = pending.pop()
+        if value is None or value.becomes_float:
+            continue
+        value.becomes_float = True
+        for step in value.makers:
+            pending += [v for _, v, operand in _read_inputs(step) if operand.flow is not Flow.NONE]
+
+
+def _converts_to_float(step: Step) -> bool:
+    if step.op_type in ("Cast", "BitCast"):
+        target = DTYPES.get(step.integer("to"))
+        return target is not None and target.kind == "float"
+    return step.op_type == "DequantizeLinear"
+
+
 def _spread_roles(steps: list[Step]) -> None:
     """Give each value the roles of its readers, and pass roles back to where values come from."""
     changed = []
@@ -156,8 +179,8 @@ def _passed_back(step: Step, operand: Operand) -> Role:
     if not step.is_static:
         return NO_ROLE
     if operand.flow is Flow.SHIFTED:
-        return step.roles & (Role.STRUCTURE | Role.VARIANCE)
-    return step.roles & Role.STRUCTURE
+        return step.roles & _SHIFTED_ROLES
+    return step.roles & SETTING_ROLES
 
 
 def _read_inputs(step: Step) -> Iterator[tuple[int, Value, Operand]]:

@@ -42,6 +42,7 @@ class Value:
     readers: list[tuple[Step, int]] = field(default_factory=list)
     roles: Role = NO_ROLE
     is_static: bool = False  # it follows from constants and shapes alone
+    becomes_float: bool = False  # it is cast or dequantized, here or further on
 
 
 @dataclass(eq=False, slots=True)

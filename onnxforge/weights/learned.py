@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import AttributeProto
 
-from onnxforge.model.dtypes import DTYPES, DType
+from onnxforge.model.dtypes import DType
 from onnxforge.model.tensors import decode
 from onnxforge.weights.analysis import Weight
-from onnxforge.weights.roles import LAYER_ROLES, QUANTIZATION_ROLES, Role
+from onnxforge.weights.roles import LAYER_ROLES, QUANTIZATION_ROLES, SETTING_ROLES, Role
 from onnxforge.weights.stored import Stored
 
 # Up to this many elements, a tensor that may be a setting is taken for one.
@@ -21,7 +21,7 @@ SMALL = 16
 LARGE = 1024
 # An additive mask holds zeros and values at least this far below.
 _MASKED = -100.0
-_MASK_BLOCK = 1 << 14
+_BLOCK = 1 << 14
 
 # A mask is added or multiplied, so it can look like a bias, but like no other parameter.
 _NEVER_A_MASK = (LAYER_ROLES & ~Role.BIAS) | QUANTIZATION_ROLES
@@ -40,44 +40,51 @@ def why_kept(weight: Weight) -> str | None:
         return "text"
     if dtype.kind == "bool":
         return "a mask or condition"
-    if Role.STRUCTURE in weight.roles and not weight.roles & ~Role.STRUCTURE:
+    if weight.roles == Role.STRUCTURE:
         return _STRUCTURE
     if isinstance(stored.holder, AttributeProto) and dtype.kind != "float":
         return "a list of integers"
     is_parameter = any(use.role & LAYER_ROLES for use in weight.uses)
     if stored.count == 1 and stored.sparse is None:
         return None if is_parameter and stored.dims else "a scalar"
-    if dtype.kind in ("int", "uint") and not is_parameter:
-        if Role.STRUCTURE in weight.roles:
-            return _STRUCTURE
-        if dtype.bits >= 32 and not _may_be_quantized(weight, dtype):
-            return "integers, taken for shapes or indices"
-    if stored.count <= SMALL and not is_parameter:
-        if Role.STRUCTURE in weight.roles:
-            return _STRUCTURE
-        if weight.roles == Role.CUSTOM:
-            return "a small input of a custom operator"
+    if not is_parameter and (reason := _why_no_parameter(weight, dtype)):
+        return reason
     if not weight.roles & _NEVER_A_MASK and _is_mask(stored, dtype):
         return "a mask"
     return None
 
 
+def _why_no_parameter(weight: Weight, dtype: DType) -> str | None:
+    """Say why a tensor that no layer takes as it is stays, or return None if it may be learned."""
+    is_small = weight.stored.count <= SMALL
+    if Role.STRUCTURE in weight.roles and is_small:
+        return _STRUCTURE
+    if weight.roles & SETTING_ROLES and _is_whole(weight.stored, dtype):
+        return _STRUCTURE
+    if dtype.kind in ("int", "uint") and dtype.bits >= 32 and not _may_be_quantized(weight, dtype):
+        return "integers, taken for shapes or indices"
+    if weight.roles == Role.CUSTOM and is_small:
+        return "a small input of a custom operator"
+    return None
+
+
 def _may_be_quantized(weight: Weight, dtype: DType) -> bool:
-    """Whether wide integers are a quantized bias, or narrow weights packed together."""
-    if dtype.bits > 32:
-        return False
-    if weight.roles & LAYER_ROLES or any(use.route.quantization for use in weight.uses):
+    """Whether wide integers are a quantized bias or table, or narrow weights packed together."""
+    stored = weight.stored
+    in_layer = bool(weight.roles & LAYER_ROLES)
+    is_converted = stored.count > SMALL and any(value.becomes_float for value in weight.values)
+    if dtype.bits > 32:  # A vector of these is a list of positions, even where it becomes floats.
+        return (in_layer or is_converted) and stored.has_several_axes
+    if in_layer or is_converted or any(use.route.quantization for use in weight.uses):
         return True
-    if weight.stored.count > SMALL and _is_cast_to_float(weight):
-        return True
-    return weight.stored.count >= LARGE and (Role.CUSTOM in weight.roles or not weight.roles)
+    return stored.count >= LARGE and (Role.CUSTOM in weight.roles or not weight.roles)
 
 
-def _is_cast_to_float(weight: Weight) -> bool:
-    """Whether integers are dequantized in several steps, of which a Cast is the first."""
-    readers = (step for value in weight.values for step, _ in value.readers)
-    targets = (DTYPES.get(step.integer("to")) for step in readers if step.op_type == "Cast")
-    return any(target is not None and target.kind == "float" for target in targets)
+def _is_whole(stored: Stored, dtype: DType) -> bool:
+    """Whether a tensor holds just whole numbers."""
+    if dtype.kind != "float":
+        return dtype.kind != "complex"
+    return all((values == np.rint(values)).all() for values in _blocks(stored, dtype))
 
 
 def _is_mask(stored: Stored, dtype: DType) -> bool:
@@ -85,7 +92,7 @@ def _is_mask(stored: Stored, dtype: DType) -> bool:
     if dtype.kind == "complex" or dtype.bits < 8:
         return False
     other = None
-    has_zero = False
+    has_zero = stored.sparse is not None
     for values in _blocks(stored, dtype):
         nonzero = values[values != 0]
         has_zero |= nonzero.size < values.size
@@ -98,7 +105,8 @@ def _is_mask(stored: Stored, dtype: DType) -> bool:
 
 
 def _blocks(stored: Stored, dtype: DType) -> Iterator[NDArray[Any]]:
-    for block in stored.payload.blocks(dtype.raw_size(_MASK_BLOCK)):
+    starts = range(0, stored.count, _BLOCK)
+    for start, block in zip(starts, stored.payload.blocks(dtype.raw_size(_BLOCK)), strict=True):
         with np.errstate(invalid="ignore"):
-            values = decode(block, dtype, [-1]).astype(np.float64)
+            values = decode(block, dtype, [min(_BLOCK, stored.count - start)]).astype(np.float64)
         yield values

@@ -27,7 +27,8 @@ class Role(enum.Flag):
     EMBEDDING = enum.auto()
     FACTOR = enum.auto()
     OFFSET = enum.auto()
-    EXPONENT = enum.auto()
+    EXPONENT = enum.auto()  # of Exp
+    POWER = enum.auto()  # what Pow raises to
     CUSTOM = enum.auto()  # read by an operator that the table does not know
     OTHER = enum.auto()
     STRUCTURE = enum.auto()  # shapes, axes, indices, conditions, limits
@@ -51,6 +52,8 @@ LAYER_ROLES = (
     | Role.QUANTIZED
 )
 QUANTIZATION_ROLES = Role.ZERO_POINT | Role.SCALE
+#: The roles in which whole numbers were chosen and not learned, and no others may do.
+SETTING_ROLES = Role.STRUCTURE | Role.POWER
 
 
 @functools.cache
@@ -69,7 +72,7 @@ class Flow(enum.Enum):
     QUANTIZED = enum.auto()
     DEQUANTIZED = enum.auto()
     MOVED = enum.auto()  # they are rearranged or selected, so the axes are lost
-    SHIFTED = enum.auto()  # they are added to or multiplied, so their sign matters later on
+    SHIFTED = enum.auto()  # they are added to, multiplied or unpacked, each by itself
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,7 @@ def _learned_attributes(**names: str) -> Operator:
 
 _GEMM = _row(_left("transA"), _right("transB"), _BIAS)
 _CONV = _row(DATA, _kernel(), _BIAS)
+_REORDERED_CONV = _row(DATA, Operand(Role.KERNEL), _BIAS)  # axis 1 is not its input channels
 _QUANTIZE = _row(Operand(flow=Flow.QUANTIZED, scale=1, zero_point=2), _SCALE, _ZERO)
 _DEQUANTIZE = _row(Operand(flow=Flow.DEQUANTIZED, scale=1, zero_point=2), _SCALE, _ZERO)
 _QLINEAR_CONV = _row(DATA, _SCALE, _ZERO, _kernel(5, 4), _SCALE, _ZERO, _SCALE, _ZERO, _BIAS)
@@ -159,7 +163,8 @@ _STANDARD = {
     "Conv": _CONV,
     "ConvInteger": _row(DATA, _kernel(zero=3), _ZERO, _ZERO),
     "QLinearConv": _QLINEAR_CONV,
-    "ConvTranspose": _row(DATA, Operand(Role.KERNEL), _BIAS),
+    "GroupedMatMul": _row(_left(), _right("transB"), _FIXED, _BIAS),
+    "ConvTranspose CausalConvWithState": _REORDERED_CONV,
     "DeformConv": _row(DATA, Operand(Role.KERNEL), DATA, _BIAS),
     "Einsum": _row(rest=Operand(Role.MATRIX)),
     "RNN GRU LSTM": _row(DATA, _RECURRENT, _RECURRENT, _BIAS, _FIXED, DATA, DATA, _BIAS),
@@ -176,7 +181,8 @@ _STANDARD = {
     "Gather GatherElements GatherND": _row(_TABLE, _FIXED),
     "Reshape Flatten Squeeze Unsqueeze Expand Tile Slice Split Pad Trilu Compress Dropout "
     "DepthToSpace SpaceToDepth CenterCropPad ReverseSequence SplitToSequence SequenceAt "
-    "SequenceErase ConcatFromSequence Optional OptionalGetElement": _row(MOVED, rest=_FIXED),
+    "SequenceErase ConcatFromSequence Optional OptionalGetElement "
+    "BitCast": _row(MOVED, rest=_FIXED),
     "Concat SequenceConstruct": _row(rest=MOVED),
     "SequenceInsert": _row(MOVED, MOVED, _FIXED),
     "Where": _row(_FIXED, MOVED, MOVED),
@@ -187,16 +193,19 @@ _STANDARD = {
     "Div": _row(_FACTOR, _POSITIVE),
     "Sqrt Log Reciprocal": _row(_POSITIVE),
     "Exp": _row(Operand(Role.EXPONENT)),
-    "Pow Mod": _row(DATA, _FIXED),
-    "BitShift BitwiseAnd": _row(Operand(Role.CUSTOM), _FIXED),
-    "Resize Upsample Clip TopK CumSum DFT STFT Col2Im RoiAlign MaxRoiPool MaxUnpool AffineGrid "
+    "Pow": _row(DATA, Operand(Role.POWER)),
+    "Mod": _row(Operand(Role.OTHER, Flow.SHIFTED), _FIXED),
+    "Unpack": _row(Operand(Role.CUSTOM, Flow.MOVED), _FIXED),
+    "BitShift BitwiseAnd": _row(Operand(Role.CUSTOM, Flow.SHIFTED), _FIXED),
+    "Resize Upsample Clip TopK CumSum CumProd DFT STFT Col2Im MaxRoiPool MaxUnpool AffineGrid "
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare": _row(DATA, rest=_FIXED),
-    "NonMaxSuppression": _row(DATA, DATA, rest=_FIXED),
+    "NonMaxSuppression RoiAlign": _row(DATA, DATA, rest=_FIXED),
     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss": _row(DATA, _FIXED),
     "Attention": _row(DATA, DATA, DATA, Operand(Role.OFFSET), DATA, DATA, _FIXED),
     "ConstantOfShape Range OneHot NonZero Not And Or Xor If MelWeightMatrix HannWindow "
     "HammingWindow BlackmanWindow": _row(rest=_FIXED),
+    "TfIdfVectorizer": _learned_attributes(normalisation="weights"),
     # What these pass to their bodies is linked when the bodies are read.
     "Loop": _row(_FIXED, _FIXED, rest=_UNREAD),
     "Scan SequenceMap": _row(rest=_UNREAD),
@@ -216,6 +225,7 @@ _ML = {
     ),
     "Scaler": _learned_attributes(normalisation="scale", bias="offset"),
     "Imputer": _learned_attributes(bias="imputed_value_floats"),
+    "LabelEncoder": _learned_attributes(embedding="values_floats values_tensor"),
     "ArrayFeatureExtractor": _row(_TABLE, _FIXED),
 }
 
@@ -223,6 +233,7 @@ _ONNXRUNTIME = {
     "QuantizeLinear": _QUANTIZE,
     "DequantizeLinear": _DEQUANTIZE,
     "FusedConv": _CONV,
+    "QLinearConv": _QLINEAR_CONV,
     "FusedGemm": _GEMM,
     "FusedMatMul": _row(
         replace(_left("transA"), rotated_by="transBatchA"),
@@ -249,6 +260,7 @@ _ONNXRUNTIME = {
         _FIXED, _FIXED, *[Operand(Role.EMBEDDING)] * 3, _NORM, _BIAS, rest=_FIXED
     ),
     "GroupNorm": _row(DATA, _NORM, _BIAS),
+    "NhwcConv NhwcFusedConv": _REORDERED_CONV,
     "BiasGelu FastGelu": _row(DATA, _BIAS),
 }  # fmt: skip
 
@@ -258,6 +270,7 @@ _DOMAINS = {
     "": _STANDARD | _TENSORRT,
     "ai.onnx.ml": _ML,
     "com.microsoft": _ONNXRUNTIME,
+    "com.microsoft.nchwc": {"Conv": _REORDERED_CONV},
     "trt": _TENSORRT,
 }
 

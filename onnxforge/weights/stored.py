@@ -50,6 +50,11 @@ class Stored:
         return self.dims if self.sparse is None or self.is_indices else tuple(self.sparse.dims)
 
     @property
+    def has_several_axes(self) -> bool:
+        """Whether it is more than a vector, however that may be unsqueezed."""
+        return sum(length > 1 for length in self.shape) > 1
+
+    @property
     def size(self) -> int:
         """The bytes that the values take in `raw_data`."""
         if self.data_type != TensorProto.STRING:

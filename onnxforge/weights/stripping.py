@@ -66,7 +66,8 @@ def strip_weights(
     stripped_now = 0
     for weight in analysis.weights:
         stored = weight.stored
-        if stored.is_stripped:
+        # Polygraphy marks the strings that a plugin reads, and leaves them where they are.
+        if stored.is_stripped and stored.data_type != TensorProto.STRING:
             marks[stored] = _earlier_marks(stored, stats)
             reports.append(describe(weight, "stripped", "it was stripped before"))
         elif reason := selection.left_out.get(stored.name) or why_kept(weight):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -30,6 +31,7 @@ _LEVELS = 1 << 12
 
 _ROLE_RANGES: dict[Role, Range] = {
     Role.VARIANCE: (0.5, 1.5),
+    Role.POWER: (0.5, 1.5),
     Role.NORMALISATION: (0.75, 1.25),
     Role.FACTOR: (0.75, 1.25),
     Role.SLOPE: (0.1, 0.3),
@@ -38,7 +40,7 @@ _ROLE_RANGES: dict[Role, Range] = {
     Role.EXPONENT: (-0.1, 0.1),
     Role.EMBEDDING: (-1.0, 1.0),
 }
-_POSITIVE_ROLES = Role.SCALE | Role.VARIANCE
+_POSITIVE_ROLES = Role.SCALE | Role.VARIANCE | Role.POWER
 # Quantized weights span this many steps to each side of zero, or fewer if their type has fewer.
 _STEPS = 64
 # The scale of 8-bit weights with a fan-in of a few hundred, for when its weight is unknown.
@@ -120,11 +122,14 @@ class Ranges:
             # Some kernels need all channels to have one zero point.
             centre = round(statistics.mean) if statistics else middle
             return centre, centre
+        zero_point = self._mean(next((use.route.zero_point for use in weight.uses), None))
         if statistics:
+            # The mean is rounded, and any distance from zero adds up over a layer's inputs.
+            if zero_point is not None and abs(statistics.mean - zero_point) < statistics.std / 2:
+                statistics = replace(statistics, mean=zero_point)
             return _following(statistics)
         if weight.role in (Role.CUSTOM, Role.OTHER) and dtype.bits >= 32:
             return 0, 1
-        zero_point = self._mean(next((use.route.zero_point for use in weight.uses), None))
         around = middle if zero_point is None else zero_point
         return around - _steps(dtype), around + _steps(dtype)
 
@@ -183,9 +188,8 @@ def _following(statistics: Statistics) -> Range:
 
 
 def _by_role(weight: Weight) -> Range:
-    shape = weight.stored.shape
     # A factor with several long axes is a matrix that is scaled before it is used.
-    is_matrix = weight.role is Role.FACTOR and sum(length > 1 for length in shape) > 1
+    is_matrix = weight.role is Role.FACTOR and weight.stored.has_several_axes
     if weight.role in _ROLE_RANGES and not is_matrix:
         return _ROLE_RANGES[weight.role]
     bound = seeded.weight_bound(_fan_in(weight))

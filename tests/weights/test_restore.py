@@ -99,6 +99,7 @@ def test_without_statistics_a_layer_keeps_the_variance_of_its_input(user, shape,
         [node("BatchNormalization", "x a b c w")],
         [node("DequantizeLinear", "x w")],
         [node("Div", "x w")],
+        [node("Pow", "x w")],
         [node("Add", "w eps", "v"), node("Sqrt", "v", "s"), node("Div", "x s")],
     ],
 )
@@ -147,6 +148,13 @@ def test_a_quantized_sparse_weight_comes_back_around_its_zero_point(stats, dtype
     matrix = matrix_in(round_trip(sparsify(model(nodes, weights)).model, stats=stats))
     assert np.count_nonzero(matrix.reshape(2, 4, 16), axis=1).max() == 2
     assert -20 < matrix.min() < 0 < matrix.max() < 20
+
+
+@pytest.mark.parametrize("zero_point", [117, 131, 149])
+def test_rounded_statistics_do_not_move_a_weight_off_its_zero_point(zero_point):
+    w = (normal("w", 512, 64) * 35 + zero_point).round().clip(0, 255).astype(np.uint8)
+    original = model([node("MatMulInteger", "x w  z")], {"w": w, "z": np.uint8(zero_point)})
+    assert values(round_trip(original)).mean() == pytest.approx(zero_point, abs=0.5)
 
 
 def test_without_statistics_a_weight_survives_a_coarse_quantizer():

@@ -63,6 +63,8 @@ def test_nothing_but_the_values_changes(place):
         (node("Gemm", "x w", transB=1), (4, 8), 1),
         (node("Gemm", "w x"), (4, 8), 1),
         (node("Gemm", "w x", transA=1), (8, 4), 0),
+        (node("GroupedMatMul", "x w x"), (4, 8, 4), 1),
+        (node("GroupedMatMul", "x w x", transB=1), (4, 4, 8), 2),
         (node("Conv", "x w"), (4, 8, 3, 3), 1),
         (node("Conv", "x w", group=2), (4, 4, 3), 1),
         (node("FusedMatMul", "x w", domain="com.microsoft", transB=1), (4, 4, 8), 2),

@@ -25,6 +25,7 @@ from tests.weights.helpers import (
     normal,
     report_of,
     save_external,
+    sparse_of,
     survives,
     tensor,
     values,
@@ -112,6 +113,12 @@ VECTOR = normal("w", 8)
         (node("MatMulNBits", "x w s", domain="com.microsoft"), integers("w", 8, dtype=np.uint8)),
         (node("Plugin", "x w"), W),
         (node("Plugin", "x w", domain="mine"), integers("w", 1024, dtype=np.int32)),
+        (node("QLinearConv", "x s z k s z s z w", domain="com.microsoft"), np.int32([90, -7])),
+        (node("Conv", "x k w", domain="com.microsoft.nchwc"), VECTOR),
+        (node("CausalConvWithState", "x k w"), VECTOR[:1]),
+        (node("BitCast", "w", to=1), integers("w", 32, dtype=np.int32)),
+        (node("Pow", "x w"), np.abs(VECTOR) + 2),
+        (node("RoiAlign", "x w i"), W),
         (node("Relu", "x"), W),
         (node("Identity", "w"), W),
     ],
@@ -129,6 +136,11 @@ SCALED_SHAPE = [
     node("Floor", "m", "r"),
     node("Cast", "r", "i", to=TensorProto.INT64),
     node("Resize", "x   i"),
+]
+COMPUTED_INDICES = [
+    node("Sqrt", "w", "r"),
+    node("Cast", "r", "i", to=TensorProto.INT64),
+    node("Gather", "x i"),
 ]
 CAST_CONDITION = [
     node("Slice", "w x x", "s"),
@@ -149,6 +161,11 @@ CAST_CONDITION = [
         ([node("Concat", "w w", "s", axis=0), node("Resize", "x  s")], np.float32([1, 2])),
         (SCALED_SHAPE, np.float32([1.5, 2])),
         (CAST_CONDITION, CAUSAL.astype(np.uint8)),
+        (COMPUTED_INDICES, np.arange(64, dtype=np.float32)),
+        ([node("Pow", "x w")], np.float32([1, 2, 3])),
+        ([node("Mul", "w w", "p"), node("Pow", "x p")], np.arange(32, dtype=np.float32)),
+        ([node("Gather", "w x")], np.arange(5000, dtype=np.int32).reshape(-1, 2)),
+        ([node("Slice", "w x x", "s"), node("Cast", "s", to=1)], np.arange(512)[None]),
         ([node("Where", "w x x")], CAUSAL.astype(bool)),
         ([node("Mul", "x w")], CAUSAL),
         ([node("MatMul", "x x", "a"), node("Add", "a w")], (1 - CAUSAL) * -1e9),
@@ -185,6 +202,35 @@ def test_an_integer_bias_goes(nodes):
     assert actions(strip_weights(model(nodes, {"w": bias})), "stripped") == {"w"}
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node("Gather", "w x", "r"), node("Cast", "r", to=1)],
+        [node("Gather", "w x", "r"), node("DequantizeLinear", "r s")],
+        [node("Gather", "w x", "r"), node("BitwiseAnd", "r m", "b"), node("Cast", "b", to=10)],
+        [node("Div", "w m", "d"), node("Mod", "d m", "r"), node("Cast", "r", to=1)],
+        [node("Reshape", "w s", "r"), node("MatMul", "x r")],
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_wide_integers_go_where_they_stand_for_real_numbers(nodes, dtype):
+    table = integers("w", 8, 8, dtype=dtype)
+    assert actions(strip_weights(model(nodes, {"w": table})), "stripped") == {"w"}
+
+
+def test_a_sparse_tensor_of_ones_is_a_mask():
+    ones = sparse_of(np.ones((2, 8), np.float32))
+    original = model([node("Mul", "x w")], sparse_initializer=[ones])
+    assert strip_weights(original).model == original
+
+
+def test_text_that_polygraphy_marked_stays():
+    words = tensor("w", np.array(["a", "b"], object))
+    words.raw_data, words.doc_string = b"", "TRT_WEIGHTLESS/"
+    again = strip_weights(model([node("Plugin", "x w")], {"w": words})).model
+    assert values(restore_weights(again).model).tolist() == ["a", "b"]
+
+
 def test_a_tensor_that_only_begins_like_a_mask_goes():
     almost = np.tril(np.ones((256, 256), np.float32))
     almost[-1, -1] = 0.37
@@ -211,6 +257,8 @@ def test_a_setting_stays_when_a_body_is_what_reads_it():
     [
         [node("Constant", "", "w", value_floats=W.ravel()), node("Add", "x w")],
         [node("LinearRegressor", "x", domain="ai.onnx.ml", coefficients=W.ravel())],
+        [node("LabelEncoder", "x", domain="ai.onnx.ml", values_floats=W.ravel())],
+        [node("TfIdfVectorizer", "x", weights=W.ravel())],
         [node("Plugin", "x", domain="mine", kernel=W.ravel())],
         [node("Plugin", "x", domain="mine", kernel=tensor("", W))],
         [node("Plugin", "x", domain="mine", kernels=[tensor("", W), tensor("", W)])],
