@@ -64,7 +64,7 @@ class Case:
 
     @property
     def task_name(self):
-        return self.task or all_architectures()[self.key].default_task
+        return self.task or next(iter(all_architectures()[self.key].tasks))
 
     def __str__(self):
         changes = [

@@ -145,7 +145,7 @@ def test_a_published_model_matches(checkpoint, tmp_path):
 @pytest.mark.parametrize(
     ("key", "module", "name", "wrong"),
     [
-        ("wav2vec2", waveform, "EPSILON", 1e-3),
+        ("wav2vec2", waveform, "TORCH_EPSILON", 1e-3),
         ("sew", sew, "activate", lambda net, x: net.g.Relu(x)),
     ],
 )

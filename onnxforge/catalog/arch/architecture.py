@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from onnxforge.catalog.arch.config import Config, Schema
@@ -12,6 +13,7 @@ from onnxforge.graph import Graph
 Files = Mapping[str, Graph | dict[str, Any] | str | Callable[[], str]]
 Task = Callable[[Job], Files]
 Preprocessor = Callable[[Config], Files]
+Tiny = Callable[..., Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,19 @@ class Sizes:
     layers: int = 2
     heads: int = 4
     vocab_size: int = 512
+
+    def layer_settings(self) -> dict[str, Any]:
+        """The settings of a transformer's layers at these sizes, by BERT's names."""
+        return {
+            "hidden_size": self.hidden_size,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads,
+            "intermediate_size": 2 * self.hidden_size,
+        }
+
+    def text_settings(self) -> dict[str, Any]:
+        """`layer_settings`, and the size of the vocabulary."""
+        return {"vocab_size": self.vocab_size, **self.layer_settings()}
 
 
 @dataclass(frozen=True)
@@ -46,7 +61,7 @@ class Architecture:
     key: str
     summary: str
     schema: Schema
-    tiny: Callable[..., Mapping[str, Any]]
+    tiny: Tiny
     tasks: Mapping[str, Task]
     preprocessors: Sequence[Preprocessor]
     sizes: Sizes = Sizes()
@@ -54,7 +69,18 @@ class Architecture:
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     classes: Mapping[str, str] = field(default_factory=dict)
 
-    @property
-    def default_task(self) -> str:
-        """The task that is built when none is set."""
-        return next(iter(self.tasks))
+
+def tiny_with(tiny: Callable[[Sizes], Mapping[str, Any]], **settings: Any) -> Tiny:
+    """The settings that `tiny` gives, and these over them."""
+    return lambda sizes: {**tiny(sizes), **settings}
+
+
+def tasks_by_settings(
+    holds: Callable[[Config], bool], if_so: Mapping[str, Task], if_not: Mapping[str, Task]
+) -> dict[str, Task]:
+    """The tasks of a model whose inputs depend on its settings, given both ways."""
+
+    def build(name: str, job: Job) -> Files:
+        return (if_so if holds(job.config) else if_not)[name](job)
+
+    return {name: partial(build, name) for name in if_so}

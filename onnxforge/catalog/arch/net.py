@@ -89,6 +89,10 @@ class Net:
         self.job.weights.allow_without(module.prefix, self.prefix)
         return module
 
+    def layers(self) -> list["Net"]:
+        """The module of each of the `num_hidden_layers` layers that are numbered under this one."""
+        return [self[index] for index in range(self.config.size("num_hidden_layers"))]
+
     def with_config(self, config: Config) -> "Net":
         """This module, reading other settings."""
         return replace(self, config=config)

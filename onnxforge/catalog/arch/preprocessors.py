@@ -36,6 +36,9 @@ _TOKENIZER_FILES = (
 )
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
+# The special tokens as fairseq numbers them.
+FAIRSEQ_IDS: Mapping[str, Any] = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+
 _SPECIAL_TOKENS = {"pad": "<pad>", "bos": "<s>", "eos": "</s>", "unk": "<unk>", "mask": "<mask>"}
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 _SPACE = "\u0120"  # how a byte-level vocabulary spells it

@@ -7,7 +7,7 @@ from onnxforge.catalog.arch.audio.processor import SAMPLING_RATE
 from onnxforge.catalog.arch.blocks.images import to_tokens
 from onnxforge.catalog.arch.blocks.layers import conv, linear
 from onnxforge.catalog.arch.blocks.norms import layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.shapes import swap_axes, width
 from onnxforge.catalog.arch.config import Config, Schema
 from onnxforge.catalog.arch.net import Job, Net
 from onnxforge.catalog.arch.vision import vit
@@ -41,7 +41,7 @@ def _patches(net: Net) -> Value:
     if side > min(frames, bins):
         config.refuse("patch_size", "a patch must fit into max_length and num_mel_bins")
     spectrogram = net.input("input_values", net.dtype, ["batch_size", frames, bins])
-    image = g.Unsqueeze(g.Transpose(spectrogram, perm=[0, 2, 1]), axes=[1])
+    image = g.Unsqueeze(swap_axes(net, spectrogram), axes=[1])
     strides = [config.size("frequency_stride"), config.size("time_stride")]
     patches = conv(net, image, (1, config.size("hidden_size")), [side, side], stride=strides)
     return to_tokens(net, patches)
@@ -84,7 +84,7 @@ def _feature_extractor(config: Config) -> Files:
 
 
 def _tiny(sizes: Sizes) -> dict[str, Any]:
-    return {**vit.tiny_layers(sizes), "max_length": 64, "num_mel_bins": 32}
+    return {**sizes.layer_settings(), "max_length": 64, "num_mel_bins": 32}
 
 
 SPECTROGRAM_TRANSFORMER = Architecture(

@@ -8,8 +8,8 @@ import numpy as np
 
 from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
 from onnxforge.catalog.arch.audio.processor import SAMPLING_RATE
-from onnxforge.catalog.arch.blocks.layers import conv
-from onnxforge.catalog.arch.blocks.shapes import length, width
+from onnxforge.catalog.arch.blocks.layers import gated_conv
+from onnxforge.catalog.arch.blocks.shapes import length, swap_axes
 from onnxforge.catalog.arch.blocks.sinusoids import sinusoids_without_padding
 from onnxforge.catalog.arch.blocks.text import Memory, Text
 from onnxforge.catalog.arch.config import Config
@@ -52,17 +52,15 @@ def _feature_size(config: Config) -> int:
 
 def _subsample(net: Net, features: Value) -> Value:
     """From [batch, frames, features] to [batch, states, hidden size]."""
-    g, config = net.g, net.config
+    config = net.config
     kernels, inner = _kernels(config), config.size("conv_channels")
     if inner % 2 and len(kernels) > 1:
         config.refuse("conv_channels", "it must be even, since one half gates the other")
     sizes = [*[inner // 2] * (len(kernels) - 1), config.size("hidden_size")]
-    x = g.Transpose(features, perm=[0, 2, 1])
+    x = swap_axes(net, features)
     for index, (kernel, size) in enumerate(zip(kernels, sizes, strict=True)):
-        x = conv(net[index], x, (width(x, 1), 2 * size), [kernel], stride=2, padding=kernel // 2)
-        value, gate = g.Split(x, [size, size], axis=1)
-        x = g.Mul(value, g.Sigmoid(gate))
-    return g.Transpose(x, perm=[0, 2, 1])
+        x = gated_conv(net[index], x, size, kernel, stride=2, padding=kernel // 2)
+    return swap_axes(net, x)
 
 
 def _state_count(config: Config) -> str:

@@ -4,23 +4,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from onnxforge.catalog.arch.architecture import Architecture, Sizes, Task
 from onnxforge.catalog.arch.audio import waveform
 from onnxforge.catalog.arch.audio.processor import PROCESSOR
-from onnxforge.catalog.arch.audio.waveform import (
-    EPSILON,
-    Body,
-    activate,
-    neighbours,
-    plain_weight,
-    swap,
-)
+from onnxforge.catalog.arch.audio.waveform import Body, activate, neighbours, plain_weight
 from onnxforge.catalog.arch.blocks.images import Window, batch_norm
-from onnxforge.catalog.arch.blocks.layers import conv, linear
-from onnxforge.catalog.arch.blocks.norms import cast, layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.layers import gated_conv, linear
+from onnxforge.catalog.arch.blocks.norms import TORCH_EPSILON, layer_norm, standardise
+from onnxforge.catalog.arch.blocks.shapes import swap_axes, width
 from onnxforge.catalog.arch.config import Config
 from onnxforge.catalog.arch.net import Net
 from onnxforge.catalog.arch.tasks import audio
@@ -58,19 +49,16 @@ def _adapter_windows(config: Config) -> list[Window]:
 
 def _adapt(net: Net, x: Value, frames: Value) -> Value:
     """With `add_adapter`, gated convolutions shorten the last states further."""
-    g, adapter, windows = net.g, net["adapter"], _adapter_windows(net.config)
+    adapter, windows = net["adapter"], _adapter_windows(net.config)
     if not windows:
         return x
     size = net.config.size("output_hidden_size", if_null=width(x))
     if size != width(x):
-        x = layer_norm(adapter["proj_layer_norm"], linear(adapter["proj"], x, size), EPSILON)
-    x = swap(net, x)
-    for index, (kernel, stride, padding) in enumerate(windows):
-        module = adapter["layers"][index]["conv"]
-        x = conv(module, x, (size, 2 * size), [kernel], stride=stride, padding=padding)
-        value, gate = g.Split(x, [size, size], axis=1)
-        x = g.Mul(value, g.Sigmoid(gate))
-    return swap(net, x)
+        x = layer_norm(adapter["proj_layer_norm"], linear(adapter["proj"], x, size), TORCH_EPSILON)
+    x = swap_axes(net, x)
+    for index, window in enumerate(windows):
+        x = gated_conv(adapter["layers"][index]["conv"], x, size, *window)
+    return swap_axes(net, x)
 
 
 def _with_adapter(base: str, body: Body) -> AudioModel:
@@ -154,21 +142,13 @@ HUBERT = Architecture(
 )
 
 
-def _standardise(net: Net, x: Value) -> Value:
-    """A layer norm without weights, over the channels."""
-    g, wide = net.g, cast(net, x, np.float32)
-    centred = g.Sub(wide, g.ReduceMean(wide, axes=[1]))
-    variance = g.ReduceMean(g.Mul(centred, centred), axes=[1])
-    return cast(net, g.Div(centred, g.Sqrt(g.Add(variance, EPSILON))), net.dtype)
-
-
 def _stacked_positions(net: Net, x: Value) -> Value:
     """Here `num_conv_pos_embeddings` counts the convolutions, and not their taps."""
     positions = x
     for index in range(net.config.size("num_conv_pos_embeddings")):
         layer = net["layers"][index]
         convolved = neighbours(layer["conv"], positions, plain_weight, "conv_pos_kernel_size")
-        positions = activate(layer, _standardise(layer, convolved))
+        positions = activate(layer, standardise(layer, convolved, axes=[1]))
     return net.g.Add(x, positions)
 
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from onnxforge.catalog.arch.architecture import Sizes, Task
 from onnxforge.catalog.arch.blocks.activations import activation
-from onnxforge.catalog.arch.blocks.attention import self_attention
+from onnxforge.catalog.arch.blocks.attention import BART_NAMES, self_attention
 from onnxforge.catalog.arch.blocks.images import Window
 from onnxforge.catalog.arch.blocks.layers import Block, conv, feed_forward, linear
-from onnxforge.catalog.arch.blocks.norms import cast, layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.norms import TORCH_EPSILON, cast, layer_norm
+from onnxforge.catalog.arch.blocks.shapes import swap_axes, width
 from onnxforge.catalog.arch.config import Config, Schema
 from onnxforge.catalog.arch.net import SCALE_RANGE, Net
 from onnxforge.catalog.arch.tasks import audio
@@ -25,8 +25,6 @@ from onnxforge.catalog.arch.tasks.audio import AudioModel, Heard
 from onnxforge.graph import Value
 
 CTC = "automatic-speech-recognition"
-# torch's default, which `layer_norm_eps` leaves in place in the norms of convolutions and adapters.
-EPSILON = 1e-5
 
 SCHEMA = Schema(
     "",
@@ -59,11 +57,7 @@ _CONVOLUTIONS = ("conv_dim", "conv_kernel", "conv_stride")
 def tiny(sizes: Sizes, **own: Any) -> dict[str, Any]:
     """The settings that every tiny relative has, and then its own."""
     return {
-        "vocab_size": sizes.vocab_size,
-        "hidden_size": sizes.hidden_size,
-        "num_hidden_layers": sizes.layers,
-        "num_attention_heads": sizes.heads,
-        "intermediate_size": 2 * sizes.hidden_size,
+        **sizes.text_settings(),
         "conv_dim": [16, 16, 24],
         "conv_kernel": [8, 8, 8],
         "conv_stride": [4, 4, 4],
@@ -74,11 +68,6 @@ def tiny(sizes: Sizes, **own: Any) -> dict[str, Any]:
     }
 
 
-def swap(net: Net, x: Value) -> Value:
-    """From states to channels, or back."""
-    return net.g.Transpose(x, perm=[0, 2, 1])
-
-
 def activate(net: Net, x: Value) -> Value:
     """The activation that follows a convolution."""
     return activation(net, x, "feat_extract_activation")
@@ -86,7 +75,7 @@ def activate(net: Net, x: Value) -> Value:
 
 def norm_each_frame(net: Net, x: Value, index: int) -> Value:
     """A layer norm over the channels, after every convolution."""
-    return swap(net, layer_norm(net, swap(net, x), EPSILON))
+    return swap_axes(net, layer_norm(net, swap_axes(net, x), TORCH_EPSILON))
 
 
 def _norm_first_over_time(net: Net, x: Value, index: int) -> Value:
@@ -95,7 +84,7 @@ def _norm_first_over_time(net: Net, x: Value, index: int) -> Value:
         return x
     scale, offset = net.scale("weight", [width(x, 1)]), net.bias("bias", [width(x, 1)])
     with net.scope():
-        return net.g.InstanceNormalization(x, scale, offset, epsilon=EPSILON)
+        return net.g.InstanceNormalization(x, scale, offset, epsilon=TORCH_EPSILON)
 
 
 def _configured_norm(net: Net, x: Value, index: int) -> Value:
@@ -165,7 +154,7 @@ def add_positions(net: Net, x: Value) -> Value:
 
 
 def _attention(net: Net, x: Value) -> Value:
-    mixed = self_attention(net["attention"], x, ("q_proj", "k_proj", "v_proj"))
+    mixed = self_attention(net["attention"], x, BART_NAMES)
     return linear(net["attention.out_proj"], mixed, width(x))
 
 
@@ -173,14 +162,10 @@ def _feed_forward(net: Net, x: Value) -> Value:
     return feed_forward(net["feed_forward"], x, ("intermediate_dense", "output_dense"))
 
 
-def _layers(net: Net) -> list[Net]:
-    return [net["layers"][index] for index in range(net.config.size("num_hidden_layers"))]
-
-
 def norm_last(net: Net, x: Value) -> list[Value]:
     """The stack with a norm at its start, and one after each residual sum."""
     g, states = net.g, [layer_norm(net["layer_norm"], x)]
-    for layer in _layers(net):
+    for layer in net["layers"].layers():
         x = layer_norm(layer["layer_norm"], g.Add(states[-1], _attention(layer, states[-1])))
         states.append(layer_norm(layer["final_layer_norm"], g.Add(x, _feed_forward(layer, x))))
     return states
@@ -189,7 +174,7 @@ def norm_last(net: Net, x: Value) -> list[Value]:
 def _norm_first(net: Net, x: Value) -> list[Value]:
     """The stack with a norm before each sublayer, and one at its end."""
     g, states, bottleneck = net.g, [], net.config.optional_size("adapter_attn_dim")
-    for layer in _layers(net):
+    for layer in net["layers"].layers():
         states.append(x)
         x = g.Add(x, _attention(layer, layer_norm(layer["layer_norm"], x)))
         x = g.Add(x, _feed_forward(layer, layer_norm(layer["final_layer_norm"], x)))
@@ -199,7 +184,7 @@ def _norm_first(net: Net, x: Value) -> list[Value]:
 
 
 def _language_adapter(net: Net, x: Value, bottleneck: int) -> Value:
-    narrow = linear(net["linear_1"], layer_norm(net["norm"], x, EPSILON), bottleneck)
+    narrow = linear(net["linear_1"], layer_norm(net["norm"], x, TORCH_EPSILON), bottleneck)
     return linear(net["linear_2"], net.g.Relu(narrow), width(x))
 
 
@@ -228,8 +213,8 @@ class Body:
     def __call__(self, net: Net, samples: Value) -> Heard:
         """Run the base model `net` on samples of [batch, time]."""
         frames = self.project(net, self._frames(net["feature_extractor.conv_layers"], samples))
-        placed = self.positions(net["encoder.pos_conv_embed"], swap(net, frames))
-        states = self.stack(net["encoder"], swap(net, placed))
+        placed = self.positions(net["encoder.pos_conv_embed"], swap_axes(net, frames))
+        states = self.stack(net["encoder"], swap_axes(net, placed))
         return Heard(states, partial(self.finish, net, states[-1], frames))
 
     def _frames(self, net: Net, samples: Value) -> Value:
@@ -238,7 +223,7 @@ class Body:
             layer = net[index]
             x = conv(layer["conv"], x, (width(x, 1), size), [taps], stride=stride, bias=bias)
             x = activate(layer, self.norm(layer["layer_norm"], x, index))
-        return swap(net, x)
+        return swap_axes(net, x)
 
 
 def tasks(model: AudioModel) -> dict[str, Task]:

@@ -7,7 +7,9 @@ from typing import Any
 from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
 from onnxforge.catalog.arch.audio.processor import SAMPLING_RATE
 from onnxforge.catalog.arch.blocks.activations import gelu
-from onnxforge.catalog.arch.blocks.layers import conv, linear
+from onnxforge.catalog.arch.blocks.attention import linear_but_keys_unbiased
+from onnxforge.catalog.arch.blocks.layers import conv
+from onnxforge.catalog.arch.blocks.shapes import swap_axes
 from onnxforge.catalog.arch.blocks.text import Text
 from onnxforge.catalog.arch.config import Config
 from onnxforge.catalog.arch.net import Job, Net
@@ -42,12 +44,7 @@ _SCHEMA = family.schema(
 )
 
 
-def _project(net: Net, x: Value, size: int) -> Value:
-    """Keys alone have no bias."""
-    return linear(net, x, size, bias=not net.prefix.endswith(".k_proj."))
-
-
-_STACK = replace(family.NORM_FIRST, project=_project)
+_STACK = replace(family.NORM_FIRST, project=linear_but_keys_unbiased)
 
 
 def _encoder_states(net: Net) -> list[Value]:
@@ -59,7 +56,7 @@ def _encoder_states(net: Net) -> list[Value]:
     x = gelu(net, conv(net["conv1"], x, (bins, size), [3], padding=1))
     x = gelu(net, conv(net["conv2"], x, (size, size), [3], stride=_FRAMES_PER_STATE, padding=1))
     positions = net["embed_positions"].weight("weight", [length, size])
-    return _STACK.encoder_states(net, g.Add(g.Transpose(x, perm=[0, 2, 1]), positions), None)
+    return _STACK.encoder_states(net, g.Add(swap_axes(net, x), positions), None)
 
 
 def _encode(net: Net) -> seq2seq.Encoded:

@@ -13,6 +13,9 @@ from onnxforge.graph import Value
 Names = tuple[str, str, str]
 Heads = tuple[Value, Value, Value]
 
+BERT_NAMES = ("query", "key", "value")
+BART_NAMES = ("q_proj", "k_proj", "v_proj")
+
 
 def key_value_heads(config: Config) -> int:
     """How many heads the keys and values have. Groups of query heads may share one."""
@@ -31,6 +34,11 @@ def split_heads(net: Net, x: Value, heads: int, size: int | None = None) -> Valu
 def merge_heads(net: Net, x: Value, size: int) -> Value:
     """From heads back to [batch, tokens, size]."""
     return net.g.Reshape(net.g.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, size])
+
+
+def linear_but_keys_unbiased(net: Net, x: Value, size: int) -> Value:
+    """`linear`, without a bias in the module of the keys."""
+    return linear(net, x, size, bias=not net.prefix.endswith((".key.", ".k_proj.")))
 
 
 def project_query(net: Net, x: Value, project: Linear = linear) -> Value:

@@ -8,6 +8,8 @@ from decimal import Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
 
+import numpy as np
+
 _DIGITS = Context(prec=30)
 # They are slow, and each file of a folder asks for the same tables.
 _remembered = lru_cache(maxsize=4096)
@@ -24,3 +26,8 @@ def power(base: float, exponent: Fraction) -> float:
 def log(value: float) -> float:
     """The natural logarithm."""
     return float(_DIGITS.ln(Decimal(value)))
+
+
+def log_in_float32(value: float) -> np.float32:
+    """Checkpoints were trained with float32, whose rounding decides a bucket on a border."""
+    return np.float32(log(float(np.float32(value))))

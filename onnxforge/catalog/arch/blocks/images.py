@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.norms import TORCH_EPSILON
+from onnxforge.catalog.arch.blocks.shapes import swap_axes, width
 from onnxforge.catalog.arch.config import Config
 from onnxforge.catalog.arch.net import Axes, Net
 from onnxforge.graph import Value
@@ -64,15 +65,13 @@ def grid_of(net: Net, x: Value) -> Value:
 
 def to_tokens(net: Net, x: Value) -> Value:
     """From a map to [batch, places, channels], row by row."""
-    return net.g.Transpose(net.g.Reshape(x, [0, width(x, 1), -1]), perm=[0, 2, 1])
+    return swap_axes(net, net.g.Reshape(x, [0, width(x, 1), -1]))
 
 
 def to_map(net: Net, tokens: Value, grid: Value) -> Value:
     """From tokens back to a map of this height and width."""
     g = net.g
-    return g.Reshape(
-        g.Transpose(tokens, perm=[0, 2, 1]), g.Concat([0, width(tokens)], grid, axis=0)
-    )
+    return g.Reshape(swap_axes(net, tokens), g.Concat([0, width(tokens)], grid, axis=0))
 
 
 def channels_last(net: Net, x: Value) -> Value:
@@ -102,7 +101,7 @@ def per_channel(net: Net, values: Value) -> Value:
     return net.g.Unsqueeze(values, axes=[1, 2])
 
 
-def batch_norm(net: Net, x: Value, epsilon: float = 1e-5, variance: float = 1.0) -> Value:
+def batch_norm(net: Net, x: Value, epsilon: float = TORCH_EPSILON, variance: float = 1.0) -> Value:
     """Normalise each channel by stored statistics. Seeded ones lie around `variance`."""
     shape = [width(x, 1)]
     weights = (

@@ -73,6 +73,13 @@ def conv(
         )
 
 
+def gated_conv(net: Net, x: Value, size: int, kernel: int, stride: int, padding: int) -> Value:
+    """A convolution over time to twice `size` channels, of which the second half gate the first."""
+    both = conv(net, x, (width(x, 1), 2 * size), [kernel], stride=stride, padding=padding)
+    value, gate = net.g.Split(both, [size, size], axis=1)
+    return net.g.Mul(value, net.g.Sigmoid(gate))
+
+
 def feed_forward(
     net: Net,
     x: Value,

@@ -1,4 +1,6 @@
-"""Normalisations over the last axis. `epsilon` is the setting `layer_norm_eps` unless given."""
+"""Normalisations, by default over the last axis and with the setting `layer_norm_eps`."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -7,6 +9,8 @@ from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.net import Net
 from onnxforge.graph import Value
 
+# torch's default, which stays in place in the norms that transformers passes no setting to.
+TORCH_EPSILON = 1e-5
 _FIRST_OPSET_WITH_LAYER_NORM = 17
 
 
@@ -24,9 +28,7 @@ def layer_norm(net: Net, x: Value, epsilon: float | None = None, bias: bool = Tr
     with net.scope():
         if g.opset >= _FIRST_OPSET_WITH_LAYER_NORM:
             return g.LayerNormalization(x, scale, offset, axis=-1, epsilon=epsilon)
-        wide = cast(net, x, np.float32)
-        centred = g.Sub(wide, g.ReduceMean(wide, axes=[-1]))
-        scaled = g.Mul(_unit_mean_square(net, centred, epsilon), scale)
+        scaled = g.Mul(standardise(net, x, [-1], epsilon), scale)
         return scaled if offset is None else g.Add(scaled, offset)
 
 
@@ -37,11 +39,18 @@ def rms_norm(net: Net, x: Value, epsilon: float | None = None, scale_offset: flo
     with net.scope():
         if scale_offset:
             scale = net.g.Add(scale, scale_offset)
-        return net.g.Mul(_unit_mean_square(net, cast(net, x, np.float32), epsilon), scale)
+        return net.g.Mul(_unit_mean_square(net, cast(net, x, np.float32), [-1], epsilon), scale)
 
 
-def _unit_mean_square(net: Net, wide: Value, epsilon: float) -> Value:
+def standardise(net: Net, x: Value, axes: Sequence[int], epsilon: float = TORCH_EPSILON) -> Value:
+    """Bring the mean over `axes` to zero and the variance to one, with no weights."""
+    wide = cast(net, x, np.float32)
+    centred = net.g.Sub(wide, net.g.ReduceMean(wide, axes=axes))
+    return _unit_mean_square(net, centred, axes, epsilon)
+
+
+def _unit_mean_square(net: Net, wide: Value, axes: Sequence[int], epsilon: float) -> Value:
     """Takes float32, since squares overflow float16, and gives the model's dtype."""
     g = net.g
-    mean_square = g.ReduceMean(g.Mul(wide, wide), axes=[-1])
+    mean_square = g.ReduceMean(g.Mul(wide, wide), axes=axes)
     return cast(net, g.Div(wide, g.Sqrt(g.Add(mean_square, epsilon))), net.dtype)

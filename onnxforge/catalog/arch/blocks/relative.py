@@ -36,8 +36,7 @@ class Buckets:
         near = count // 2
         if distance < near:
             return distance
-        # Checkpoints were trained with float32, whose rounding decides a distance on a border.
-        grown = np.float32(exact.log(float(np.float32(distance / near))))
+        grown = exact.log_in_float32(distance / near)
         share = grown / np.float32(exact.log(self.max_distance / near))
         return min(near + int(share * np.float32(count - near)), count - 1)
 

@@ -1,7 +1,10 @@
-"""Sizes of values, at build time and at run time."""
+"""The axes of values: their sizes at build time and at run time, and their order."""
 
 from onnxforge.catalog.arch.net import Net
 from onnxforge.graph import Value
+
+# The end of a Slice that keeps the rest of an axis.
+TO_THE_END = 2**63 - 1
 
 
 def width(x: Value, axis: int = -1) -> int:
@@ -15,3 +18,8 @@ def width(x: Value, axis: int = -1) -> int:
 def length(net: Net, x: Value, axis: int) -> Value:
     """The size of an axis at run time, as an int64 scalar."""
     return net.g.Gather(net.g.Shape(x), axis, axis=0)
+
+
+def swap_axes(net: Net, x: Value) -> Value:
+    """From [batch, tokens, channels] to the layout of a convolution, or back."""
+    return net.g.Transpose(x, perm=[0, 2, 1])

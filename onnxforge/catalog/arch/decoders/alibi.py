@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes, Task
+from onnxforge.catalog.arch.architecture import Architecture, Task, tasks_by_settings, tiny_with
 from onnxforge.catalog.arch.blocks.activations import gelu, gelu_tanh
 from onnxforge.catalog.arch.blocks.attention import project_fused
 from onnxforge.catalog.arch.blocks.layers import feed_forward, linear, linear_unbiased
@@ -25,7 +25,7 @@ from onnxforge.catalog.arch.decoders.family import (
     decoder_tasks,
     language_model,
 )
-from onnxforge.catalog.arch.net import Job, Net
+from onnxforge.catalog.arch.net import Net
 from onnxforge.catalog.arch.tasks.causal import CACHE
 from onnxforge.graph import Value
 
@@ -174,7 +174,7 @@ MPT = Architecture(
             "norm_type": ("low_precision_layernorm", "layernorm"),
         },
     ),
-    tiny=lambda sizes: {**family.tiny(sizes), "max_seq_len": 512, "use_cache": True},
+    tiny=tiny_with(family.tiny, max_seq_len=512, use_cache=True),
     tasks=decoder_tasks(
         language_model("transformer", _MPT, _WITHOUT_POSITIONS),
         "text-classification",
@@ -243,15 +243,7 @@ def _falcon_tasks() -> dict[str, Task]:
         )
         for inputs in (family.CACHE_FIRST, _WITHOUT_POSITIONS)
     )
-
-    def build(task: str, job: Job) -> Files:
-        return (biasing if job.config.flag("alibi") else rotating)[task](job)
-
-    return {task: partial(build, task) for task in rotating}
-
-
-def _falcon_tiny(sizes: Sizes) -> dict[str, Any]:
-    return {**family.tiny(sizes), "max_position_embeddings": 512}
+    return tasks_by_settings(lambda config: config.flag("alibi"), biasing, rotating)
 
 
 FALCON = Architecture(
@@ -286,7 +278,7 @@ FALCON = Architecture(
         },
         former_names={"n_embed": "hidden_size"},
     ),
-    tiny=_falcon_tiny,
+    tiny=tiny_with(family.tiny, max_position_embeddings=512),
     tasks=_falcon_tasks(),
     preprocessors=[family.TOKENIZER],
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 from onnxforge.catalog.arch.architecture import Architecture, Sizes
 from onnxforge.catalog.arch.blocks.attention import (
+    BART_NAMES,
     attend,
     memory_of,
     project_fused,
@@ -144,8 +145,7 @@ GPT_BIGCODE = Architecture(
 
 def _neo_layer(net: Net, x: Value, step: Step) -> Value:
     g, attention = net.g, net["attn.attention"]
-    names = ("q_proj", "k_proj", "v_proj")
-    heads = project_separate(attention, layer_norm(net["ln_1"], x), names, linear_unbiased)
+    heads = project_separate(attention, layer_norm(net["ln_1"], x), BART_NAMES, linear_unbiased)
     x = g.Add(x, linear(attention["out_proj"], step.attend(attention, heads, scale=1), width(x)))
     return g.Add(x, feed_forward(net["mlp"], layer_norm(net["ln_2"], x), _MLP))
 

@@ -1,13 +1,12 @@
 """Llama and its close relatives: RMS norms, rotary positions and a gated feed-forward."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from onnxforge.catalog.arch.architecture import Architecture, Sizes, Task
-from onnxforge.catalog.arch.blocks.attention import project_separate
+from onnxforge.catalog.arch.architecture import Architecture, Sizes, Task, tiny_with
+from onnxforge.catalog.arch.blocks.attention import BART_NAMES, project_separate
 from onnxforge.catalog.arch.blocks.layers import (
     Block,
     Linear,
@@ -24,7 +23,6 @@ from onnxforge.catalog.arch.net import Net
 from onnxforge.catalog.arch.tasks.causal import CACHE
 from onnxforge.graph import Value
 
-PROJECTIONS = ("q_proj", "k_proj", "v_proj")
 _LAYER_TYPES = ("full_attention", "sliding_attention")
 
 _SCHEMA = Schema(
@@ -65,7 +63,7 @@ class _Layer:
     def __call__(self, net: Net, x: Value, step: Step) -> Value:
         g, attention = net.g, net["self_attn"]
         normed = self.norm(net["input_layernorm"], x)
-        heads = project_separate(attention, normed, PROJECTIONS, self.into_attention)
+        heads = project_separate(attention, normed, BART_NAMES, self.into_attention)
         mixed = step.attend(attention, heads)
         x = g.Add(x, self.out_of_attention(attention["o_proj"], mixed, width(x)))
         normed = self.norm(net["post_attention_layernorm"], x)
@@ -94,10 +92,6 @@ def _tiny(sizes: Sizes) -> dict[str, Any]:
         **family.tiny_head(sizes),
         "max_position_embeddings": 512,
     }
-
-
-def _tiny_with(**settings: Any) -> Callable[[Sizes], dict[str, Any]]:
-    return lambda sizes: {**_tiny(sizes), **settings}
 
 
 LLAMA = Architecture(
@@ -139,7 +133,7 @@ MISTRAL = Architecture(
         max_position_embeddings=131072,
         sliding_window=4096,
     ),
-    tiny=_tiny_with(sliding_window=family.TINY_WINDOW),
+    tiny=tiny_with(_tiny, sliding_window=family.TINY_WINDOW),
     tasks=_tasks(replace(_STACK, window=_mistral_window)),
     preprocessors=[family.TOKENIZER],
 )

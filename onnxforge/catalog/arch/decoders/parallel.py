@@ -5,7 +5,12 @@ from functools import partial
 from typing import Any
 
 from onnxforge.catalog.arch.architecture import Architecture, Sizes
-from onnxforge.catalog.arch.blocks.attention import Heads, project_fused, project_separate
+from onnxforge.catalog.arch.blocks.attention import (
+    BART_NAMES,
+    Heads,
+    project_fused,
+    project_separate,
+)
 from onnxforge.catalog.arch.blocks.layers import feed_forward, linear, linear_unbiased
 from onnxforge.catalog.arch.blocks.norms import layer_norm
 from onnxforge.catalog.arch.blocks.positions import frequencies, rotary
@@ -20,7 +25,6 @@ from onnxforge.catalog.arch.decoders.family import (
     decoder_tasks,
     language_model,
 )
-from onnxforge.catalog.arch.decoders.llama import PROJECTIONS
 from onnxforge.catalog.arch.net import Net
 from onnxforge.catalog.arch.tasks.text import TextModel
 from onnxforge.graph import Value
@@ -87,7 +91,7 @@ GPTJ = Architecture(
     ),
     tiny=_gptj_tiny,
     tasks=decoder_tasks(
-        _gptj_model(partial(project_separate, names=PROJECTIONS, project=linear_unbiased)),
+        _gptj_model(partial(project_separate, names=BART_NAMES, project=linear_unbiased)),
         "question-answering",
         "text-classification",
     ),
@@ -169,7 +173,7 @@ GPT_NEOX = Architecture(
 def _phi_layer(net: Net, x: Value, step: Step) -> Value:
     g, attention = net.g, net["self_attn"]
     normed = layer_norm(net["input_layernorm"], x)
-    query, key, value = project_separate(attention, normed, PROJECTIONS)
+    query, key, value = project_separate(attention, normed, BART_NAMES)
     if net.config.flag("qk_layernorm"):
         query = layer_norm(attention["q_layernorm"], query)
         key = layer_norm(attention["k_layernorm"], key)

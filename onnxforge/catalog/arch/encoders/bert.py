@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from onnxforge.catalog.arch.architecture import Architecture
+from onnxforge.catalog.arch.architecture import Architecture, Sizes
 from onnxforge.catalog.arch.blocks.activations import ACTIVATIONS, gelu
-from onnxforge.catalog.arch.blocks.attention import cross_attention
+from onnxforge.catalog.arch.blocks.attention import BERT_NAMES, cross_attention
 from onnxforge.catalog.arch.blocks.layers import Block, embedding, linear
 from onnxforge.catalog.arch.blocks.masks import padding_bias
 from onnxforge.catalog.arch.blocks.norms import layer_norm
@@ -14,17 +14,9 @@ from onnxforge.catalog.arch.config import Schema
 from onnxforge.catalog.arch.encoders import family, heads
 from onnxforge.catalog.arch.encoders.embeddings import Embeddings, positions, token_types, words
 from onnxforge.catalog.arch.encoders.family import encoder_tasks, masked_model
-from onnxforge.catalog.arch.encoders.stack import (
-    PROJECTIONS,
-    Layer,
-    Stack,
-    numbered,
-    plain_attention,
-)
+from onnxforge.catalog.arch.encoders.stack import Layer, Stack, plain_attention
 from onnxforge.catalog.arch.net import Net
 from onnxforge.graph import Value
-
-tiny = family.tiny
 
 _CROSS = Layer(
     ("crossattention.self", "crossattention.output.dense", "crossattention.output.LayerNorm")
@@ -36,7 +28,7 @@ def _body(net: Net, text: Text) -> Value:
     if text.memory is None:
         return Stack()(net, text)
     bias = padding_bias(net, text.memory.mask)
-    to_memory = partial(cross_attention, names=PROJECTIONS, bias=bias, text=text)
+    to_memory = partial(cross_attention, names=BERT_NAMES, bias=bias, text=text)
 
     def layer(module: Net, x: Value, attention: Block) -> Value:
         x = Layer().attend(module, x, attention)
@@ -51,7 +43,7 @@ BERT = Architecture(
     key="bert",
     summary="BERT: a text encoder with learned positions, token types and norms after each sum.",
     schema=family.schema("bert", only=family.ABSOLUTE_POSITIONS),
-    tiny=tiny,
+    tiny=Sizes.text_settings,
     tasks=encoder_tasks(MODEL, heads.pooled("bert.pooler.dense")),
     preprocessors=[family.TYPED_TOKENIZER],
 )
@@ -146,7 +138,7 @@ _DISTILBERT_STACK = Stack(
         ("ffn.lin1", "ffn.lin2", "output_layer_norm"),
         norm=_distilbert_norm,
     ),
-    partial(numbered, name="transformer.layer"),
+    lambda net: net["transformer.layer"].layers(),
 )
 _DISTILBERT_HEAD = heads.WordHead(
     ("vocab_transform", "vocab_layer_norm", "vocab_projector"), norm=_distilbert_norm
@@ -177,7 +169,7 @@ DISTILBERT = Architecture(
         },
         only=family.NEVER_CAUSAL,
     ),
-    tiny=tiny,
+    tiny=Sizes.text_settings,
     tasks=encoder_tasks(
         masked_model("distilbert", _DISTILBERT_STACK, _DISTILBERT_HEAD, family.UNTYPED),
         heads.pooled("pre_classifier", ACTIVATIONS["relu"]),
@@ -208,7 +200,7 @@ LAYOUTLM = Architecture(
         {"max_2d_position_embeddings": 1024},
         only={**family.ABSOLUTE_POSITIONS, **family.NEVER_CAUSAL},
     ),
-    tiny=tiny,
+    tiny=Sizes.text_settings,
     tasks=encoder_tasks(
         masked_model(
             "layoutlm",

@@ -2,36 +2,27 @@
 
 import numpy as np
 
-from onnxforge.catalog.arch.architecture import Architecture
+from onnxforge.catalog.arch.architecture import Architecture, tiny_with
 from onnxforge.catalog.arch.blocks.activations import activation
-from onnxforge.catalog.arch.blocks.attention import (
-    attend,
-    merge_heads,
-    split_heads,
-)
+from onnxforge.catalog.arch.blocks.attention import BERT_NAMES, attend, merge_heads, split_heads
 from onnxforge.catalog.arch.blocks.layers import Block, conv, linear
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.shapes import swap_axes, width
 from onnxforge.catalog.arch.blocks.text import Text
 from onnxforge.catalog.arch.encoders import family, heads
-from onnxforge.catalog.arch.encoders.stack import (
-    PROJECTIONS,
-    Layer,
-    Stack,
-    mask_bias,
-    swap_tokens_and_channels,
-)
+from onnxforge.catalog.arch.encoders.stack import Layer, Stack, mask_bias
 from onnxforge.catalog.arch.net import Net
+from onnxforge.catalog.arch.preprocessors import FAIRSEQ_IDS
 from onnxforge.graph import Value
 
 
 def _separable_conv(net: Net, x: Value, size: int, span: int) -> Value:
     """Each channel along the text, then the channels of each token to `size` values."""
     channels = width(x)
-    x = swap_tokens_and_channels(net, x)
+    x = swap_axes(net, x)
     shape = (channels, channels)
     x = conv(net["depthwise"], x, shape, [span], padding=span // 2, groups=channels, bias=False)
     x = conv(net["pointwise"], x, (channels, size), [1], bias=False)
-    return swap_tokens_and_channels(net, net.g.Add(x, net.bias("bias", [size, 1])))
+    return swap_axes(net, net.g.Add(x, net.bias("bias", [size, 1])))
 
 
 def _dynamic_conv(net: Net, x: Value, query: Value, count: int, spans: Value) -> Value:
@@ -64,7 +55,7 @@ def _mixed_attention(net: Net, text: Text) -> Block:
     bias = mask_bias(net, text)
 
     def attention(module: Net, x: Value) -> Value:
-        projected = [linear(module[name], x, width(x) // 2) for name in PROJECTIONS]
+        projected = [linear(module[name], x, width(x) // 2) for name in BERT_NAMES]
         query, key, value = (split_heads(module, part, count) for part in projected)
         attended = attend(module, query, key, value, bias)
         return g.Concat(attended, _dynamic_conv(module, x, projected[0], count, spans), axis=2)
@@ -95,7 +86,7 @@ CONVBERT = Architecture(
     schema=family.schema(
         "convbert",
         {
-            **family.FAIRSEQ_IDS,
+            **FAIRSEQ_IDS,
             "embedding_size": 768,
             "head_ratio": 2,
             "conv_kernel_size": 9,
@@ -103,7 +94,7 @@ CONVBERT = Architecture(
             **heads.PLAIN_SUMMARY,
         },
     ),
-    tiny=lambda sizes: {**family.tiny_factorised(sizes), "conv_kernel_size": family.TINY_KERNEL},
+    tiny=tiny_with(family.tiny_factorised, conv_kernel_size=family.TINY_KERNEL),
     tasks=family.encoder_tasks(
         family.masked_model("convbert", _CONVBERT_STACK, heads.GENERATOR),
         heads.two_layers(activation),

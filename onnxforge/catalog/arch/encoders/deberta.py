@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes, Task
+from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes, Task, tasks_by_settings
 from onnxforge.catalog.arch.blocks.activations import activation
 from onnxforge.catalog.arch.blocks.attention import (
     Heads,
@@ -15,14 +15,14 @@ from onnxforge.catalog.arch.blocks.attention import (
 )
 from onnxforge.catalog.arch.blocks.layers import Block, conv, linear_unbiased
 from onnxforge.catalog.arch.blocks.norms import layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.shapes import swap_axes, width
 from onnxforge.catalog.arch.blocks.text import Text
 from onnxforge.catalog.arch.config import Config
 from onnxforge.catalog.arch.encoders import embeddings, family, heads
 from onnxforge.catalog.arch.encoders.disentangled import Disentangled, distance_terms, listed
 from onnxforge.catalog.arch.encoders.embeddings import Term, zero_padding
-from onnxforge.catalog.arch.encoders.stack import Layer, Stack, numbered, swap_tokens_and_channels
-from onnxforge.catalog.arch.net import Job, Net
+from onnxforge.catalog.arch.encoders.stack import Layer, Stack
+from onnxforge.catalog.arch.net import Net
 from onnxforge.catalog.arch.tasks.text import Body
 from onnxforge.graph import Value
 
@@ -76,11 +76,7 @@ def _tasks(body: Body, without: Collection[str] = ()) -> dict[str, Task]:
         family.encoder_tasks(replace(model, inputs=inputs), _classifier, without=without)
         for inputs in (family.TYPED, family.UNTYPED)
     )
-
-    def build(name: str, job: Job) -> Files:
-        return (typed if _is_typed(job.config) else untyped)[name](job)
-
-    return {name: partial(build, name) for name in typed}
+    return tasks_by_settings(_is_typed, typed, untyped)
 
 
 def _tokenizer(config: Config) -> Files:
@@ -90,7 +86,7 @@ def _tokenizer(config: Config) -> Files:
 def _tiny(sizes: Sizes, **settings: Any) -> dict[str, Any]:
     """Relative attention is off by default, but published models have it in place of positions."""
     return {
-        **family.tiny(sizes),
+        **sizes.text_settings(),
         "embedding_size": sizes.hidden_size,
         "position_biased_input": False,
         "relative_attention": True,
@@ -151,9 +147,9 @@ def _add_convolved(net: Net, x: Value, embedded: Value, text: Text) -> Value:
     config, size = net.config, width(x)
     span, groups = family.odd_size(config, "conv_kernel_size"), config.size("conv_groups")
     config.quotient("hidden_size", "conv_groups")
-    channels = swap_tokens_and_channels(net, embedded)
+    channels = swap_axes(net, embedded)
     near = conv(net["conv"], channels, (size, size), [span], padding=span // 2, groups=groups)
-    near = activation(net, swap_tokens_and_channels(net, near), "conv_act")
+    near = activation(net, swap_axes(net, near), "conv_act")
     return zero_padding(net, layer_norm(net["LayerNorm"], net.g.Add(x, near)), text)
 
 
@@ -163,7 +159,7 @@ def _second_body(net: Net, text: Text) -> Value:
     family.require_size(config, "attention_head_size", config.head_size, "the size of a head")
     embedded = _embeddings(net, text)
     attention = _SECOND_ATTENTION(net, text)
-    first, *others = numbered(net)
+    first, *others = net["encoder.layer"].layers()
     x = layer(first, embedded, attention)
     if config.integer("conv_kernel_size") > 0:
         x = _add_convolved(net["encoder.conv"], x, embedded, text)

@@ -131,14 +131,9 @@ def _bucket_rows(config: Config, buckets: int, reach: int) -> list[int]:
     near = buckets // 2
     if buckets % 2 or not 1 < near < reach - 1:
         config.refuse("position_buckets", f"it must be even, from 4, and below {2 * (reach - 1)}")
-
-    def log(distance: int) -> np.float32:
-        # Checkpoints were trained with float32, whose rounding decides a distance on a border.
-        return np.float32(exact.log(float(np.float32(distance / near))))
-
-    widest = log(reach - 1)
+    widest = exact.log_in_float32((reach - 1) / near)
     far = [
-        near + math.ceil(log(distance) / widest * np.float32(near - 1))
+        near + math.ceil(exact.log_in_float32(distance / near) / widest * np.float32(near - 1))
         for distance in range(near + 1, reach + 1)
     ]
     ahead = [*range(1, near + 1), *far]

@@ -1,6 +1,6 @@
 """What all text encoders share: their settings, their tokenizers and their tasks."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from onnxforge.catalog.arch.architecture import Sizes, Task
@@ -16,7 +16,6 @@ UNTYPED_TOKENIZER = Tokenizer("bos $A eos", "bos $A eos $B eos", UNTYPED)
 
 ABSOLUTE_POSITIONS = {"position_embedding_type": ("absolute",)}
 NEVER_CAUSAL = {"is_decoder": (False,)}
-FAIRSEQ_IDS: Mapping[str, Any] = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
 # Short enough that the texts of a test run past it.
 TINY_KERNEL = 3
 
@@ -58,25 +57,9 @@ def require_size(config: Config, name: str, size: int, meaning: str) -> None:
         config.refuse(name, f"it must be {meaning}, which is {size}")
 
 
-def tiny(sizes: Sizes) -> dict[str, Any]:
-    """The settings of a tiny BERT."""
-    return {
-        "vocab_size": sizes.vocab_size,
-        "hidden_size": sizes.hidden_size,
-        "num_hidden_layers": sizes.layers,
-        "num_attention_heads": sizes.heads,
-        "intermediate_size": 2 * sizes.hidden_size,
-    }
-
-
-def tiny_with(**settings: Any) -> Callable[[Sizes], dict[str, Any]]:
-    """`tiny` with further settings."""
-    return lambda sizes: {**tiny(sizes), **settings}
-
-
 def tiny_factorised(sizes: Sizes) -> dict[str, Any]:
-    """`tiny` with word vectors of half the hidden size."""
-    return {**tiny(sizes), "embedding_size": (sizes.hidden_size + 1) // 2}
+    """The settings of a tiny BERT with word vectors of half the hidden size."""
+    return {**sizes.text_settings(), "embedding_size": (sizes.hidden_size + 1) // 2}
 
 
 def masked_model(

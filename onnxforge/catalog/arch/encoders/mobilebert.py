@@ -5,21 +5,20 @@ from functools import partial
 from typing import Any
 
 from onnxforge.catalog.arch.architecture import Architecture, Sizes
-from onnxforge.catalog.arch.blocks.attention import attend, split_heads
+from onnxforge.catalog.arch.blocks.attention import BERT_NAMES, attend, split_heads
 from onnxforge.catalog.arch.blocks.heads import first_token
 from onnxforge.catalog.arch.blocks.layers import Block, linear
-from onnxforge.catalog.arch.blocks.norms import layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.norms import TORCH_EPSILON, layer_norm
+from onnxforge.catalog.arch.blocks.shapes import TO_THE_END, width
 from onnxforge.catalog.arch.blocks.text import Text
 from onnxforge.catalog.arch.encoders import family, heads
 from onnxforge.catalog.arch.encoders.embeddings import positions, summed, token_types, words
-from onnxforge.catalog.arch.encoders.stack import PROJECTIONS, Layer, mask_bias, numbered
+from onnxforge.catalog.arch.encoders.stack import Layer, mask_bias
 from onnxforge.catalog.arch.net import Net
 from onnxforge.graph import Value
 
 # Nothing normalises the sums, so seeded scales around one would overflow float16 in a deep model.
 _SCALE_RANGE = (0.65, 1.0)
-_END = 2**63 - 1
 
 
 def _scale_and_shift(net: Net, x: Value) -> Value:
@@ -37,7 +36,7 @@ def _norm(net: Net, x: Value, epsilon: float | None = None) -> Value:
 
 
 # The norms of the embeddings and of a layer's last feed-forward do not read `layer_norm_eps`.
-_norm_with_default_epsilon = partial(_norm, epsilon=1e-5)
+_norm_with_default_epsilon = partial(_norm, epsilon=TORCH_EPSILON)
 _LAYER = Layer(norm=_norm)
 _LAST_FEED_FORWARD = Layer(norm=_norm_with_default_epsilon)
 
@@ -48,7 +47,9 @@ def _trigrams(net: Net, text: Text, size: int) -> Value:
     x = words(net, text, net.config.size("embedding_size"))
     if net.config.flag("trigram_input"):
         padded = g.Pad(x, [0, 1, 0] * 2)
-        x = g.Concat(g.Slice(padded, [2], [_END], [1]), x, g.Slice(padded, [0], [-2], [1]), axis=2)
+        x = g.Concat(
+            g.Slice(padded, [2], [TO_THE_END], [1]), x, g.Slice(padded, [0], [-2], [1]), axis=2
+        )
     elif width(x) == size:
         return x
     return linear(net["embedding_transformation"], x, size)
@@ -61,7 +62,7 @@ def _attention(
     count = net.config.size("num_attention_heads")
     query, key, value = (
         split_heads(net, linear(net[name], source, width(x)), count)
-        for name, source in zip(PROJECTIONS, sources, strict=True)
+        for name, source in zip(BERT_NAMES, sources, strict=True)
     )
     return attend(net, query, key, value, bias)
 
@@ -105,7 +106,7 @@ def _body(net: Net, text: Text) -> Value:
     x = summed(net["embeddings"], text, terms, config.size("hidden_size"))
     x = _norm_with_default_epsilon(net["embeddings.LayerNorm"], x)
     bias = mask_bias(net, text)
-    for layer in numbered(net):
+    for layer in net["encoder.layer"].layers():
         if narrows:
             x = _layer_between_bottlenecks(layer, x, bias)
         else:

@@ -1,8 +1,9 @@
 """Nystromformer with exact attention: BERT with a convolution of the values added to it."""
 
-from onnxforge.catalog.arch.architecture import Architecture
+from onnxforge.catalog.arch.architecture import Architecture, Sizes, tiny_with
 from onnxforge.catalog.arch.blocks.activations import ACTIVATIONS, activation
 from onnxforge.catalog.arch.blocks.attention import (
+    BERT_NAMES,
     attend,
     merge_heads,
     project_separate,
@@ -12,12 +13,9 @@ from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.blocks.text import Text
 from onnxforge.catalog.arch.encoders import family, heads
 from onnxforge.catalog.arch.encoders.embeddings import Embeddings, token_types, words
-from onnxforge.catalog.arch.encoders.stack import (
-    PROJECTIONS,
-    Stack,
-    mask_bias,
-)
+from onnxforge.catalog.arch.encoders.stack import Stack, mask_bias
 from onnxforge.catalog.arch.net import Net
+from onnxforge.catalog.arch.preprocessors import FAIRSEQ_IDS
 from onnxforge.graph import Value
 
 
@@ -35,7 +33,7 @@ def _attention_with_convolved_values(net: Net, text: Text) -> Block:
     bias = mask_bias(net, text)
 
     def attention(module: Net, x: Value) -> Value:
-        query, key, value = project_separate(module, x, PROJECTIONS)
+        query, key, value = project_separate(module, x, BERT_NAMES)
         attended = attend(module, query, key, value, bias)
         if config.get("conv_kernel_size") is None:
             return attended
@@ -57,7 +55,7 @@ NYSTROMFORMER = Architecture(
     schema=family.schema(
         "nystromformer",
         {
-            **family.FAIRSEQ_IDS,
+            **FAIRSEQ_IDS,
             "vocab_size": 30000,
             "hidden_act": "gelu_new",
             "max_position_embeddings": 510,
@@ -68,7 +66,7 @@ NYSTROMFORMER = Architecture(
         },
         only={**family.ABSOLUTE_POSITIONS, "inv_coeff_init_option": (False,)},
     ),
-    tiny=family.tiny_with(conv_kernel_size=family.TINY_KERNEL),
+    tiny=tiny_with(Sizes.text_settings, conv_kernel_size=family.TINY_KERNEL),
     tasks=family.encoder_tasks(
         family.masked_model("nystromformer", _NYSTROMFORMER_STACK, heads.PREDICTIONS),
         heads.two_layers(activation),

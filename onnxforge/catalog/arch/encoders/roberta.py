@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from onnxforge.catalog.arch.architecture import Architecture
+from onnxforge.catalog.arch.architecture import Architecture, Sizes
 from onnxforge.catalog.arch.blocks.activations import ACTIVATIONS, gelu
 from onnxforge.catalog.arch.blocks.attention import self_attention
 from onnxforge.catalog.arch.blocks.layers import Block
@@ -19,8 +19,9 @@ from onnxforge.catalog.arch.encoders.embeddings import (
 )
 from onnxforge.catalog.arch.encoders.stack import Layer, Stack, mask_bias
 from onnxforge.catalog.arch.net import Net
+from onnxforge.catalog.arch.preprocessors import FAIRSEQ_IDS
 
-_SCHEMA = family.schema("roberta", family.FAIRSEQ_IDS, only=family.ABSOLUTE_POSITIONS)
+_SCHEMA = family.schema("roberta", FAIRSEQ_IDS, only=family.ABSOLUTE_POSITIONS)
 _STACK = Stack(Embeddings((words, token_types, positions_after_padding)))
 _HEAD = heads.word_head("lm_head", "dense", "layer_norm", gelu)
 _TOKENIZER = replace(family.UNTYPED_TOKENIZER, pair="bos $A eos eos $B eos")
@@ -33,7 +34,7 @@ def _relative(
     tasks = family.encoder_tasks(
         model, heads.two_layers(ACTIVATIONS["tanh"]), heads.pooled(f"{base}.pooler.dense")
     )
-    return Architecture(key, summary, schema, family.tiny, tasks, [_TOKENIZER])
+    return Architecture(key, summary, schema, Sizes.text_settings, tasks, [_TOKENIZER])
 
 
 def _mpnet_attention(net: Net, text: Text) -> Block:
@@ -72,7 +73,7 @@ ARCHITECTURES = [
         "ibert",
         "I-BERT with its quantization off, which is RoBERTa under another prefix.",
         family.schema(
-            "ibert", family.FAIRSEQ_IDS, only={**family.ABSOLUTE_POSITIONS, "quant_mode": (False,)}
+            "ibert", FAIRSEQ_IDS, only={**family.ABSOLUTE_POSITIONS, "quant_mode": (False,)}
         ),
         base="ibert",
     ),
@@ -81,7 +82,7 @@ ARCHITECTURES = [
         "MPNet: RoBERTa with a learned attention bias for buckets of distances.",
         family.schema(
             "mpnet",
-            {**family.FAIRSEQ_IDS, "vocab_size": 30527, "relative_attention_num_buckets": 32},
+            {**FAIRSEQ_IDS, "vocab_size": 30527, "relative_attention_num_buckets": 32},
             without=["type_vocab_size"],
         ),
         base="mpnet",

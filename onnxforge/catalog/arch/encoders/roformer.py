@@ -1,14 +1,14 @@
 """RoFormer: BERT with rotary positions in place of learned ones."""
 
-from onnxforge.catalog.arch.architecture import Architecture
+from onnxforge.catalog.arch.architecture import Architecture, Sizes
 from onnxforge.catalog.arch.blocks.activations import activation
-from onnxforge.catalog.arch.blocks.attention import attend, project_separate
+from onnxforge.catalog.arch.blocks.attention import BERT_NAMES, attend, project_separate
 from onnxforge.catalog.arch.blocks.layers import Block
 from onnxforge.catalog.arch.blocks.positions import frequencies, rotary
 from onnxforge.catalog.arch.blocks.text import Text
 from onnxforge.catalog.arch.encoders import family, heads
 from onnxforge.catalog.arch.encoders.embeddings import Embeddings, token_types, words
-from onnxforge.catalog.arch.encoders.stack import PROJECTIONS, Stack, mask_bias
+from onnxforge.catalog.arch.encoders.stack import Stack, mask_bias
 from onnxforge.catalog.arch.net import Net
 from onnxforge.graph import Value
 
@@ -22,7 +22,7 @@ def _rotary_attention(net: Net, text: Text) -> Block:
     bias = mask_bias(net, text)
 
     def attention(module: Net, x: Value) -> Value:
-        query, key, value = project_separate(module, x, PROJECTIONS)
+        query, key, value = project_separate(module, x, BERT_NAMES)
         if config.flag("rotary_value"):
             value = rotate(module, value)
         return attend(module, rotate(module, query), rotate(module, key), value, bias)
@@ -45,7 +45,7 @@ ROFORMER = Architecture(
             **heads.PLAIN_SUMMARY,
         },
     ),
-    tiny=family.tiny,
+    tiny=Sizes.text_settings,
     tasks=family.encoder_tasks(
         family.masked_model("roformer", _STACK, heads.PREDICTIONS),
         heads.two_layers(activation),

@@ -6,23 +6,14 @@ from typing import Any
 
 from onnxforge.catalog.arch.architecture import Architecture, Sizes
 from onnxforge.catalog.arch.blocks.activations import activation
-from onnxforge.catalog.arch.blocks.attention import (
-    attend,
-    split_heads,
-)
+from onnxforge.catalog.arch.blocks.attention import BERT_NAMES, attend, split_heads
 from onnxforge.catalog.arch.blocks.layers import Block, conv
 from onnxforge.catalog.arch.blocks.norms import layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.shapes import swap_axes, width
 from onnxforge.catalog.arch.blocks.text import Text
 from onnxforge.catalog.arch.encoders import family, heads
 from onnxforge.catalog.arch.encoders.embeddings import Embeddings
-from onnxforge.catalog.arch.encoders.stack import (
-    PROJECTIONS,
-    Stack,
-    mask_bias,
-    numbered,
-    swap_tokens_and_channels,
-)
+from onnxforge.catalog.arch.encoders.stack import Stack, mask_bias
 from onnxforge.catalog.arch.net import Net
 from onnxforge.graph import Value
 
@@ -35,8 +26,8 @@ def _pointwise(net: Net, x: Value, size: int, setting: str) -> Value:
     groups = net.config.size(setting)
     if width(x) % groups or size % groups:
         net.config.refuse(setting, f"it must divide {width(x)} inputs and {size} outputs")
-    x = conv(net, swap_tokens_and_channels(net, x), (width(x), size), [1], groups=groups)
-    return swap_tokens_and_channels(net, x)
+    x = conv(net, swap_axes(net, x), (width(x), size), [1], groups=groups)
+    return swap_axes(net, x)
 
 
 def _squeezed_attention(net: Net, text: Text) -> Block:
@@ -46,7 +37,7 @@ def _squeezed_attention(net: Net, text: Text) -> Block:
     def attention(module: Net, x: Value) -> Value:
         query, key, value = (
             split_heads(module, _pointwise(module[name], x, count * size, groups), count)
-            for name, groups in zip(PROJECTIONS, ("q_groups", "k_groups", "v_groups"), strict=True)
+            for name, groups in zip(BERT_NAMES, ("q_groups", "k_groups", "v_groups"), strict=True)
         )
         return attend(module, query, key, value, bias)
 
@@ -71,14 +62,14 @@ def _unprojected_embeddings(net: Net, text: Text) -> Value:
 
 def _tiny_squeezebert(sizes: Sizes) -> dict[str, Any]:
     groups = dict.fromkeys(_SQUEEZED, math.gcd(sizes.hidden_size, 4))
-    return {**family.tiny(sizes), "embedding_size": sizes.hidden_size, **groups}
+    return {**sizes.text_settings(), "embedding_size": sizes.hidden_size, **groups}
 
 
 _SQUEEZEBERT_STACK = Stack(
     _unprojected_embeddings,
     _squeezed_attention,
     _squeezed_layer,
-    partial(numbered, name="encoder.layers"),
+    lambda net: net["encoder.layers"].layers(),
 )
 
 SQUEEZEBERT = Architecture(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from onnxforge.catalog.arch.blocks.attention import Names, self_attention
+from onnxforge.catalog.arch.blocks.attention import BERT_NAMES, Names, self_attention
 from onnxforge.catalog.arch.blocks.layers import Block, Linear, feed_forward, linear
 from onnxforge.catalog.arch.blocks.masks import causal_bias, padding_bias
 from onnxforge.catalog.arch.blocks.norms import layer_norm
@@ -14,8 +14,6 @@ from onnxforge.catalog.arch.encoders.embeddings import Embeddings
 from onnxforge.catalog.arch.net import Net
 from onnxforge.catalog.arch.tasks.text import Body
 from onnxforge.graph import Value
-
-PROJECTIONS = ("query", "key", "value")
 
 # Takes the base model and adds what its layers share, such as the mask. Gives the attention that
 # each layer then applies, up to but not including the output projection.
@@ -29,19 +27,9 @@ def mask_bias(net: Net, text: Text, bias: Value | None = None) -> Value | None:
     return padding_bias(net, text.mask, bias)
 
 
-def plain_attention(net: Net, text: Text, names: Names = PROJECTIONS) -> Block:
+def plain_attention(net: Net, text: Text, names: Names = BERT_NAMES) -> Block:
     """Scaled dot-product attention, which knows nothing of positions."""
     return partial(self_attention, names=names, bias=mask_bias(net, text), cache=text.cache)
-
-
-def swap_tokens_and_channels(net: Net, x: Value) -> Value:
-    """From [batch, tokens, channels] to the layout of a convolution, or back."""
-    return net.g.Transpose(x, perm=[0, 2, 1])
-
-
-def numbered(net: Net, name: str = "encoder.layer") -> Sequence[Net]:
-    """The module of each layer in the list `name`."""
-    return [net[name][index] for index in range(net.config.size("num_hidden_layers"))]
 
 
 @dataclass(frozen=True)
@@ -91,7 +79,7 @@ class Stack:
     embeddings: Body = field(default_factory=Embeddings)
     attention: Attention = plain_attention
     layer: Callable[[Net, Value, Block], Value] = field(default_factory=Layer)
-    modules: Callable[[Net], Sequence[Net]] = numbered
+    modules: Callable[[Net], Sequence[Net]] = lambda net: net["encoder.layer"].layers()
 
     def __call__(self, net: Net, text: Text) -> Value:
         """The hidden states."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxforge.catalog.arch.architecture import Architecture, Sizes
+from onnxforge.catalog.arch.architecture import Architecture, Sizes, tiny_with
 from onnxforge.catalog.arch.blocks.activations import ACTIVATIONS
 from onnxforge.catalog.arch.blocks.attention import self_attention
 from onnxforge.catalog.arch.blocks.layers import Block, embedding, feed_forward, linear
@@ -96,7 +96,9 @@ def _body(net: Net, text: Text) -> Value:
 
 def _tiny(sizes: Sizes) -> dict[str, Any]:
     """No setting sizes the feed-forward."""
-    return {name: size for name, size in family.tiny(sizes).items() if name != "intermediate_size"}
+    settings = sizes.text_settings()
+    del settings["intermediate_size"]
+    return settings
 
 
 _MODEL = TextModel(
@@ -132,7 +134,7 @@ FLAUBERT = replace(
     key="flaubert",
     summary="FlauBERT: XLM with the norms before attention and the feed-forward.",
     schema=_SCHEMA.derive("flaubert", pre_norm=False),
-    tiny=lambda sizes: {**_tiny(sizes), "pre_norm": True},
+    tiny=tiny_with(_tiny, pre_norm=True),
 )
 
 ARCHITECTURES = [XLM, XLM_QA, FLAUBERT]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
-from onnxforge.catalog.arch.blocks.attention import self_attention
+from onnxforge.catalog.arch.blocks.attention import BART_NAMES, self_attention
 from onnxforge.catalog.arch.blocks.heads import first_token
 from onnxforge.catalog.arch.blocks.images import to_tokens
 from onnxforge.catalog.arch.blocks.layers import embedding, feed_forward, linear, linear_unbiased
@@ -62,10 +62,10 @@ def _vision_config(config: Config) -> Config:
 
 
 def _layers(net: Net, x: Value, bias: Value | None = None) -> Value:
-    g, names = net.g, ("q_proj", "k_proj", "v_proj")
-    for index in range(net.config.size("num_hidden_layers")):
-        layer = net["encoder.layers"][index]
-        mixed = self_attention(layer["self_attn"], layer_norm(layer["layer_norm1"], x), names, bias)
+    g = net.g
+    for layer in net["encoder.layers"].layers():
+        normed = layer_norm(layer["layer_norm1"], x)
+        mixed = self_attention(layer["self_attn"], normed, BART_NAMES, bias)
         x = g.Add(x, linear(layer["self_attn.out_proj"], mixed, width(x)))
         normed = layer_norm(layer["layer_norm2"], x)
         x = g.Add(x, feed_forward(layer["mlp"], normed, ("fc1", "fc2")))
@@ -156,7 +156,7 @@ def _tiny(sizes: Sizes) -> dict[str, Any]:
         "eos_token_id": sizes.vocab_size - 1,
     }
     return {
-        "text_config": TEXT_SCHEMA.document({**vit.tiny_layers(sizes), **vocabulary}),
+        "text_config": TEXT_SCHEMA.document({**sizes.layer_settings(), **vocabulary}),
         "vision_config": VISION_SCHEMA.document(vit.tiny(sizes)),
         "projection_dim": (sizes.hidden_size + 1) // 2,
     }

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
 from onnxforge.catalog.arch.blocks.sinusoids import sinusoids_without_padding
@@ -55,13 +54,9 @@ def _trocr_body(net: Net, text: Text) -> Value:
     return family.NORM_LAST.decode(net, x, text)
 
 
-def _trocr_tiny(sizes: Sizes) -> dict[str, Any]:
-    return {**vit.tiny_layers(sizes), "vocab_size": sizes.vocab_size}
-
-
 _TROCR_DECODER = composed.Decoder(
     TROCR_SCHEMA,
-    _trocr_tiny,
+    Sizes.text_settings,
     TextModel(
         base="model.decoder",
         body=_trocr_body,

@@ -15,7 +15,7 @@ from onnxforge.catalog.arch.blocks.sinusoids import sinusoids, sinusoids_without
 from onnxforge.catalog.arch.blocks.text import Memory, Text
 from onnxforge.catalog.arch.config import Config
 from onnxforge.catalog.arch.net import Job, Net
-from onnxforge.catalog.arch.preprocessors import Tokenizer
+from onnxforge.catalog.arch.preprocessors import FAIRSEQ_IDS, Tokenizer
 from onnxforge.catalog.arch.seq2seq import family
 from onnxforge.catalog.arch.seq2seq.family import NORM_FIRST, NORM_LAST, Stack, halves
 from onnxforge.catalog.arch.tasks import causal, seq2seq
@@ -31,8 +31,7 @@ _PLAIN_HEAD = tasks.vocabulary_head()
 
 _ENDED = Tokenizer("$A eos", "$A $B eos")
 _ENCLOSED = Tokenizer("bos $A eos", "bos $A eos eos $B eos")
-# The special tokens as fairseq numbers them, and as ParlAI does.
-_FAIRSEQ_IDS = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+# The special tokens as ParlAI numbers them.
 _PARLAI_IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 _LARGE = family.schema(
     "bart",
@@ -166,7 +165,7 @@ BART = Architecture(
     key="bart",
     summary="BART: an encoder-decoder with learned positions and norms after each sum.",
     schema=_LARGE.derive(
-        "bart", **_FAIRSEQ_IDS, decoder_start_token_id=2, forced_eos_token_id=2, num_labels=3
+        "bart", **FAIRSEQ_IDS, decoder_start_token_id=2, forced_eos_token_id=2, num_labels=3
     ),
     tiny=_tiny,
     tasks=_bart_tasks(NORM_LAST, _configured_start),
@@ -176,7 +175,7 @@ BART = Architecture(
 MBART = Architecture(
     key="mbart",
     summary="mBART: BART with norms before each sublayer.",
-    schema=_LARGE.derive("mbart", **_FAIRSEQ_IDS, forced_eos_token_id=2),
+    schema=_LARGE.derive("mbart", **FAIRSEQ_IDS, forced_eos_token_id=2),
     tiny=partial(_tiny, decoder_start_token_id=2, scale_embedding=True),
     tasks=_bart_tasks(NORM_FIRST, _language_start),
     preprocessors=[_ENDED],
@@ -293,7 +292,7 @@ M2M_100 = Architecture(
     summary="M2M-100: norms before each sublayer, and sinusoidal positions that skip padding.",
     schema=_LARGE.derive(
         "m2m_100",
-        **_FAIRSEQ_IDS,
+        **FAIRSEQ_IDS,
         vocab_size=128112,
         activation_function="relu",
         scale_embedding=True,

@@ -62,7 +62,9 @@ P = TypeVar("P", bound=Part)
 
 DECODERS = {
     "gpt2": Decoder(gpt2.GPT2.schema, gpt2.tiny, gpt2.MODEL, ("add_cross_attention",)),
-    "bert": Decoder(bert.BERT.schema, bert.tiny, bert.MODEL, ("is_decoder", "add_cross_attention")),
+    "bert": Decoder(
+        bert.BERT.schema, bert.BERT.tiny, bert.MODEL, ("is_decoder", "add_cross_attention")
+    ),
 }
 
 
@@ -159,7 +161,7 @@ def _with_projected_memory(net: Net, text: Text) -> Text:
 _TEXT = Composition(
     {
         "bert": Encoder(
-            bert.BERT.schema, bert.tiny, partial(seq2seq.encode_text, body=bert.MODEL.body)
+            bert.BERT.schema, bert.BERT.tiny, partial(seq2seq.encode_text, body=bert.MODEL.body)
         )
     },
     DECODERS,

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from onnxforge.catalog.arch.architecture import Sizes
-from onnxforge.catalog.arch.blocks.attention import cross_attention, self_attention
+from onnxforge.catalog.arch.blocks.attention import BART_NAMES, cross_attention, self_attention
 from onnxforge.catalog.arch.blocks.layers import Block, Linear, embedding, feed_forward, linear
 from onnxforge.catalog.arch.blocks.masks import causal_bias, padding_bias
-from onnxforge.catalog.arch.blocks.norms import layer_norm
+from onnxforge.catalog.arch.blocks.norms import TORCH_EPSILON, layer_norm
 from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.blocks.text import Cache, Text
 from onnxforge.catalog.arch.config import Config, Schema
@@ -20,8 +20,6 @@ from onnxforge.graph import Value
 ALIASES = {"hidden_size": "d_model", "hidden_act": "activation_function"}
 # transformers would share every layer of the two halves.
 UNTIED_HALVES = {"tie_encoder_decoder": (False,)}
-
-_PROJECTIONS = ("q_proj", "k_proj", "v_proj")
 
 
 def schema(model_type: str, **defaults: Any) -> Schema:
@@ -80,7 +78,7 @@ def tie_head(net: Net, head: str) -> None:
 
 def norm(net: Net, x: Value) -> Value:
     """A layer norm. No setting gives its epsilon, which is torch's default."""
-    return layer_norm(net, x, epsilon=1e-5)
+    return layer_norm(net, x, epsilon=TORCH_EPSILON)
 
 
 def tokens(net: Net, text: Text) -> Value:
@@ -129,7 +127,7 @@ class Stack:
     def encoder_states(self, net: Net, x: Value, mask: Value | None) -> list[Value]:
         """What goes into each layer, and then the last states."""
         bias, states = padding_bias(net, mask), []
-        for layer in _layers(net):
+        for layer in net["layers"].layers():
             states.append(x)
             x = self._feed_forward(layer, self._self_attention(layer, x, bias, None))
         return [*states, self._finish(net, x)]
@@ -139,9 +137,9 @@ class Stack:
         bias = causal_bias(net, text)
         memory_bias = padding_bias(net, text.memory.mask) if text.memory else None
         attend_to_memory = partial(
-            cross_attention, names=_PROJECTIONS, bias=memory_bias, text=text, project=self.project
+            cross_attention, names=BART_NAMES, bias=memory_bias, text=text, project=self.project
         )
-        for layer in _layers(net):
+        for layer in net["layers"].layers():
             x = self._self_attention(layer, x, bias, text.cache)
             if text.memory:
                 x = self._attention(layer, x, "encoder_attn", attend_to_memory)
@@ -150,7 +148,7 @@ class Stack:
 
     def _self_attention(self, net: Net, x: Value, bias: Value | None, cache: Cache | None) -> Value:
         attend = partial(
-            self_attention, names=_PROJECTIONS, bias=bias, cache=cache, project=self.project
+            self_attention, names=BART_NAMES, bias=bias, cache=cache, project=self.project
         )
         return self._attention(net, x, "self_attn", attend)
 
@@ -175,7 +173,3 @@ class Stack:
 
 NORM_FIRST = Stack(norm_first=True)
 NORM_LAST = Stack(norm_first=False)
-
-
-def _layers(net: Net) -> list[Net]:
-    return [net["layers"][index] for index in range(net.config.size("num_hidden_layers"))]

@@ -107,8 +107,8 @@ def _stack(net: Net, text: Text, bias: Value | None) -> Value:
     if text.memory:
         attentions["EncDecAttention"] = to_memory
     x = family.tokens(net, text)
-    for index in range(net.config.size("num_hidden_layers")):
-        sublayers = net["block"][index]["layer"]
+    for block in net["block"].layers():
+        sublayers = block["layer"]
         for place, (name, attend) in enumerate(attentions.items()):
             sublayer = sublayers[place]
             mixed = attend(sublayer[name], rms_norm(sublayer["layer_norm"], x))

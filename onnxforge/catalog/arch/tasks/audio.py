@@ -10,7 +10,7 @@ from onnxforge.catalog.arch.architecture import Files, Task
 from onnxforge.catalog.arch.blocks.images import Window
 from onnxforge.catalog.arch.blocks.layers import linear
 from onnxforge.catalog.arch.blocks.norms import cast
-from onnxforge.catalog.arch.blocks.shapes import length, width
+from onnxforge.catalog.arch.blocks.shapes import length, swap_axes, width
 from onnxforge.catalog.arch.config import Config
 from onnxforge.catalog.arch.net import Job, Net
 from onnxforge.graph import Value
@@ -146,7 +146,7 @@ def xvector(model: AudioModel) -> Task:
         layers = layer_sizes(job.config, "tdnn_dim", "tdnn_kernel", "tdnn_dilation")
         windows = [Window((kernel - 1) * dilation + 1, 1) for _, kernel, dilation in layers]
         x = linear(net["projector"], states_for_head(net, model.hear(net, windows)), layers[0][0])
-        x = net.g.Transpose(x, perm=[0, 2, 1])
+        x = swap_axes(net, x)
         for index, sizes in enumerate(layers):
             x = _time_delay(net["tdnn"][index]["kernel"], x, *sizes)
         size = job.config.size("xvector_output_dim")

@@ -10,6 +10,10 @@ from onnxforge.catalog.arch.blocks.text import Cache, KeyValue, Text
 from onnxforge.catalog.arch.config import Config
 from onnxforge.catalog.arch.net import Axes, Job, Net
 from onnxforge.catalog.arch.tasks.text import TOKENS, TextModel, text_of, token_input
+from onnxforge.graph import Value
+
+# Output name -> its value and its axes.
+Outputs = dict[str, tuple[Value, Axes]]
 
 CACHE = "past_key_values"
 _PAST = "past_sequence_length"
@@ -68,10 +72,18 @@ def cache_input(net: Net, name: str, axes: Axes) -> KeyValue:
     return KeyValue(*(net.input(f"{name}.{part}", net.dtype, axes) for part in KeyValue._fields))
 
 
-def cache_output(net: Net, name: str, pair: KeyValue, tokens: int | str) -> None:
-    """Add the outputs `<name>.key` and `<name>.value`, which hold `tokens` tokens."""
-    for part, value in pair._asdict().items():
-        net.output(f"{name}.{part}", value, ["batch_size", width(value, 1), tokens, width(value)])
+def cache_outputs(name: str, pair: KeyValue, tokens: str) -> Outputs:
+    """The outputs `<name>.key` and `<name>.value`, which hold `tokens` tokens."""
+    return {
+        f"{name}.{part}": (value, ["batch_size", width(value, 1), tokens, width(value)])
+        for part, value in pair._asdict().items()
+    }
+
+
+def add_outputs(net: Net, outputs: Outputs) -> None:
+    """Add these graph outputs in order."""
+    for name, (value, axes) in outputs.items():
+        net.output(name, value, axes)
 
 
 def _generation(model: TextModel, with_past: bool, job: Job) -> Files:
@@ -79,7 +91,7 @@ def _generation(model: TextModel, with_past: bool, job: Job) -> Files:
     text = _inputs(net, model, with_past)
     logits = model.token_logits(net, text)
     net.output("logits", logits, [*TOKENS, width(logits)])
-    _cache_outputs(net, text.cache)
+    _add_present(net, text.cache)
     return {"model.onnx": net.g, "generation_config.json": generation_config(job.config)}
 
 
@@ -88,7 +100,7 @@ def _features(model: TextModel, with_past: bool, job: Job) -> Files:
     text = _inputs(net, model, with_past)
     hidden = model.hidden_states(net, text)
     net.output("last_hidden_state", hidden, [*TOKENS, width(hidden)])
-    _cache_outputs(net, text.cache)
+    _add_present(net, text.cache)
     return {"model.onnx": net.g}
 
 
@@ -112,7 +124,7 @@ def _cache_inputs(net: Net, model: TextModel) -> list[KeyValue]:
     return [cache_input(net, f"{CACHE}.{layer}", axes) for layer in layers]
 
 
-def _cache_outputs(net: Net, cache: Cache) -> None:
+def _add_present(net: Net, cache: Cache) -> None:
     if cache.past:
         for layer, pair in enumerate(cache.present):
-            cache_output(net, f"present.{layer}", pair, _TOTAL)
+            add_outputs(net, cache_outputs(f"present.{layer}", pair, _TOTAL))

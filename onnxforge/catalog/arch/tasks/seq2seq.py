@@ -16,7 +16,14 @@ from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.blocks.text import Cache, KeyValue, Memory, Text
 from onnxforge.catalog.arch.config import Config
 from onnxforge.catalog.arch.net import Axes, Job, Net
-from onnxforge.catalog.arch.tasks.causal import CACHE, cache_input, generation_config
+from onnxforge.catalog.arch.tasks.causal import (
+    CACHE,
+    Outputs,
+    add_outputs,
+    cache_input,
+    cache_outputs,
+    generation_config,
+)
 from onnxforge.catalog.arch.tasks.text import Body, Head, text_inputs, token_input
 from onnxforge.graph import Graph, Value
 
@@ -25,9 +32,6 @@ _TARGET = ("batch_size", "decoder_sequence_length")
 
 # How many tokens `pipeline()` generates unless it is told of a limit.
 _PIPELINE_TOKENS = 256
-
-# Output name -> its value and its axes.
-_Outputs = dict[str, tuple[Value, Axes]]
 
 
 @dataclass(frozen=True)
@@ -164,17 +168,19 @@ class _Decoders:
     def first_step(self, leaves_cache: bool) -> Graph:
         net, text = self._start(states=True, past=False)
         outputs = self._step(net, text, memory_cache=True)
-        return _finish(net, outputs if leaves_cache else {self.output: outputs[self.output]})
+        add_outputs(net, outputs if leaves_cache else {self.output: outputs[self.output]})
+        return net.g
 
     def later_step(self) -> Graph:
         net, text = self._start(states=self.model.layout.takes_states, past=True)
-        return _finish(net, self._step(net, text, memory_cache=False))
+        add_outputs(net, self._step(net, text, memory_cache=False))
+        return net.g
 
     def merged(self) -> Graph:
         net, text = self._start(states=True, past=True)
         # Test data has cached tokens, which only the later steps take in.
         cached = net.input("use_cache_branch", np.bool_, [1], partial(np.ones, dtype=np.bool_))
-        later: _Outputs = {}
+        later: Outputs = {}
 
         def first_step(branch: Graph) -> list[Value]:
             outputs = self._step(net.on(branch), replace(text, cache=Cache()), memory_cache=True)
@@ -214,31 +220,18 @@ class _Decoders:
                 cross.append(add(f"{CACHE}.{layer}.encoder", SOURCE[1]))
         return Cache(own, cross)
 
-    def _step(self, net: Net, text: Text, memory_cache: bool) -> _Outputs:
+    def _step(self, net: Net, text: Text, memory_cache: bool) -> Outputs:
         """The answer and the cache, with that of cross-attention if `memory_cache` asks for it."""
         layout, cache = self.model.layout, text.cache
         answer = self.run(net, text)
-        outputs: _Outputs = {self.output: (answer, [*_TARGET, width(answer)])}
+        outputs: Outputs = {self.output: (answer, [*_TARGET, width(answer)])}
         tokens = f"{layout.past_axis} + {_TARGET[1]}" if cache.past else _TARGET[1]
         for layer, pair in enumerate(cache.present):
-            outputs.update(_cache_outputs(layout.own_cache("present", layer), pair, tokens))
+            outputs.update(cache_outputs(layout.own_cache("present", layer), pair, tokens))
             if memory_cache and layout.caches_memory:
                 cross = cache.present_cross[layer]
-                outputs.update(_cache_outputs(f"present.{layer}.encoder", cross, SOURCE[1]))
+                outputs.update(cache_outputs(f"present.{layer}.encoder", cross, SOURCE[1]))
         return outputs
-
-
-def _cache_outputs(name: str, pair: KeyValue, tokens: str) -> _Outputs:
-    return {
-        f"{name}.{part}": (value, ["batch_size", width(value, 1), tokens, width(value)])
-        for part, value in pair._asdict().items()
-    }
-
-
-def _finish(net: Net, outputs: _Outputs) -> Graph:
-    for name, (value, axes) in outputs.items():
-        net.output(name, value, axes)
-    return net.g
 
 
 def generation_settings(config: Config, decoder: Config) -> dict[str, Any]:

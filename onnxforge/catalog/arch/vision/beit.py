@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
-from onnxforge.catalog.arch.architecture import Architecture, Sizes, Task
+from onnxforge.catalog.arch.architecture import Architecture, Task, tiny_with
+from onnxforge.catalog.arch.blocks.attention import linear_but_keys_unbiased
 from onnxforge.catalog.arch.blocks.heads import first_token
 from onnxforge.catalog.arch.blocks.images import (
     Features,
@@ -79,11 +79,6 @@ def _relative_bias(net: Net, grid: Value, table_rows: Value) -> Value:
         return g.Transpose(g.Gather(rows, table_rows, axis=0), perm=[2, 0, 1])
 
 
-def _project(net: Net, x: Value, size: int) -> Value:
-    """Keys alone have no bias."""
-    return linear(net, x, size, bias=not net.prefix.endswith(".key."))
-
-
 def _scaled(net: Net, name: str, update: Value) -> Value:
     if not net.config.number("layer_scale_init_value"):
         return update
@@ -97,11 +92,11 @@ def _encoder(net: Net, x: Value, grid: Value) -> Value:
     if has_own or has_shared:
         bias_of = partial(_relative_bias, grid=grid, table_rows=_table_rows(net, grid))
     shared = [bias_of(net["relative_position_bias"])] if has_shared else []
-    for index in range(config.size("num_hidden_layers")):
-        layer = net["layer"][index]
+    for layer in net["layer"].layers():
         own = [bias_of(layer["attention.attention.relative_position_bias"])] if has_own else []
         bias = reduce(g.Add, own + shared) if own or shared else None
-        x = g.Add(x, _scaled(layer, "lambda_1", vit.attention_update(layer, x, bias, _project)))
+        attended = vit.attention_update(layer, x, bias, linear_but_keys_unbiased)
+        x = g.Add(x, _scaled(layer, "lambda_1", attended))
         x = g.Add(x, _scaled(layer, "lambda_2", vit.feed_forward_update(layer, x)))
     return x
 
@@ -137,15 +132,11 @@ def _tasks(base: str) -> dict[str, Task]:
     return classifier_tasks(ImageModel(base, _body), head)
 
 
-def _tiny(sizes: Sizes, **settings: Any) -> dict[str, Any]:
-    return {**vit.tiny(sizes), **settings}
-
-
 BEIT = Architecture(
     key="beit",
     summary="BEiT: ViT with scaled updates, and a bias by the offset of two patches in each layer.",
     schema=_SCHEMA,
-    tiny=partial(_tiny, use_relative_position_bias=True),
+    tiny=tiny_with(vit.tiny, use_relative_position_bias=True),
     tasks=_tasks("beit"),
     preprocessors=[ImageProcessor("BeitImageProcessor", uncropped)],
     without=("vocab_size",),
@@ -156,7 +147,7 @@ DATA2VEC_VISION = replace(
     key="data2vec_vision",
     summary="data2vec for images: BEiT, with one bias by offset for all layers.",
     schema=_SCHEMA.derive("data2vec-vision"),
-    tiny=partial(_tiny, use_shared_relative_position_bias=True),
+    tiny=tiny_with(vit.tiny, use_shared_relative_position_bias=True),
     tasks=_tasks("data2vec_vision"),
 )
 

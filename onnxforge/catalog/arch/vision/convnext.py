@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from onnxforge.catalog.arch.architecture import Architecture, Task
+from onnxforge.catalog.arch.architecture import Architecture, Task, tiny_with
 from onnxforge.catalog.arch.blocks.activations import activation
 from onnxforge.catalog.arch.blocks.images import (
     Features,
@@ -69,7 +69,7 @@ def _body(mix_channels: Block, net: Net, image: Value) -> Features:
         if index:
             x = _channel_norm(stage["downsampling_layer.0"], x)
             x = stages.slide(stage["downsampling_layer.1"], x, config.size("hidden_size"), _HALVING)
-        for layer in stages.layers_of(stage["layers"]):
+        for layer in stage["layers"].layers():
             x = _layer(mix_channels, layer, x)
     return map_features(x, [patch, *[_HALVING] * (len(configs) - 1)])
 
@@ -93,7 +93,7 @@ CONVNEXT = Architecture(
     key="convnext",
     summary="ConvNeXt: stages of depthwise convolutions, layer norms and scaled feed-forwards.",
     schema=_SCHEMA.derive("convnext", layer_scale_init_value=1e-6),
-    tiny=lambda sizes: {**stages.tiny(sizes), "num_stages": stages.TINY_STAGES},
+    tiny=tiny_with(stages.tiny, num_stages=stages.TINY_STAGES),
     tasks=_tasks("convnext", _scaled_feed_forward),
     preprocessors=[PROCESSOR],
     without=("heads", "vocab_size"),

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from onnxforge.catalog.arch.architecture import Architecture, Sizes
 from onnxforge.catalog.arch.blocks.activations import activation
 from onnxforge.catalog.arch.blocks.images import (
@@ -14,7 +12,7 @@ from onnxforge.catalog.arch.blocks.images import (
     per_channel,
 )
 from onnxforge.catalog.arch.blocks.layers import linear
-from onnxforge.catalog.arch.blocks.norms import cast
+from onnxforge.catalog.arch.blocks.norms import standardise
 from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.config import Config, Schema
 from onnxforge.catalog.arch.net import Net
@@ -22,18 +20,13 @@ from onnxforge.catalog.arch.tasks.image import ImageModel, ImageProcessor, class
 from onnxforge.catalog.arch.vision import stages
 from onnxforge.graph import Value
 
-_EPSILON = 1e-5
-
 
 def _map_norm(net: Net, x: Value) -> Value:
     """Normalise over all channels and places of an image, then scale and shift each channel."""
-    g, shape, whole = net.g, [width(x, 1)], [1, 2, 3]
+    g, shape = net.g, [width(x, 1)]
     scale, offset = net.scale("weight", shape), net.bias("bias", shape)
     with net.scope():
-        wide = cast(net, x, np.float32)
-        centred = g.Sub(wide, g.ReduceMean(wide, axes=whole))
-        deviation = g.Sqrt(g.Add(g.ReduceMean(g.Mul(centred, centred), axes=whole), _EPSILON))
-        normed = cast(net, g.Div(centred, deviation), net.dtype)
+        normed = standardise(net, x, axes=[1, 2, 3])
         return g.Add(g.Mul(normed, per_channel(net, scale)), per_channel(net, offset))
 
 
@@ -78,7 +71,7 @@ def _body(net: Net, x: Value) -> Features:
         encoder = net["encoder"].with_config(config)
         patches = encoder["patch_embeddings"][index]["projection"]
         x = stages.slide(patches, x, config.size("hidden_size"), _window(config))
-        for layer in stages.layers_of(encoder["block"][index]):
+        for layer in encoder["block"][index].layers():
             x = _layer(layer, x)
     return map_features(x, [_window(config) for config in configs])
 

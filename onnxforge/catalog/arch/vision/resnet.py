@@ -1,8 +1,6 @@
 """ResNet: convolutions with batch norms, and a shortcut around every two or three."""
 
-from typing import Any
-
-from onnxforge.catalog.arch.architecture import Architecture, Sizes
+from onnxforge.catalog.arch.architecture import Architecture, tiny_with
 from onnxforge.catalog.arch.blocks.activations import activation
 from onnxforge.catalog.arch.blocks.images import Features, Window, average, batch_norm, map_features
 from onnxforge.catalog.arch.blocks.layers import linear
@@ -61,7 +59,7 @@ def _body(net: Net, image: Value) -> Features:
     for index, stage in enumerate(stages.stage_configs(config, len(config.sizes("depths")))):
         stride = 2 if index or config.flag("downsample_in_first_stage") else 1
         windows.append(_centred(3, stride))
-        first, *others = stages.layers_of(net[f"encoder.stages.{index}.layers"].with_config(stage))
+        first, *others = net[f"encoder.stages.{index}.layers"].with_config(stage).layers()
         x = _layer(first, x, stride)
         for layer in others:
             x = _layer(layer, x, stride=1)
@@ -70,10 +68,6 @@ def _body(net: Net, image: Value) -> Features:
 
 def _head(net: Net, x: Value) -> Value:
     return linear(net["classifier.1"], average(net, x), net.config.labels)
-
-
-def _tiny(sizes: Sizes) -> dict[str, Any]:
-    return {**stages.tiny(sizes), "embedding_size": 8}
 
 
 RESNET = Architecture(
@@ -92,7 +86,7 @@ RESNET = Architecture(
             "downsample_in_bottleneck": False,
         },
     ),
-    tiny=_tiny,
+    tiny=tiny_with(stages.tiny, embedding_size=8),
     tasks=classifier_tasks(ImageModel("resnet", _body), _head),
     preprocessors=[convnext.PROCESSOR],
     without=("heads", "vocab_size"),

@@ -4,7 +4,12 @@ from typing import Any
 
 from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
 from onnxforge.catalog.arch.blocks.activations import activation
-from onnxforge.catalog.arch.blocks.attention import attend, project_key_value, project_query
+from onnxforge.catalog.arch.blocks.attention import (
+    BERT_NAMES,
+    attend,
+    project_key_value,
+    project_query,
+)
 from onnxforge.catalog.arch.blocks.images import (
     SIDES,
     Features,
@@ -20,7 +25,7 @@ from onnxforge.catalog.arch.blocks.images import (
     to_tokens,
 )
 from onnxforge.catalog.arch.blocks.layers import linear
-from onnxforge.catalog.arch.blocks.norms import layer_norm
+from onnxforge.catalog.arch.blocks.norms import TORCH_EPSILON, layer_norm
 from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.config import Config, Schema
 from onnxforge.catalog.arch.net import Job, Net
@@ -39,7 +44,7 @@ _PER_STAGE = ("patch_sizes", "strides", "sr_ratios", "num_attention_heads", "mlp
 
 def _norm(net: Net, x: Value) -> Value:
     """transformers leaves the epsilon at torch's default, whatever `layer_norm_eps` says."""
-    return layer_norm(net, x, epsilon=1e-5)
+    return layer_norm(net, x, epsilon=TORCH_EPSILON)
 
 
 def _attention(net: Net, x: Value, grid: Value) -> Value:
@@ -47,7 +52,7 @@ def _attention(net: Net, x: Value, grid: Value) -> Value:
     if ratio > 1:
         reduced = stages.slide(own["sr"], to_map(net, x, grid), width(x), Window(ratio, ratio))
         source = _norm(own["layer_norm"], to_tokens(net, reduced))
-    keys_and_values = project_key_value(own, source, ("query", "key", "value"))
+    keys_and_values = project_key_value(own, source, BERT_NAMES)
     mixed = attend(own, project_query(own["query"], x), *keys_and_values)
     return linear(net["output.dense"], mixed, width(x))
 
@@ -73,7 +78,7 @@ def _stage(net: Net, index: int, x: Value) -> Value:
     x = stages.slide(patches["proj"], x, net.config.size("hidden_size"), _window(net.config))
     grid = grid_of(net, x)
     x = _norm(patches["layer_norm"], to_tokens(net, x))
-    for layer in stages.layers_of(net["block"][index]):
+    for layer in net["block"][index].layers():
         x = g.Add(x, _attention(layer["attention"], _norm(layer["layer_norm_1"], x), grid))
         x = g.Add(x, _feed_forward(layer["mlp"], _norm(layer["layer_norm_2"], x), grid))
     return to_map(net, _norm(net["layer_norm"][index], x), grid)

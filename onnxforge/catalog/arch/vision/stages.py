@@ -39,11 +39,6 @@ def stage_configs(config: Config, count: int, *lists: str) -> list[Config]:
     return [replace(named, values={**config.values, **row}) for row in rows]
 
 
-def layers_of(net: Net) -> list[Net]:
-    """The modules of a stage's layers, which are numbered under `net`."""
-    return [net[index] for index in range(net.config.size("num_hidden_layers"))]
-
-
 def slide(net: Net, x: Value, size: int, window: Window, bias: bool = True) -> Value:
     """A square convolution to `size` channels."""
     kernel, stride, padding = window

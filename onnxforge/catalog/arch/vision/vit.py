@@ -4,8 +4,8 @@ import math
 from functools import partial
 from typing import Any
 
-from onnxforge.catalog.arch.architecture import Architecture, Sizes
-from onnxforge.catalog.arch.blocks.attention import self_attention
+from onnxforge.catalog.arch.architecture import Architecture, Sizes, tiny_with
+from onnxforge.catalog.arch.blocks.attention import BERT_NAMES, self_attention
 from onnxforge.catalog.arch.blocks.heads import first_token
 from onnxforge.catalog.arch.blocks.images import (
     SIDES,
@@ -18,7 +18,7 @@ from onnxforge.catalog.arch.blocks.images import (
 )
 from onnxforge.catalog.arch.blocks.layers import Linear, conv, feed_forward, linear
 from onnxforge.catalog.arch.blocks.norms import layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.shapes import TO_THE_END, swap_axes, width
 from onnxforge.catalog.arch.config import Config, Schema
 from onnxforge.catalog.arch.net import Net
 from onnxforge.catalog.arch.tasks.image import (
@@ -30,7 +30,6 @@ from onnxforge.catalog.arch.tasks.image import (
 )
 from onnxforge.graph import Value
 
-TO_THE_END = 2**63 - 1
 BASE_SIZES = {
     "hidden_size": 768,
     "num_hidden_layers": 12,
@@ -45,19 +44,13 @@ BASE_SIZES = {
 SCHEMA = Schema("vit", {**BASE_SIZES, "qkv_bias": True})
 
 
-def tiny_layers(sizes: Sizes) -> dict[str, Any]:
-    """The settings of tiny layers."""
-    return {
-        "hidden_size": sizes.hidden_size,
-        "num_hidden_layers": sizes.layers,
-        "num_attention_heads": sizes.heads,
-        "intermediate_size": 2 * sizes.hidden_size,
-    }
-
-
 def tiny(sizes: Sizes) -> dict[str, Any]:
     """The settings of a tiny ViT, which sees 4 by 4 patches."""
-    return {**tiny_layers(sizes), "image_size": TINY_IMAGE_SIZE, "patch_size": TINY_IMAGE_SIZE // 4}
+    return {
+        **sizes.layer_settings(),
+        "image_size": TINY_IMAGE_SIZE,
+        "patch_size": TINY_IMAGE_SIZE // 4,
+    }
 
 
 def trained_grid(config: Config) -> tuple[int, int]:
@@ -107,7 +100,7 @@ def fit_positions(net: Net, table: Value, grid: Value) -> Value:
     """
     g, size, trained = net.g, width(table), trained_grid(net.config)
     end = 1 + math.prod(trained)
-    patches = g.Transpose(g.Slice(table, [1], [end], [1]), perm=[0, 2, 1])
+    patches = swap_axes(net, g.Slice(table, [1], [end], [1]))
     fitted = resize(net, g.Reshape(patches, [0, size, *trained]), grid, "cubic")
     parts = [g.Slice(table, [0], [1], [1]), to_tokens(net, fitted)]
     if end < width(table, 1):
@@ -130,8 +123,7 @@ def attention_update(
 ) -> Value:
     """What the first half of the layer `net` adds to `x`."""
     normed = layer_norm(net["layernorm_before"], x)
-    names = ("query", "key", "value")
-    mixed = self_attention(net["attention.attention"], normed, names, bias, project=project)
+    mixed = self_attention(net["attention.attention"], normed, BERT_NAMES, bias, project=project)
     return linear(net["attention.output.dense"], mixed, width(x))
 
 
@@ -149,8 +141,8 @@ def layer(net: Net, x: Value) -> Value:
 
 def encode(net: Net, x: Value) -> Value:
     """The layers and the last norm of the base model `net`, on tokens with their positions."""
-    for index in range(net.config.size("num_hidden_layers")):
-        x = layer(net["encoder.layer"][index], x)
+    for module in net["encoder.layer"].layers():
+        x = layer(module, x)
     return layer_norm(net["layernorm"], x)
 
 
@@ -196,7 +188,7 @@ DEIT = Architecture(
     summary="DeiT: ViT with a second learned token, for distillation.",
     schema=SCHEMA.derive("deit"),
     # transformers has two classifiers for DeiT, and fails unless the settings name one.
-    tiny=lambda sizes: {**tiny(sizes), "architectures": ["DeiTForImageClassification"]},
+    tiny=tiny_with(tiny, architectures=["DeiTForImageClassification"]),
     tasks=classifier_tasks(DEIT_MODEL, _deit_head),
     preprocessors=[ImageProcessor("DeiTImageProcessor", uncropped)],
     without=("vocab_size",),

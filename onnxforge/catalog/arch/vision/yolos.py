@@ -7,7 +7,7 @@ from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
 from onnxforge.catalog.arch.blocks.images import Features, grid_of, to_tokens
 from onnxforge.catalog.arch.blocks.layers import linear
 from onnxforge.catalog.arch.blocks.norms import layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
+from onnxforge.catalog.arch.blocks.shapes import TO_THE_END, width
 from onnxforge.catalog.arch.net import Job, Net
 from onnxforge.catalog.arch.tasks.image import (
     TINY_IMAGE_SIZE,
@@ -62,7 +62,7 @@ def _object_detection(job: Job) -> Files:
     """For each detection token, the labels with one more for no object, and a box."""
     net = job.net()
     g, objects = net.g, job.config.size("num_detection_tokens")
-    detectors = g.Slice(_MODEL.features(net).states, [-objects], [vit.TO_THE_END], [1])
+    detectors = g.Slice(_MODEL.features(net).states, [-objects], [TO_THE_END], [1])
     logits = _perceptron(net["class_labels_classifier"], detectors, job.config.labels + 1)
     boxes = g.Sigmoid(_perceptron(net["bbox_predictor"], detectors, 4))
     for name, value in (("logits", logits), ("pred_boxes", boxes)):
