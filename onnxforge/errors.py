@@ -21,6 +21,12 @@ def suggest(name: str, candidates: Iterable[str]) -> str:
     return f" Did you mean '{by_folded_name[nearest[0]]}'?" if nearest else ""
 
 
+def os_cause(error: OSError) -> str:
+    """Return the system's words for an error, to end a sentence with: "permission denied"."""
+    cause = error.strerror or str(error)
+    return cause[:1].lower() + cause[1:]
+
+
 @contextmanager
 def file_errors(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn an OSError into a ForgeError such as "m.onnx: cannot read: permission denied"."""
@@ -29,5 +35,4 @@ def file_errors(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        cause = error.strerror or str(error)
-        raise ForgeError(f"{path}: cannot {verb}: {cause[:1].lower()}{cause[1:]}") from error
+        raise ForgeError(f"{path}: cannot {verb}: {os_cause(error)}") from error

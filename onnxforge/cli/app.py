@@ -12,7 +12,7 @@ import typer
 from onnxforge import __version__, progress
 from onnxforge.cli import console, options
 from onnxforge.cli.bar import progress_bar
-from onnxforge.errors import ForgeError
+from onnxforge.errors import ForgeError, os_cause
 
 # Each command's module and function, in the order of the help page.
 _COMMANDS = {
@@ -84,6 +84,10 @@ def run(arguments: list[str]) -> int:
         return _CLOSED_PIPE_STATUS if closed_pipe else int(stop.code or 0)
     except ForgeError as failure:
         return _fail(str(failure), failure.exit_status)
+    except OSError as failure:
+        # Even asking whether a path exists fails under a folder that we may not enter.
+        place = "" if failure.filename is None else f"{failure.filename}: "
+        return _fail(f"{place}{os_cause(failure)}", ForgeError.exit_status)
     except MemoryError:
         return _fail("out of memory", ForgeError.exit_status)
     finally:
@@ -98,13 +102,28 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
+def _replace_closed_streams() -> None:
+    """A daemon or `>&-` may start us without a stream, for which Python then has None."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode))
+
+
 def main() -> None:
     """Run the command line of this process."""
+    _replace_closed_streams()
     # numpy's matrix library starts a thread for each core on import, and no command needs them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The imports make many objects and no garbage, so searching them for cycles only takes time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    status = run(sys.argv[1:])
+    try:
+        status = run(sys.argv[1:])
+    except Exception as defect:
+        # Python would exit with 1, which a script takes for the answer no.
+        sys.excepthook(type(defect), defect, defect.__traceback__)
+        status = ForgeError.exit_status
     try:
         sys.stdout.flush()
     except OSError:

@@ -59,6 +59,7 @@ def pack(
     from onnxforge.bundle.sources import read_files
 
     check_path(output)
+    options.refuse_json_after_model(output, as_json)
     external_data = options.external_data(save_external_data, size_threshold)
     with read_files(files) as tensors:
         builder = BundleBuilder(tensors, separator)
@@ -68,7 +69,8 @@ def pack(
     for warning in written.warnings:
         console.warn(warning)
     rows = [(out.name, out.stored, out.name in builder.generators) for out in builder.outputs]
-    _report("Packed", rows, [file.path for file in written.files], as_json)
+    if output not in options.STANDARD_OUTPUT:
+        _report("Packed", rows, [file.path for file in written.files], as_json)
 
 
 def unpack(

@@ -56,6 +56,7 @@ def break_model(
 
     from onnxforge.faults import inject_all, inject_fault
 
+    options.refuse_json_after_model(output, as_json)
     external_data = options.external_data(save_external_data, size_threshold)
     if fault is None:
         twins, skipped = inject_all(
@@ -77,7 +78,10 @@ def break_model(
             external_data=external_data,
         )
         twins, skipped = [twin], {}
-    _report(twins, skipped, as_json)
+    for warning in dict.fromkeys(warning for twin in twins for warning in twin.warnings):
+        console.warn(warning)
+    if output not in options.STANDARD_OUTPUT:
+        _report(twins, skipped, as_json)
 
 
 def _list_faults(as_json: bool) -> None:
@@ -91,8 +95,6 @@ def _list_faults(as_json: bool) -> None:
 
 
 def _report(twins: "list[Twin]", skipped: dict[str, str], as_json: bool) -> None:
-    for warning in dict.fromkeys(warning for twin in twins for warning in twin.warnings):
-        console.warn(warning)
     if as_json:
         console.print_json(
             {

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 SAVE_EXTERNAL_DATA = "--save-external-data"
 
+STANDARD_OUTPUT = (Path("/dev/stdout"), Path("/dev/fd/1"), Path("/proc/self/fd/1"))
+"""A command that writes its model to one of these prints no report, which would corrupt it."""
+
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmg])i?)?b?", re.IGNORECASE | re.ASCII)
 
 Quiet = Annotated[
@@ -58,6 +61,12 @@ def external_data(save: str | None, threshold: str | None) -> "ExternalData | No
     if threshold is not None:
         return ExternalData(save or None, parse_size(threshold))
     return None if save is None else ExternalData(save or None)
+
+
+def refuse_json_after_model(output: Path | None, as_json: bool) -> None:
+    """Standard output can hold the model or the JSON document, but not both."""
+    if as_json and output in STANDARD_OUTPUT:
+        raise ForgeError(f"--json and -o {output} both ask for standard output: give one")
 
 
 def parse_size(text: str) -> int:

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 # A table shows this many of the largest tensors for each action, unless --verbose is given.
 _ROWS = 10
-# A table after the model would corrupt it.
-_STANDARD_OUTPUT = (Path("/dev/stdout"), Path("/dev/fd/1"))
 
 
 class Select(enum.StrEnum):
@@ -84,6 +82,7 @@ def strip_weights(
     """
     from onnxforge import weights
 
+    options.refuse_json_after_model(output, as_json)
     result = weights.strip_weights(
         model,
         output,
@@ -123,6 +122,7 @@ def restore_weights(
     from onnxforge import weights
     from onnxforge.weights.restoring import MAX_RESTORED_BYTES
 
+    options.refuse_json_after_model(output, as_json)
     result = weights.restore_weights(
         model,
         output,
@@ -173,6 +173,7 @@ def sparsify(
         raise ForgeError("give either -o OUT to write a pruned model, or --check to write nothing")
     from onnxforge import weights
 
+    options.refuse_json_after_model(output, as_json)
     result = weights.sparsify(
         model,
         output,
@@ -194,7 +195,7 @@ def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_j
 
     if as_json:
         console.print_json({"tensors": [vars(tensor) for tensor in result.tensors]})
-    elif not console.is_quiet() and output not in _STANDARD_OUTPUT:
+    elif not console.is_quiet() and output not in options.STANDARD_OUTPUT:
         by_action: dict[str, list[TensorReport]] = {}
         for tensor in sorted(result.tensors, key=lambda t: (t.action == "kept", t.action)):
             by_action.setdefault(tensor.action, []).append(tensor)
@@ -204,7 +205,7 @@ def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_j
             _print_action(action, tensors, verbose)
     for warning in result.warnings:
         console.warn(warning)
-    if output is not None and output not in _STANDARD_OUTPUT and output.is_file():
+    if output is not None and output not in options.STANDARD_OUTPUT and output.is_file():
         console.info(f"wrote {output} ({describe_size(output.stat().st_size)})")
 
 

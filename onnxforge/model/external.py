@@ -45,14 +45,19 @@ def external_entries(tensor: TensorProto) -> dict[str, str]:
 
 def point_to(tensor: TensorProto, location: str, offset: int, length: int) -> None:
     """Mark the tensor as external at this place. Entries that we do not know are kept."""
+    try:
+        location.encode()
+    except UnicodeEncodeError:
+        raise ForgeError(f"{location}: the name of a data file must be valid UTF-8") from None
     kept = [
-        (entry.key, entry.value)
+        entry
         for entry in tensor.external_data
         if entry.key not in ("location", "offset", "length", "checksum", "basepath")
     ]
     del tensor.external_data[:]
-    for key, value in (("location", location), ("offset", offset), ("length", length), *kept):
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
         tensor.external_data.add(key=key, value=str(value))
+    tensor.external_data.extend(kept)
     tensor.data_location = TensorProto.EXTERNAL
 
 

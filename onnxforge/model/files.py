@@ -158,11 +158,16 @@ def make_folder(folder: Path) -> None:
             raise ForgeError(f"{error.filename}: it is a file, but must be a folder") from error
 
 
-def _temporary_path(path: Path, slot: str) -> Path:
+def hidden_sibling(path: Path, ending: str) -> Path:
+    """Return a name of our own beside `path`, which is the same on every run."""
     # A hash, because the name itself may be as long as the file system allows.
     key = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
+    return path.with_name(f".onnxforge-{key}{ending}")
+
+
+def _temporary_path(path: Path, slot: str) -> Path:
     owner = f"-{os.getpid()}" if sys.platform == "win32" else ""
-    return path.with_name(f".onnxforge-{key}{slot}{owner}.tmp")
+    return hidden_sibling(path, f"{slot}{owner}.tmp")
 
 
 def _open_alone(path: Path) -> BinaryIO:
@@ -200,7 +205,7 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
 
 def holds(path: Path, size: int, sha256: str | None) -> bool:
     """Tell whether `path` is a file with this size and hash."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         return False
     existing = FileSpan.of(path)
     return existing.size == size and existing.sha256() == sha256
@@ -211,7 +216,7 @@ def write_file(
 ) -> WrittenFile:
     """Write a file atomically. With `keep_unchanged`, one that holds this content is left as is."""
     payload = content if isinstance(content, Payload) else MemoryPayload(content)
-    if keep_unchanged and path.is_file() and path.stat().st_size == payload.size:
+    if keep_unchanged and os.path.isfile(path) and path.stat().st_size == payload.size:
         # Compare before staging, so that an up-to-date folder need not even be writable.
         known_hash = payload.sha256()
         if holds(path, payload.size, known_hash):

@@ -1,6 +1,5 @@
 """Writes a model and its data file so that an interruption leaves the old pair or the new one."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from onnxforge.model.files import (
     StagedFile,
     WrittenFile,
     discard_leftover,
+    hidden_sibling,
     holds,
     is_stream,
     write_file,
@@ -20,8 +20,6 @@ from onnxforge.model.files import (
 from onnxforge.model.layout import ExternalData, Rendered, render
 from onnxforge.model.payloads import Payload
 from onnxforge.model.reader import NotAModelError, load_model
-
-__all__ = ["Rendered", "Written", "render", "write_model"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,8 @@ def _write_pair(
     keep_unchanged: bool,
 ) -> list[WrittenFile]:
     (data_path, data), (_, content) = contents.items()
-    if keep_unchanged and data_path.is_file() and holds(data_path, data.size, sha := data.sha256()):
+    comparable = keep_unchanged and os.path.isfile(data_path)
+    if comparable and holds(data_path, data.size, sha := data.sha256()):
         discard_leftover(data_path)
         written = write_file(path, content, keep_unchanged=True)
         _remove_bridge(path)
@@ -132,8 +131,7 @@ def _refers_to(path: Path, data_path: Path) -> bool:
 
 
 def _bridge_path(path: Path) -> Path:
-    key = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
-    return path.with_name(f".onnxforge-{key}.data")
+    return hidden_sibling(path, ".data")
 
 
 def _cross_bridge(

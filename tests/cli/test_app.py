@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import pytest
 from onnx import helper
@@ -67,6 +68,50 @@ def test_a_full_standard_output_is_reported_once(tmp_path):
         done = subprocess.run([*FORGE, "show", tmp_path / "m.onnx"], stdout=full, stderr=-1)
     assert done.returncode == 2
     assert done.stderr == b"error: standard output: cannot write: no space left on device\n"
+
+
+@pytest.mark.parametrize("descriptor", [1, 2])
+def test_a_closed_stream_leaves_the_exit_status(tmp_path, descriptor):
+    onnx.save(adder(), tmp_path / "m.onnx")
+    command = [*FORGE, "sparsify", "m.onnx", "-o", "out.onnx"]
+    done = subprocess.run(command, cwd=tmp_path, preexec_fn=lambda: os.close(descriptor))
+    assert done.returncode == 0
+    assert onnx.load(tmp_path / "out.onnx") == adder()
+
+
+@pytest.mark.parametrize(
+    "command", [["break", "m.onnx", "--fault", "empty-graph-name"], ["pack", "a.npy"]]
+)
+def test_a_model_on_standard_output_is_alone_there(forge, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(adder(), "m.onnx")
+    np.save("a.npy", np.arange(3))
+    forge(*command, "-o", "out.onnx")
+    piped = subprocess.run([*FORGE, *command, "-o", "/dev/stdout"], capture_output=True)
+    assert piped.stdout == (tmp_path / "out.onnx").read_bytes()
+    assert forge(*command, "-o", "/dev/stdout", "--json").status == 2
+
+
+def test_a_data_file_needs_a_name_that_a_model_can_hold(forge, tmp_path):
+    onnx.save(adder(), tmp_path / "m.onnx")
+    output = tmp_path / "caf\udce9.onnx"
+    outcome = forge("sparsify", tmp_path / "m.onnx", "-o", output, "--save-external-data")
+    assert outcome.status == 2
+    assert "must be valid UTF-8" in outcome.stderr
+
+
+def test_a_path_that_cannot_be_looked_up_is_reported(forge, tmp_path):
+    onnx.save(adder(), tmp_path / "m.onnx")
+    outcome = forge("break", tmp_path / "m.onnx", "--all", "-o", tmp_path / ("x" * 300))
+    assert outcome.status == 2
+    assert outcome.stderr.endswith("file name too long\n")
+
+
+def test_a_defect_of_ours_is_not_taken_for_the_answer_no():
+    code = "import onnxforge.cli.app as a; a.run = lambda _: 1 / 0; a.main()"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "ZeroDivisionError" in done.stderr
 
 
 def test_quiet_leaves_errors(forge, tmp_path):
