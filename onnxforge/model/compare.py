@@ -17,8 +17,9 @@ from onnx import (
     ValueInfoProto,
 )
 
+from onnxforge import progress
 from onnxforge.model import walk
-from onnxforge.model.compare_values import storage_of, value_differences
+from onnxforge.model.compare_values import storage_difference, value_differences
 from onnxforge.model.core import Model
 from onnxforge.model.matching import by_name, pair_nodes
 from onnxforge.model.tensors import TYPED_FIELDS, describe_tensor
@@ -38,13 +39,15 @@ def differences(old: Model, new: Model) -> list[str]:
 
     Where external data lies is no difference, nor is the way that a file encodes its fields.
     """
-    return list(_Comparison(old, new).model())
+    with progress.task("Comparing", sum(1 for _ in walk.tensors(old.proto))) as advance:
+        return list(_Comparison(old, new, advance).model())
 
 
 class _Comparison:
-    def __init__(self, old: Model, new: Model) -> None:
+    def __init__(self, old: Model, new: Model, advance: progress.Advance) -> None:
         self._old = old
         self._new = new
+        self._advance = advance
 
     def model(self) -> Iterator[str]:
         old, new = self._old.proto, self._new.proto
@@ -149,12 +152,12 @@ class _Comparison:
         yield from _other_fields(at, old, new, {"values", "indices"})
 
     def _tensor(self, at: str, old: TensorProto, new: TensorProto) -> Iterator[str]:
+        pair = (self._old, old, self._new, new)
         if (old.data_type, old.dims) != (new.data_type, new.dims):
             yield f"{at}{describe_tensor(old)}, now {describe_tensor(new)}"
-        elif change := value_differences(self._old, old, self._new, new):
+        elif change := value_differences(*pair) or storage_difference(*pair):
             yield f"{at}{change}"
-        elif (before := storage_of(self._old, old)) != (after := storage_of(self._new, new)):
-            yield f"{at}stored in {before}, now in {after}"
+        self._advance(1)
         yield from _other_fields(at, old, new, _TENSOR_FIELDS)
 
 
@@ -219,10 +222,8 @@ def _other_fields(at: str, old: Message, new: Message, handled: set[str]) -> Ite
         before, after = getattr(old, field.name), getattr(new, field.name)
         if field.name == "metadata_props":
             yield from _named(at, "metadata", before, after, _key, _entry, _entry_value)
-        elif before == after or repr(before) == repr(
-            after
-        ):  # NaN equals nothing, but prints alike.
-            continue
+        elif before == after or repr(before) == repr(after):
+            continue  # NaN equals nothing, but prints alike.
         elif field.message_type is not None or quote(before) == quote(after):
             yield f"{at}{field.name} differs"
         else:

@@ -5,6 +5,8 @@ from onnx import TensorProto
 
 from onnxforge.model.core import Model
 from onnxforge.model.dtypes import DTYPES, DType
+from onnxforge.model.external import is_external
+from onnxforge.model.formats import text_format_of
 from onnxforge.model.payloads import Payload
 from onnxforge.model.tensors import decode, element_count
 from onnxforge.model.text import describe_size
@@ -13,9 +15,23 @@ from onnxforge.model.text import describe_size
 _BLOCK_SIZE = 3 * 2**18
 
 
-def storage_of(model: Model, tensor: TensorProto) -> str:
-    """Name the place that holds the tensor's values."""
+def storage_difference(
+    old_model: Model, old: TensorProto, new_model: Model, new: TensorProto
+) -> str | None:
+    """Say how the place of the values has changed, unless the file format left no choice."""
+    before, after = _storage(old_model, old), _storage(new_model, new)
+    forced = not (_has_raw_data(old_model) and _has_raw_data(new_model))
+    if before == after or (forced and is_external(old) == is_external(new)):
+        return None
+    return f"stored in {before}, now in {after}"
+
+
+def _storage(model: Model, tensor: TensorProto) -> str:
     return model.stored_size(tensor)[0].replace("external_data", "external data")
+
+
+def _has_raw_data(model: Model) -> bool:
+    return model.path is None or text_format_of(model.path) != "onnxtxt"
 
 
 def value_differences(

@@ -29,7 +29,7 @@ TEXT_SUFFIXES = {
     ".onnxjson": "json",
 }
 
-_STRING_COMMENT_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"|#[^\n]*|[({\[]|[)}\]]', re.DOTALL)
+_STRING_COMMENT_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|#[^\n]*|[({\[]|[)}\]]', re.DOTALL)
 
 
 class TextError(Exception):

@@ -33,7 +33,8 @@ _SIGNATURES = (
     (rb"\x89HDF", "it is an HDF5 file"),
     (rb"\x80[\x02-\x05][\x8a\x95c}\]]", "it is a Python pickle"),
 )
-_TEXT_MODEL = rb'(\xef\xbb\xbf)?\s*(#.*\s*)*(<\s*ir_version|ir_version\s*:|\{\s*"ir_?[vV]ersion)'
+# Possessive, or a banner of "#" would be split into comments in every possible way.
+_TEXT_MODEL = rb'(\xef\xbb\xbf)?\s*(#.*\s*)*+(<\s*ir_version|ir_version\s*:|\{\s*"ir_?[vV]ersion)'
 
 
 def foreign_format(source: Payload) -> str | None:

@@ -67,6 +67,14 @@ _SIMPLE_ATTRIBUTE_FIELDS = {
 }
 
 
+def is_cut_short(attribute: AttributeProto) -> bool:
+    """Tell whether `describe_attribute` leaves out part of a string or a list."""
+    lists = (attribute.floats, attribute.ints, attribute.strings)
+    return any(len(items) > _LONGEST_LIST for items in lists) or any(
+        len(as_text(text)) > _LONGEST_STRING for text in (attribute.s, *attribute.strings)
+    )
+
+
 def describe_attribute(attribute: AttributeProto) -> str:
     """Return an attribute's value. Of a tensor this gives the type alone, of a graph its size."""
     if attribute.ref_attr_name:

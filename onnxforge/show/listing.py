@@ -18,9 +18,16 @@ from onnxforge.model import Model, walk
 from onnxforge.model.dtypes import DTYPES, describe_dtype
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import is_stripped
+from onnxforge.model.payloads import Buffer
 from onnxforge.model.tensors import describe_tensor, element_count
 from onnxforge.model.text import as_text
-from onnxforge.model.words import describe_attribute, describe_type, operator_name, quote
+from onnxforge.model.words import (
+    describe_attribute,
+    describe_type,
+    is_cut_short,
+    operator_name,
+    quote,
+)
 
 _INDENT = "  "
 _SHAPE_ELEMENTS = 8
@@ -94,6 +101,8 @@ def _attribute(model: Model, attribute: AttributeProto) -> str:
         value = _sparse(model, attribute.sparse_tensor)
     elif attribute.tensors:
         value = f"[{', '.join(_tensor(model, tensor) for tensor in attribute.tensors)}]"
+    elif is_cut_short(attribute):
+        value = f"{describe_attribute(attribute)} {_checksum([attribute.SerializeToString()])}"
     else:
         value = describe_attribute(attribute)
     return f"{as_text(attribute.name)}={value}"
@@ -117,12 +126,17 @@ def _contents(model: Model, tensor: TensorProto) -> str:
     try:
         if _is_part_of_graph(tensor):
             return f"{{{', '.join(map(_element, model.array(tensor).flat))}}}"
-        strings = tensor.data_type == TensorProto.STRING
-        checksum = 0
-        for chunk in tensor.string_data if strings else model.whole_payload(tensor).chunks():
-            checksum = zlib.crc32(chunk, checksum)
+        if tensor.data_type == TensorProto.STRING:
+            return _checksum(b"%d:%s" % (len(item), item) for item in tensor.string_data)
+        return _checksum(model.whole_payload(tensor).chunks())
     except ForgeError:
         return "unreadable"  # Saying why is the job of `validate`.
+
+
+def _checksum(chunks: Iterable[Buffer]) -> str:
+    checksum = 0
+    for chunk in chunks:
+        checksum = zlib.crc32(chunk, checksum)
     return f"crc32:{checksum:08x}"
 
 

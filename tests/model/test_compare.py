@@ -1,9 +1,8 @@
 import numpy as np
-import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from onnxforge.model import load_model
+from onnxforge.model import load_model, write_model
 from onnxforge.model.compare import differences
 from tests.model.helpers import adder, save_external, tensors_everywhere, vector, weight
 
@@ -133,8 +132,12 @@ def test_the_command_compares_external_values_and_not_their_place(forge, tmp_pat
     assert forge("diff", first, tmp_path / "none.onnx").status == 2
 
 
-def test_the_file_format_is_no_difference(forge, tmp_path):
-    for name in ("m.onnx", "m.json"):
-        onnx.save(adder(), tmp_path / name)
-    outcome = forge("diff", tmp_path / "m.onnx", tmp_path / "m.json")
+@pytest.mark.parametrize("text", ["m.json", "m.textproto", "m.onnxtxt"])
+def test_the_file_format_is_no_difference(forge, tmp_path, text):
+    model = adder(count=2, names=["a"])
+    model.graph.initializer[0].raw_data = np.array([1, 0.5], np.float32).tobytes()
+    model.graph.node[0].ClearField("name")
+    for name in ("m.onnx", text):
+        write_model(load_model(model), tmp_path / name)
+    outcome = forge("diff", tmp_path / "m.onnx", tmp_path / text)
     assert (outcome.status, outcome.stdout) == (0, "")

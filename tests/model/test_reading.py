@@ -90,6 +90,8 @@ def test_the_callers_proto_is_not_changed():
         (helper.make_tensor("", 7, [2], [8, 1]).SerializeToString(), "lone TensorProto"),
         (b"Entry not found", "text that starts with 'Entry not found'"),
         (onnx.printer.to_text(adder()).encode(), "model as text"),
+        (b"#" * 79 + b"\nir_version: 10", "model as text"),
+        (b"#" * 79 + b"\nnotes", "text that starts with '###"),
         (b"\x08\x0a\x3a\xff\xff\xff\xff\xff\x0f", "truncated"),
         (bytes(range(255, 0, -1)), "not a protobuf message"),
     ],

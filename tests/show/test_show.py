@@ -67,6 +67,20 @@ def test_the_text_gives_the_graph_without_payloads(show):
     assert len(text) < 2500
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        ([0.5] * 20, [0.5] * 19 + [1.0]),
+        ("a" * 100, "a" * 99 + "b"),
+        (["a" * 100], ["a" * 99 + "b"]),
+        [helper.make_tensor("", TensorProto.STRING, [2], s) for s in (["ab", "c"], ["a", "bc"])],
+    ],
+)
+def test_a_change_in_what_the_text_leaves_out_still_changes_it(show, values):
+    before, after = (show(model_of([helper.make_node("Op", [], ["y"], k=v)])) for v in values)
+    assert before.stdout != after.stdout
+
+
 def test_missing_external_data_does_not_change_the_text(forge, tmp_path):
     path = save_external(adder(), tmp_path / "m.onnx")
     whole = forge("show", path)
