@@ -7,7 +7,7 @@ MAX_MESSAGE_DEPTH = 100
 """protobuf's own limit on nesting. A subgraph takes three levels, so about 30 can nest."""
 
 MAX_NODES = 2_000_000
-"""Nodes in one graph or function. The largest published models have a few hundred thousand."""
+"""Nodes in a graph, and items in its other lists. Large models have a few hundred thousand."""
 
 MAX_TEXT_BYTES = 2**28
 """The size of a text file: a model, a recipe, an index or a list."""

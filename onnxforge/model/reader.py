@@ -118,11 +118,11 @@ def _looks_intended(proto: ModelProto) -> bool:
 
 
 def _why_unreadable(source: Payload, error: Exception) -> str:
+    if isinstance(error, wire.LimitError):
+        return f"{error}, which is past the limit"
     known = sniff.foreign_format(source) or sniff.other_content(source)
     if known is not None:
         return known
-    if isinstance(error, wire.LimitError):
-        return f"{error}, which is past the limit"
     if "depth" in str(error).lower():
         return f"its messages nest more than {MAX_MESSAGE_DEPTH} deep, which is past the limit"
     # Every writer starts with ir_version, so a file that does not was never a model.

@@ -29,7 +29,12 @@ _CHILDREN: dict[str, dict[int, str]] = {
 _ENTRY_SIZES = {"bytes": 1, "floats": 4, "doubles": 8}
 # protobuf merges a second occurrence of these into the first, which would bury a token.
 _MERGED_FIELDS = {"attribute": (5, 22), "sparse": (1, 2), "tensor": (4, 9, 10)}
-_NODE_FIELDS = {"graph": 1, "function": 7}
+# Each item of these takes two bytes at least in a file, and a hundred times that in memory.
+_LIMITED_LISTS = {
+    "model": {25: "functions"},
+    "graph": {1: "nodes", 5: "initializers", 11: "inputs", 12: "outputs", 13: "declared values"},
+    "function": {7: "nodes"},
+}
 
 
 class WireError(Exception):
@@ -118,8 +123,8 @@ class _Reader:
                     raise WireError("its groups do not match")
             elif not open_groups:  # The fields in a group belong to that unknown field.
                 count = counts[number] = counts.get(number, 0) + 1
-                if count > MAX_NODES and number == _NODE_FIELDS.get(kind):
-                    raise LimitError(f"a graph has more than {MAX_NODES:,} nodes")
+                if count > MAX_NODES and (items := _LIMITED_LISTS.get(kind, {}).get(number)):
+                    raise LimitError(f"a {kind} has more than {MAX_NODES:,} {items}")
                 if wire_type == _DELIMITED and position - body >= least_size:
                     large.append(_Field(number, length_start, body, position))
         return large, counts

@@ -151,6 +151,10 @@ def test_too_many_nodes_are_refused_before_they_are_parsed(monkeypatch):
     assert len(load_model(model_of(nodes)).proto.graph.node) == 1000
     with pytest.raises(ForgeError, match="more than 1,000 nodes"):
         load_model(model_of([*nodes, nodes[0]]))
+    model = model_of(nodes)
+    model.graph.value_info.extend([onnx.ValueInfoProto()] * 1001)
+    with pytest.raises(ForgeError, match="more than 1,000 declared values"):
+        load_model(model)
 
 
 @pytest.mark.parametrize("suffix", [".json", ".JSON", ".textproto"])
