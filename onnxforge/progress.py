@@ -10,6 +10,10 @@ Display = Callable[[str, int], AbstractContextManager[Advance]]
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
+def uncounted(_units: int) -> None:
+    """Take the place of an `Advance` where nobody follows the work."""
+
+
 @contextmanager
 def task(description: str, total: int) -> Iterator[Advance]:
     """Announce `total` units of work, and yield the function that counts finished ones.
@@ -18,7 +22,7 @@ def task(description: str, total: int) -> Iterator[Advance]:
     """
     display = _display.get()
     if display is None:
-        yield lambda _units: None
+        yield uncounted
         return
     with shown_by(None), display(description, total) as advance:
         yield advance

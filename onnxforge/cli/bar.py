@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from onnxforge.cli import console
-from onnxforge.progress import Advance
+from onnxforge.progress import Advance, uncounted
 
 _PATIENCE_SECONDS = 0.5
 
@@ -15,7 +15,7 @@ _PATIENCE_SECONDS = 0.5
 def progress_bar(description: str, total: int) -> Iterator[Advance]:
     """Count a task's progress. A short task draws nothing, and never pays for importing rich."""
     if console.is_quiet() or not sys.stderr.isatty():
-        yield lambda _units: None
+        yield uncounted
         return
     show_from = time.monotonic() + _PATIENCE_SECONDS
     done = 0

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxforge.cli import console, options
+from onnxforge.errors import ForgeError
 
 if TYPE_CHECKING:
     from onnxforge.bundle.stored import Stored
 
 _MAX_LISTED = 3
+_INPUT_SUFFIXES = (".npz", ".npy", ".safetensors", ".pb")
 
 Separator = Annotated[
     str,
@@ -59,6 +61,12 @@ def pack(
     from onnxforge.bundle.sources import read_files
 
     check_path(output)
+    if Path(save_external_data or "").suffix.lower() in _INPUT_SUFFIXES:
+        # Placed before the files, the flag takes the first one for its name, and would replace it.
+        raise ForgeError(
+            f"{save_external_data}: the data file cannot be named like an input; "
+            f"put {options.SAVE_EXTERNAL_DATA} after the files"
+        )
     options.refuse_json_after_model(output, as_json)
     external_data = options.external_data(save_external_data, size_threshold)
     with read_files(files) as tensors:

@@ -25,7 +25,10 @@ def diff(
     from onnxforge.model import load_model
     from onnxforge.model.compare import differences
 
-    found = differences(load_model(old, external_data_dir), load_model(new, external_data_dir))
+    models = [load_model(path, external_data_dir) for path in (old, new)]
+    for model in models:
+        model.data_files.prefer_own_folder()
+    found = differences(*models)
     if as_json:
         console.print_json({"same": not found, "differences": found})
     elif found:

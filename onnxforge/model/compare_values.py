@@ -71,6 +71,8 @@ def _count_changed(old: Payload, new: Payload, dtype: DType, count: int) -> int:
     for before, after in zip(old.blocks(_BLOCK_SIZE), new.blocks(_BLOCK_SIZE), strict=True):
         elements = min(len(before) * 8 // dtype.bits, count)
         count -= elements
+        if bytes(before) == bytes(after):
+            continue
         word = f"u{min(dtype.numpy.itemsize, 8)}"
         was, now = (decode(block, dtype, [elements, 1]).view(word) for block in (before, after))
         changed += int(np.count_nonzero((was != now).any(axis=1)))

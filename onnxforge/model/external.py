@@ -66,6 +66,7 @@ class DataFiles:
 
     def __init__(self, label: str, model_path: Path | None, data_dir: Path | None) -> None:
         self._label = label
+        self._data_dir = data_dir
         folders = [] if data_dir is None else [data_dir]
         if model_path is not None:
             # The Hugging Face cache links both the model and its data into one folder of blobs.
@@ -73,6 +74,10 @@ class DataFiles:
         self._search = folders
         self._allowed = [Path(os.path.realpath(folder)) for folder in folders]
         self._files: dict[str, FileSpan] = {}
+
+    def prefer_own_folder(self) -> None:
+        """Look beside the model first, since the folder of data may be meant for another model."""
+        self._search.sort(key=lambda folder: folder is self._data_dir)
 
     @property
     def opened(self) -> list[Path]:

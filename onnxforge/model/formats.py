@@ -16,6 +16,7 @@ from onnxforge.model import walk
 from onnxforge.model.core import Model
 from onnxforge.model.dtypes import DTYPES, DType
 from onnxforge.model.limits import MAX_MESSAGE_DEPTH
+from onnxforge.model.markers import is_stripped_model
 from onnxforge.model.tensors import TYPED_FIELDS, fill_typed_field, make_tensor
 
 TEXT_SUFFIXES = {
@@ -88,6 +89,8 @@ def print_text(model: Model, path: Path) -> tuple[bytes, tuple[str, ...]]:
             f"{path}: the {form} format cannot hold this model ({error}); write it as .onnx"
         ) from error
     lost = ", ".join(sorted(set(_lost_fields(proto, reread))))
+    if lost and is_stripped_model(proto) and not is_stripped_model(reread):
+        lost += "; without these marks, the stripped weights cannot be restored"
     notes = (f"{path}: the {form} format loses or changes: {lost}",) if lost else ()
     return text.removesuffix("\n").encode() + b"\n", notes
 

@@ -13,6 +13,7 @@ from onnx import (
     ValueInfoProto,
 )
 
+from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model, walk
 from onnxforge.model.dtypes import DTYPES, describe_dtype
@@ -34,22 +35,26 @@ _SHAPE_ELEMENTS = 8
 """Integer tensors up to this size are shapes and axes, which are part of reading the graph."""
 
 
-def list_graphs(model: Model) -> Iterator[str]:
-    """Yield the lines of the main graph and of each function.
+def list_graphs(model: Model) -> list[str]:
+    """Return the lines of the main graph and of each function.
 
     A checksum stands for the values of a weight, so that a changed weight changes its line.
     """
-    yield from _graph(model, "graph", model.proto.graph)
+    with progress.task("Reading weights", len(model.proto.graph.initializer)) as advance:
+        lines = list(_graph(model, "graph", model.proto.graph, advance))
     for function in model.proto.functions:
-        yield ""
-        yield from _function(model, function)
+        lines += ["", *_function(model, function)]
+    return lines
 
 
-def _graph(model: Model, title: str, graph: GraphProto) -> Iterator[str]:
+def _graph(
+    model: Model, title: str, graph: GraphProto, advance: progress.Advance = progress.uncounted
+) -> Iterator[str]:
     yield f"{title} {quote(graph.name)} {{"
     yield from _indented(_typed("input", graph.input))
     for tensor in graph.initializer:
         yield f"{_INDENT}weight {as_text(tensor.name)}: {_tensor(model, tensor)}"
+        advance(1)
     for sparse in graph.sparse_initializer:
         yield f"{_INDENT}weight {as_text(sparse.values.name)}: {_sparse(model, sparse)}"
     yield from _indented(_nodes(model, graph))

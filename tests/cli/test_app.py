@@ -149,6 +149,21 @@ def test_the_name_of_the_data_file_is_optional(forge, tmp_path, flags, data_file
     assert (tmp_path / data_file).stat().st_size == 4096
 
 
+def test_the_optional_name_never_swallows_a_file_to_pack(forge, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.npy", "b.npy"):
+        np.save(name, np.arange(512))
+    assert forge("pack", "--save-external-data", "a.npy", "b.npy", "-o", "out.onnx").status == 2
+    assert np.load("a.npy").tolist() == list(range(512))
+
+
+def test_a_format_that_loses_the_marks_of_stripped_weights_says_what_follows(forge, tmp_path):
+    onnx.save(adder(), tmp_path / "m.onnx")
+    outcome = forge("strip-weights", tmp_path / "m.onnx", "-o", tmp_path / "m.onnxtxt")
+    assert outcome.status == 0
+    assert "cannot be restored" in outcome.stderr
+
+
 def test_sizes_take_units():
     sizes = [parse_size(text) for text in ("0", "512B", "4k", "1.5MiB", "2 GB")]
     assert sizes == [0, 512, 4096, 1572864, 2147483648]

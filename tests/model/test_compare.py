@@ -141,3 +141,10 @@ def test_the_file_format_is_no_difference(forge, tmp_path, text):
         write_model(load_model(model), tmp_path / name)
     outcome = forge("diff", tmp_path / "m.onnx", tmp_path / text)
     assert (outcome.status, outcome.stdout) == (0, "")
+
+
+def test_the_folder_of_data_serves_only_the_model_that_lacks_its_own(forge, tmp_path):
+    old = save_external(adder(), tmp_path / "data/m.onnx").rename(tmp_path / "old.onnx")
+    new = save_external(adder(seed=1), tmp_path / "new/m.onnx")
+    outcome = forge("diff", old, new, "--external-data-dir", tmp_path / "data")
+    assert outcome.stdout.count("512 of 512 values differ") == 2
