@@ -104,7 +104,11 @@ class Ranges:
         if dtype.kind == "bool":
             return 1, 1
         if dtype.kind in ("int", "uint"):
-            return _fit_integers(self._integer_range(weight, dtype, statistics), dtype)
+            zero_point = self._mean(next((use.route.zero_point for use in weight.uses), None))
+            low, high = _integer_range(weight, dtype, statistics, zero_point)
+            if weight.role is Role.VARIANCE:
+                low = max(low, (zero_point or 0) + 1)
+            return _fit_integers((low, max(low, high)), dtype)
         if weight.role is Role.ZERO_POINT:
             return 0, 0  # Float types have no other.
         bounds = _following(statistics) if statistics else self._float_range(weight)
@@ -113,25 +117,6 @@ class Ranges:
             factor = limit / max(-bounds[0], bounds[1], limit)
             bounds = bounds[0] * factor, bounds[1] * factor
         return _fit_floats(bounds, dtype, positive=bool(weight.roles & _POSITIVE_ROLES))
-
-    def _integer_range(self, weight: Weight, dtype: DType, statistics: Statistics | None) -> Range:
-        if Role.STRUCTURE in weight.roles and dtype.bits >= 32:
-            return 0, 0  # The one index that is in range for any tensor.
-        middle = 2 ** (dtype.bits - 1) if dtype.kind == "uint" and dtype.bits <= 16 else 0
-        if weight.role is Role.ZERO_POINT:
-            # Some kernels need all channels to have one zero point.
-            centre = round(statistics.mean) if statistics else middle
-            return centre, centre
-        zero_point = self._mean(next((use.route.zero_point for use in weight.uses), None))
-        if statistics:
-            # The mean is rounded, and any distance from zero adds up over a layer's inputs.
-            if zero_point is not None and abs(statistics.mean - zero_point) < statistics.std / 2:
-                statistics = replace(statistics, mean=zero_point)
-            return _following(statistics)
-        if weight.role in (Role.CUSTOM, Role.OTHER) and dtype.bits >= 32:
-            return 0, 1
-        around = middle if zero_point is None else zero_point
-        return around - _steps(dtype), around + _steps(dtype)
 
     def _float_range(self, weight: Weight) -> Range:
         if weight.role is Role.SCALE:
@@ -175,6 +160,27 @@ def is_damped(weight: Weight) -> bool:
         Role.EXPONENT in use.result_roles and use.route.quantization is None
         for use in summing_uses(weight)
     )
+
+
+def _integer_range(
+    weight: Weight, dtype: DType, statistics: Statistics | None, zero_point: float | None
+) -> Range:
+    if Role.STRUCTURE in weight.roles and dtype.bits >= 32:
+        return 0, 0  # The one index that is in range for any tensor.
+    middle = 2 ** (dtype.bits - 1) if dtype.kind == "uint" and dtype.bits <= 16 else 0
+    if weight.role is Role.ZERO_POINT:
+        # Some kernels need all channels to have one zero point.
+        centre = round(statistics.mean) if statistics else middle
+        return centre, centre
+    if statistics:
+        # The mean is rounded, and any distance from zero adds up over a layer's inputs.
+        if zero_point is not None and abs(statistics.mean - zero_point) < statistics.std / 2:
+            statistics = replace(statistics, mean=zero_point)
+        return _following(statistics)
+    if weight.role in (Role.CUSTOM, Role.OTHER) and dtype.bits >= 32:
+        return 0, 1
+    around = middle if zero_point is None else zero_point
+    return around - _steps(dtype), around + _steps(dtype)
 
 
 def _following(statistics: Statistics) -> Range:

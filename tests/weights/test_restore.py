@@ -111,6 +111,20 @@ def test_variances_and_scales_stay_positive(nodes, stats, dtype):
 
 
 @with_and_without_statistics
+@pytest.mark.parametrize(
+    ("nodes", "zero"),
+    [
+        ([node("Div", "x w")], 0),
+        ([node("DequantizeLinear", "w s z", "v"), node("Sqrt", "v")], -100),
+    ],
+)
+def test_integer_divisors_and_variances_stay_above_their_zero(nodes, zero, stats):
+    w = (np.abs(normal("w", 512)) * 20 + 1 + zero).astype(np.int8)
+    original = model(nodes, {"w": w, "s": np.float32(0.1), "z": np.int8(zero)})
+    assert values(round_trip(original, stats=stats)).min() > zero
+
+
+@with_and_without_statistics
 def test_a_deep_model_stays_finite_and_lively(stats):
     nodes, weights = [], {}
     for layer in range(30):
