@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +16,17 @@ from safetensors import SafetensorError, safe_open
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.payloads import FileSpan
+from onnxforge.model.sniff import foreign_format
 from onnxforge.model.text import read_text
 from onnxforge.recipes import UnsupportedError
 
 _SINGLE_FILE = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
+_SHARD = re.compile(r"(?P<stem>.+)-\d+-of-(?P<count>\d+)\.safetensors")
 _OTHER_FORMATS = ("pytorch_model*.bin", "tf_model*.h5", "flax_model*.msgpack", "*.gguf")
+
+# What torch.compile and DistributedDataParallel put before the name of every weight.
+_WRAPPERS = re.compile(r"^(_orig_mod\.|module\.)+")
 
 _FLOATS: Mapping[str, Any] = {
     "F64": np.float64,
@@ -109,19 +115,24 @@ class Checkpoint:
     config: dict[str, Any]
     tensors: Mapping[str, StoredTensor] | None
 
-    def unread_weights(self) -> Path | None:
-        """A file of weights in another format, if the folder has no safetensors file."""
+    def why_seeded(self) -> str | None:
+        """A warning, if the folder seems meant to have weights but has no safetensors file."""
         if self.tensors is not None:
             return None
-        paths = (path for pattern in _OTHER_FORMATS for path in sorted(self.folder.glob(pattern)))
-        return next(paths, None)
+        for pattern in _OTHER_FORMATS:
+            if paths := sorted(self.folder.glob(pattern)):
+                return f"{paths[0]} is not read, so the weights are seeded; save it as safetensors"
+        if (index := self.folder / _SHARD_INDEX).exists():
+            return f"none of the shards that {index} lists is there, so the weights are seeded"
+        return None
 
 
 def open_checkpoint(folder: Path) -> Checkpoint:
     """Read a folder's configuration and the headers of its weight files."""
     if not folder.is_dir():
+        problem = "not a folder" if folder.exists() else "no such folder"
         raise UnsupportedError(
-            f"{folder}: no such folder; checkpoint must be a local folder with a config.json"
+            f"{folder}: {problem}; checkpoint must be a local folder with a config.json"
         )
     config = _read_object(folder / "config.json")
     paths = _weight_files(folder)
@@ -130,7 +141,7 @@ def open_checkpoint(folder: Path) -> Checkpoint:
     tensors: dict[str, StoredTensor] = {}
     for path in paths:
         for tensor in _list_tensors(path):
-            first = tensors.setdefault(tensor.name, tensor)
+            first = tensors.setdefault(_WRAPPERS.sub("", tensor.name), tensor)
             if first is not tensor:
                 raise UnsupportedError(
                     f"{folder}: both {first.path.name} and {path.name} hold '{tensor.name}'"
@@ -151,11 +162,15 @@ def _read_object(path: Path) -> dict[str, Any]:
 
 
 def _weight_files(folder: Path) -> list[Path]:
-    if (folder / _SINGLE_FILE).exists():
+    """The files that should hold the weights, of which some may be missing."""
+    # A copy from macOS may have a hidden file of attributes beside each file.
+    present = sorted(folder.glob("[!.]*.safetensors"))
+    if folder / _SINGLE_FILE in present:
         return [folder / _SINGLE_FILE]
     index = folder / _SHARD_INDEX
-    if not index.exists():
-        return sorted(folder.glob("*.safetensors"))
+    if not present or not index.exists():
+        _check_numbering(present)
+        return present
     shards = _read_object(index).get("weight_map")
     if not isinstance(shards, dict) or not shards:
         raise UnsupportedError(f"{index}: it has no weight_map")
@@ -163,6 +178,27 @@ def _weight_files(folder: Path) -> list[Path]:
         if not isinstance(name, str) or Path(name).name != name:
             raise UnsupportedError(f"{index}: the shard {name!r} is not a file of this folder")
     return [folder / name for name in sorted(set(shards.values()))]
+
+
+def _check_numbering(paths: list[Path]) -> None:
+    """Without an index, only the names of the shards tell that one is missing."""
+    series = Counter(
+        (match["stem"], match["count"]) for path in paths if (match := _SHARD.fullmatch(path.name))
+    )
+    for (stem, count), found in series.items():
+        if found < int(count):
+            raise UnsupportedError(
+                f"{paths[0].parent}: it has only {found} of the {int(count)} shards "
+                f"{stem}-*-of-{count}.safetensors"
+            )
+
+
+def _why_unreadable(path: Path, error: SafetensorError) -> str:
+    span = FileSpan.of(path)
+    # A safetensors file starts with the length of its header, whose upper half is zero.
+    starts_well = span.size >= 8 and not any(span.read(4, 4))
+    other_kind = None if starts_well else foreign_format(span)
+    return other_kind or f"it is cut short or damaged ({error})"
 
 
 def _list_tensors(path: Path) -> list[StoredTensor]:
@@ -173,7 +209,8 @@ def _list_tensors(path: Path) -> list[StoredTensor]:
             views = {name: file.get_slice(name) for name in file.offset_keys()}
             entries = [(name, v.get_dtype(), tuple(v.get_shape())) for name, v in views.items()]
     except (SafetensorError, OSError) as error:
-        raise UnsupportedError(f"{path}: cannot be read as safetensors: {error}") from error
+        cause = _why_unreadable(path, error) if isinstance(error, SafetensorError) else error
+        raise UnsupportedError(f"{path}: cannot be read as safetensors: {cause}") from error
     # The library has checked that the tensors follow each other, with no gap, up to the end.
     offset = path.stat().st_size
     tensors = []

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
+from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes, Task
+from onnxforge.catalog.arch.blocks.shapes import UnknownSizeError
 from onnxforge.catalog.arch.checkpoint import Checkpoint, open_checkpoint
 from onnxforge.catalog.arch.net import Job
 from onnxforge.catalog.arch.preprocessors import with_published_files
@@ -17,14 +18,24 @@ from onnxforge.catalog.arch.table import all_architectures
 from onnxforge.catalog.arch.weights import Weights
 from onnxforge.graph import Graph
 from onnxforge.recipes import Context, Recipe, UnsupportedError, recipe
+from onnxforge.recipes.errors import TooNewError
 
 OPSET = 18
+_OLDEST_OPSET_FOR_ALL = 11
 _WITH_PAST = "-with-past"
 # Room for the special tokens and a few others.
 _SMALLEST_VOCABULARY = 16
 
 # The type and the default of each parameter.
 _Parameters = Mapping[str, tuple[Any, Any]]
+
+
+class _DefaultSize(int):
+    """A size that was not set. Beside a checkpoint, even the same value must not be passed over."""
+
+
+class _DefaultChoice(str):
+    """A choice that was not set."""
 
 
 def folder_recipe(architecture: Architecture) -> Recipe:
@@ -62,14 +73,14 @@ def _declare(key: str, summary: str, parameters: _Parameters, run: Callable[...,
 
 
 def _parameters(architecture: Architecture) -> _Parameters:
-    def one_of(values: tuple[str, ...]) -> tuple[Any, str]:
-        return Literal[values], values[0]
+    def one_of(values: tuple[str, ...], default: type[str] = str) -> tuple[Any, str]:
+        return Literal[values], default(values[0])
 
-    sizes = asdict(architecture.sizes)
+    sizes = {name: _DefaultSize(size) for name, size in asdict(architecture.sizes).items()}
     return {
         "task": one_of(tuple(architecture.tasks)),
         **{name: (int, size) for name, size in sizes.items() if name not in architecture.without},
-        **{name: one_of(values) for name, values in architecture.choices.items()},
+        **{name: one_of(values, _DefaultChoice) for name, values in architecture.choices.items()},
         "dtype": one_of(("float32", "float16")),
         "checkpoint": (Path | None, None),
     }
@@ -89,14 +100,19 @@ def _write_folder(
     else:
         stored = open_checkpoint(Path(checkpoint))
         _check_fit(architecture, stored, shape)
-        if unread := stored.unread_weights():
-            ctx.warn(f"{unread} is not read, so the weights are seeded; save it as safetensors")
-        document, source = stored.config, str(stored.folder / "config.json")
+        if warning := stored.why_seeded():
+            ctx.warn(warning)
+        # Loaders need the model type, which a short config.json may leave to the key.
+        document = {"model_type": architecture.schema.model_type, **stored.config}
+        source = str(stored.folder / "config.json")
     config = architecture.schema.read(document, source)
     job = Job(config, np.dtype(dtype), Weights(stored), ctx.graph)
 
     described = _as_built(document, dtype, architecture.classes.get(task.removesuffix(_WITH_PAST)))
-    files = {**architecture.tasks[task](job), "config.json": described}
+    files = {
+        **_run_task(architecture.tasks[task], job, ctx.opset or OPSET),
+        "config.json": described,
+    }
     for preprocessor in architecture.preprocessors:
         files.update(preprocessor(config))
     for name, content in (with_published_files(files, stored.folder) if stored else files).items():
@@ -104,23 +120,37 @@ def _write_folder(
     _describe_test_data(ctx, job, files)
 
 
+def _run_task(task: Task, job: Job, opset: int) -> Files:
+    try:
+        return task(job)
+    except UnknownSizeError as error:
+        # An operator that the opset lacks shows first as an output without a shape.
+        if opset < _OLDEST_OPSET_FOR_ALL:
+            raise TooNewError(
+                f"it cannot be built for opset {opset}: it needs {_OLDEST_OPSET_FOR_ALL} or later"
+            ) from error
+        raise
+
+
 def _tiny_document(architecture: Architecture, shape: Mapping[str, Any]) -> dict[str, Any]:
-    choices = {name: shape[name] for name in architecture.choices}
-    sizes = {name: size for name, size in shape.items() if name not in choices}
-    for name, size in sizes.items():
-        least = _SMALLEST_VOCABULARY if name == "vocab_size" else 1
-        if size < least:
-            raise UnsupportedError(f"{name} is {size}, but must be at least {least}")
+    choices = {name: str(shape[name]) for name in architecture.choices}
+    sizes = {name: _checked_size(name, size) for name, size in shape.items() if name not in choices}
     settings = architecture.tiny(replace(architecture.sizes, **sizes), **choices)
     return architecture.schema.document(settings)
+
+
+def _checked_size(name: str, size: object) -> int:
+    least = _SMALLEST_VOCABULARY if name == "vocab_size" else 1
+    if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < least:
+        raise UnsupportedError(f"{name} is {size}, but must be a whole number of at least {least}")
+    return int(size)
 
 
 def _check_fit(architecture: Architecture, stored: Checkpoint, shape: Mapping[str, Any]) -> None:
     """Refuse a checkpoint of another model type, and parameters that its settings overrule."""
     path = stored.folder / "config.json"
-    defaults = _parameters(architecture)
     for name, value in shape.items():
-        if value != defaults[name][1]:
+        if not isinstance(value, _DefaultSize | _DefaultChoice):
             raise UnsupportedError(f"{name} cannot be set with a checkpoint: {path} decides it")
     expected = architecture.schema.model_type
     actual = stored.config.get("model_type", expected)

@@ -1,6 +1,6 @@
 """Where a model's weights come from: the seed, or a checkpoint under any of their names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from onnxforge.catalog.arch.checkpoint import Checkpoint, StoredTensor
 from onnxforge.recipes import UnsupportedError
@@ -55,8 +55,16 @@ class Weights:
                 return tensor
         raise UnsupportedError(
             f"{self._checkpoint.folder}: the weight '{name}' {list(shape)} is missing from the "
-            "safetensors files; check that the checkpoint has the head of this task"
+            f"safetensors files; {self._advice(name, self._checkpoint.tensors)}"
         )
+
+    def _advice(self, name: str, stored_names: Collection[str]) -> str:
+        """Point to a name under another prefix, where the checkpoint has one."""
+        endings = tuple(f".{spelling}" for spelling in self._spellings(name))
+        for stored in sorted(stored_names):
+            if stored.endswith(endings):
+                return f"they have '{stored}', whose prefix is not that of this model and task"
+        return "check that config.json describes them, and that they have the head of this task"
 
     def _spellings(self, name: str) -> Iterator[str]:
         for tied in self.names(name):

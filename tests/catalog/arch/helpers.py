@@ -31,6 +31,12 @@ def run(model, inputs):
     return dict(zip(names, session.run(None, inputs), strict=True))
 
 
+def tensors_in(folder, kind):
+    """The "input" or "output" tensors of a set of test data, by name."""
+    tensors = [onnx.load_tensor(path) for path in folder.glob(f"{kind}_*.pb")]
+    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+
+
 def signature(values):
     """Graph inputs or outputs as text, such as `x:int64[batch_size,4]`."""
 

@@ -62,6 +62,21 @@ def test_weights_in_another_format_are_not_passed_over_in_silence(folder):
     assert not built("llama", checkpoint=folder).warnings
 
 
+def test_an_index_with_none_of_its_shards_gives_seeded_weights_and_a_warning(folder):
+    index = write_config(folder, "llama") / "model.safetensors.index.json"
+    index.write_text('{"weight_map": {"w": "model-00001-of-00001.safetensors"}}')
+    result = built("llama", checkpoint=folder)
+    assert result.model == built("llama").model
+    assert "none of the shards" in result.warnings[0]
+
+
+def test_the_key_gives_the_model_type_that_the_settings_leave_out(folder):
+    folder.mkdir()
+    (folder / "config.json").write_text('{"vocab_size": 50}', encoding="utf-8-sig")
+    settings = json.loads(built("bloom", checkpoint=folder).files["config.json"])
+    assert (settings["model_type"], settings["vocab_size"]) == ("bloom", 50)
+
+
 def test_absent_settings_take_their_defaults_and_old_names_count(folder):
     folder.mkdir()
     settings = {"model_type": "bloom", "n_embed": 24, "num_attention_heads": 3, "vocab_size": 50}
@@ -105,6 +120,7 @@ def test_shards_are_read_with_an_index_or_without(indexed, folder):
         save_file(
             {name: weights[name] for name in weights if shards[name] == shard}, folder / shard
         )
+    (folder / "._model-0.safetensors").write_bytes(b"attributes from macOS")
     if indexed:
         (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     assert_builds_with(weights, "llama", folder)
@@ -119,6 +135,27 @@ def test_names_may_lack_the_prefix_and_say_gamma_and_beta(folder):
     renamed = {old_name(name): array for name, array in weights.items()}
     save_file(renamed, write_config(folder, "bert") / "model.safetensors")
     assert_builds_with(weights, "bert", folder)
+
+
+@pytest.mark.parametrize("wrapper", ["_orig_mod.", "module._orig_mod."])
+def test_names_may_start_with_the_wrappers_of_torch(wrapper, folder):
+    weights = random_weights("bert")
+    wrapped = {wrapper + name: array for name, array in weights.items()}
+    save_file(wrapped, write_config(folder, "bert") / "model.safetensors")
+    assert_builds_with(weights, "bert", folder)
+
+
+def test_a_weight_under_another_prefix_is_pointed_out(folder, refusal):
+    renamed = {f"ro{name}": array for name, array in random_weights("bert").items()}
+    save_file(renamed, write_config(folder, "bert") / "model.safetensors")
+    assert "they have 'robert.embeddings.word_embeddings.weight'" in refusal("bert")
+
+
+def test_a_base_model_lacks_the_head_of_a_task(folder, refusal):
+    save_file(random_weights("bert"), write_config(folder, "bert") / "model.safetensors")
+    message = refusal("bert", "task=question-answering")
+    assert "'qa_outputs.weight'" in message
+    assert "head of this task" in message
 
 
 def test_a_tied_weight_is_stored_once_and_found_under_either_name(folder):
@@ -234,14 +271,19 @@ def test_a_bad_weight_is_refused_by_name(replacement, words, folder, refusal):
     [
         ("config.json", "{", "not valid JSON"),
         ("config.json", "[]", "not a JSON object"),
-        ("model.safetensors", "version https://git-lfs", "cannot be read as safetensors"),
+        ("model.safetensors", "version https://git-lfs", "it is a Git LFS pointer"),
+        ("model.safetensors", '@\0\0\0\0\0\0\0{"w"', "cut short or damaged"),
+        ("model-00002-of-00003.safetensors", "", "only 1 of the 3 shards"),
         ("model.safetensors.index.json", "{}", "no weight_map"),
         ("model.safetensors.index.json", '{"weight_map": {"w": "gone"}}', "is missing"),
         ("model.safetensors.index.json", '{"weight_map": {"w": "../w"}}', "not a file of this"),
     ],
 )
 def test_a_damaged_file_is_refused(name, content, words, folder, refusal):
-    (write_config(folder, "llama") / name).write_text(content)
+    write_config(folder, "llama")
+    if "index" in name:
+        save_file({}, folder / "other.safetensors")
+    (folder / name).write_text(content)
     assert words in refusal("llama")
 
 
@@ -251,6 +293,10 @@ def test_a_folder_must_exist_and_have_settings(folder, refusal):
     assert "config.json" in refusal("llama")
 
 
-def test_sizes_cannot_be_set_beside_a_checkpoint(folder, refusal):
-    write_config(folder, "llama")
-    assert "layers cannot be set with a checkpoint" in refusal("llama", "layers=1")
+@pytest.mark.parametrize("setting", ["layers=1", "layers=2", "decoder=gpt2"])
+def test_no_size_or_half_can_be_set_beside_a_checkpoint_not_even_the_default(
+    setting, folder, refusal
+):
+    write_config(folder, "encoder-decoder")
+    name = setting.partition("=")[0]
+    assert f"{name} cannot be set with a checkpoint" in refusal("encoder-decoder", setting)

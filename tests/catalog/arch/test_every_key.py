@@ -7,7 +7,7 @@ import pytest
 import onnxforge
 from onnxforge.catalog.arch.table import FAMILIES, PLANNED, all_architectures, family_members
 from tests.catalog.arch import golden
-from tests.catalog.arch.helpers import built, contents, run
+from tests.catalog.arch.helpers import built, contents, run, tensors_in
 
 KEYS = list(all_architectures())
 MEMBERS = [(family, member.key) for family in FAMILIES for member in family_members(family)]
@@ -45,7 +45,7 @@ def test_test_data_replays_in_onnxruntime_and_in_float16(key, tmp_path):
     for path in folder.glob("*.onnx"):
         onnx.checker.check_model(path, full_check=True)
         data = (folder if path.stem == "model" else folder / path.stem) / "test_data_set_0"
-        inputs, expected = _tensors(data, "input"), _tensors(data, "output")
+        inputs, expected = tensors_in(data, "input"), tensors_in(data, "output")
         actual = run(path, inputs)
         half = run(halved[path.name], {name: _half(x) for name, x in inputs.items()})
         assert actual.keys() == expected.keys()
@@ -58,11 +58,6 @@ def test_test_data_replays_in_onnxruntime_and_in_float16(key, tmp_path):
 
 def _is_unused_cache(finding):
     return finding.rule == "unused-input" and finding.tensor.startswith("past_key_values")
-
-
-def _tensors(folder, kind):
-    tensors = [onnx.load_tensor(path) for path in folder.glob(f"{kind}_*.pb")]
-    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
 
 
 def _half(array):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import onnxforge
-from tests.catalog.arch.helpers import built, run, signature, weights_of
+from onnxforge.recipes import UnsupportedError
+from tests.catalog.arch.helpers import built, run, signature, tensors_in, weights_of
 
 TOKENS = "int64[batch_size,sequence_length]"
 TOTAL = "past_sequence_length + sequence_length"
@@ -65,21 +66,38 @@ def test_seeded_biases_and_scales_are_lively_and_follow_the_seed():
         assert not np.array_equal(values, other[name]), name
 
 
-@pytest.mark.parametrize("key", ["bert", "llama"])
-def test_an_older_opset_gives_the_same_outputs(key, forge, tmp_path):
-    task = "feature-extraction"
-    assert (
-        forge("build", f"arch/{key}", "--set", f"task={task}", "--opset", 13, "-o", tmp_path).status
-        == 0
-    )
-    newer = built(key, task=task)
-    names = [value.name for value in newer.model.graph.input]
-    inputs = dict.fromkeys(names, np.array([[1, 0, 1, 1]], np.int64))
-    np.testing.assert_allclose(
-        run(tmp_path / "arch" / key / "model.onnx", inputs)["last_hidden_state"],
-        run(newer.model.SerializeToString(), inputs)["last_hidden_state"],
-        atol=1e-5,
-    )
+@pytest.mark.parametrize(
+    ("key", "task"),
+    [
+        ("bert", "feature-extraction"),
+        ("clip", "feature-extraction"),
+        ("deberta_v2", "feature-extraction"),
+        ("llama", "text-classification"),
+        ("t5", "feature-extraction"),
+    ],
+)
+def test_an_older_opset_gives_the_same_outputs(key, task, tmp_path):
+    parameters = {"task": task, "layers": 1}
+    onnxforge.build([f"arch/{key}"], tmp_path, parameters=parameters, test_data=True)
+    data = tmp_path / "arch" / key / "test_data_set_0"
+    older = onnxforge.build(f"arch/{key}", parameters=parameters, opset=11).model
+    actual = run(older.SerializeToString(), tensors_in(data, "input"))
+    expected = tensors_in(data, "output")
+    assert actual.keys() == expected.keys()
+    for name, value in expected.items():
+        np.testing.assert_allclose(actual[name], value, atol=1e-4, err_msg=name)
+
+
+def test_an_opset_that_is_too_old_is_refused(forge, tmp_path):
+    outcome = forge("build", "arch/bert", "--opset", 10, "-o", tmp_path)
+    assert outcome.status == 2
+    assert "it needs 11 or later" in outcome.stderr
+
+
+def test_a_size_from_python_may_be_a_numpy_integer_but_no_other_type():
+    assert built("bert", layers=np.int64(1)).model == built("bert", layers=1).model
+    with pytest.raises(UnsupportedError, match="layers is None, but must be a whole number"):
+        built("bert", layers=None)
 
 
 @pytest.mark.parametrize(

@@ -17,4 +17,13 @@ def last_token(net: Net, hidden: Value, where: Value) -> Value:
     g = net.g
     indices = g.Range(0, length(net, where, 1), 1)
     last = g.ReduceMax(g.Mul(indices, g.Cast(where, to=np.int64)), axes=[1], keepdims=1)
-    return g.GatherND(hidden, last, batch_dims=1)
+    return token_at(net, hidden, last)
+
+
+def token_at(net: Net, hidden: Value, places: Value) -> Value:
+    """The state of one token of each sequence, given `places` of [batch, 1]."""
+    g = net.g
+    if g.opset >= 12:
+        return g.GatherND(hidden, places, batch_dims=1)
+    rows = g.Unsqueeze(g.Range(0, length(net, hidden, 0), 1), axes=[1])
+    return g.GatherND(hidden, g.Concat(rows, places, axis=1))

@@ -35,7 +35,7 @@ def causal_bias(
     g = net.g
     queries = g.Unsqueeze(text.query_indices(net), axes=[0, 1, 3])
     keys = text.key_indices(net)
-    visible = g.LessOrEqual(keys, queries)
+    visible = g.LessOrEqual(keys, queries) if g.opset >= 12 else g.Not(g.Greater(keys, queries))
     if window is not None:
         visible = g.And(visible, g.Greater(keys, g.Sub(queries, window)))
     if text.mask is not None:

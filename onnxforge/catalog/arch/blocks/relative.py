@@ -50,6 +50,14 @@ def relative_bias(net: Net, text: Text, buckets: Buckets, rows: int | None = Non
     queries = g.Unsqueeze(text.query_indices(net), axes=[0, 2])
     offsets = g.Sub(g.Add(text.key_indices(net), reach), queries)
     table = np.array(buckets.by_offset(), np.int64)
-    indices = g.Gather(table, g.Clip(offsets, 0, 2 * reach), axis=0)
+    indices = g.Gather(table, clamped(net, offsets, 2 * reach), axis=0)
     heads = net.config.size("num_attention_heads")
     return g.Transpose(embedding(net, indices, rows or buckets.count, heads), perm=[0, 3, 1, 2])
+
+
+def clamped(net: Net, indices: Value, last: int) -> Value:
+    """Indices held between 0 and `last`. Before opset 12, Clip takes only floats."""
+    g = net.g
+    if g.opset >= 12:
+        return g.Clip(indices, 0, last)
+    return g.Cast(g.Clip(g.Cast(indices, to=np.float32), 0, last), to=np.int64)

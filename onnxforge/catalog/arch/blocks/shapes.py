@@ -7,11 +7,15 @@ from onnxforge.graph import Value
 TO_THE_END = 2**63 - 1
 
 
+class UnknownSizeError(ValueError):
+    """Inference has not worked out a size that a block needs."""
+
+
 def width(x: Value, axis: int = -1) -> int:
     """The size of an axis that is known while building."""
     size = None if x.shape is None else x.shape[axis]
     if not isinstance(size, int):
-        raise ValueError(f"axis {axis} of '{x.name}' has no fixed size: its shape is {x.shape}")
+        raise UnknownSizeError(f"axis {axis} of '{x.name}' has no fixed size in {x.shape}")
     return size
 
 

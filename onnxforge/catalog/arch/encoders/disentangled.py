@@ -11,6 +11,7 @@ from onnxforge.catalog.arch.blocks.attention import Heads, scores, weigh
 from onnxforge.catalog.arch.blocks.layers import Block
 from onnxforge.catalog.arch.blocks.masks import hide, real_tokens
 from onnxforge.catalog.arch.blocks.norms import layer_norm
+from onnxforge.catalog.arch.blocks.relative import clamped
 from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.blocks.text import Text
 from onnxforge.catalog.arch.config import Config
@@ -114,9 +115,9 @@ def _distances(net: Net, text: Text) -> Distances:
     shifted = g.Sub(g.Unsqueeze(g.Add(indices, reach), axes=[1]), indices)
     if buckets > 0:
         table = np.array(_bucket_rows(config, buckets, reach), np.int64)
-        count, rows = 2 * buckets, g.Gather(table, g.Clip(shifted, 0, 2 * reach), axis=0)
+        count, rows = 2 * buckets, g.Gather(table, clamped(net, shifted, 2 * reach), axis=0)
     else:
-        count, rows = 2 * reach, g.Clip(shifted, 0, 2 * reach - 1)
+        count, rows = 2 * reach, clamped(net, shifted, 2 * reach - 1)
     vectors = net.weight("rel_embeddings.weight", [count, config.size("hidden_size")])
     if config.knows("norm_rel_ebd") and "layer_norm" in listed(config, "norm_rel_ebd"):
         vectors = layer_norm(net["LayerNorm"], vectors)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes
 from onnxforge.catalog.arch.blocks.attention import BART_NAMES, self_attention
-from onnxforge.catalog.arch.blocks.heads import first_token
+from onnxforge.catalog.arch.blocks.heads import first_token, token_at
 from onnxforge.catalog.arch.blocks.images import to_tokens
 from onnxforge.catalog.arch.blocks.layers import embedding, feed_forward, linear, linear_unbiased
 from onnxforge.catalog.arch.blocks.masks import causal_bias
@@ -95,7 +95,7 @@ def _text_summary(net: Net, text: Text) -> Value:
     end = config.integer("eos_token_id")
     marks = text.ids if end == _MISSTATED_END else g.Equal(text.ids, end)
     place = g.ArgMax(g.Cast(marks, to=np.int32), axis=1, keepdims=1)
-    return layer_norm(net["final_layer_norm"], g.GatherND(x, place, batch_dims=1))
+    return layer_norm(net["final_layer_norm"], token_at(net, x, place))
 
 
 def _direction(net: Net, summary: Value) -> Value:
