@@ -163,7 +163,7 @@ def test_onnxtxt_holds_a_dtype_or_names_the_tensor(number, tmp_path):
     try:
         pack(value, path)
     except ForgeError as error:
-        assert re.search(r'cannot hold tensor .*x___array., which is \w+; write', str(error))
+        assert re.search(r"cannot hold tensor .*x___array., which is \w+; write", str(error))
         assert number != onnx.TensorProto.FLOAT and not path.exists()
     else:
         assert_same(unpack(path), value)
