@@ -78,10 +78,10 @@ def print_text(model: Model, path: Path) -> tuple[bytes, tuple[str, ...]]:
     """
     form = text_format_of(path)
     proto = ModelProto.FromString(b"".join(model.serialized().chunks()))
-    if form == "onnxtxt":
-        _refuse_unprintable_values(proto, path)
-        _move_to_typed_fields(proto)
     try:
+        if form == "onnxtxt":
+            _refuse_unprintable_values(proto, path)
+            _move_to_typed_fields(proto)
         text = _print(proto, form)
         reread = parse_text(text, form or "")
     except (TextError, ValueError, TypeError, json_format.Error) as error:

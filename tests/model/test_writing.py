@@ -118,3 +118,10 @@ def test_a_kill_at_any_step_leaves_a_model_that_fits_its_data(tmp_path):
 def test_external_data_is_asked_for_by_its_own_type(tmp_path):
     with pytest.raises(ForgeError, match="ExternalData, not True"):
         write_model(load_model(adder()), tmp_path / "m.onnx", True)
+
+
+def test_onnxtxt_refuses_a_payload_that_ends_within_a_value(tmp_path):
+    model = adder(count=2)
+    model.graph.initializer[0].raw_data = bytes(7)
+    with pytest.raises(ForgeError, match="the onnxtxt format cannot hold this model"):
+        write_model(load_model(model), tmp_path / "m.onnxtxt")
