@@ -4,7 +4,8 @@ The large models are chains of MatMuls with float32 weights of 16 MiB each, or f
 where the row says so. `cp` is the floor for writing a model. Polygraphy's prune runs only on
 MiniLM, because it needs minutes for a gigabyte. The long models alternate MatMul and Add, each
 with a small weight of its own, and a tenfold model counts as linear if it takes at most 13 times
-as long, once the time of a model of two nodes is taken off both.
+as long, once the time of a model of two nodes is taken off both. That difference magnifies noise,
+so the three sizes run in turn, and the row shows the median of five rounds.
 """
 
 from collections.abc import Iterator
@@ -104,13 +105,11 @@ def _external_data(bench: _Bench) -> Iterator[Figure]:
 
 
 def _many_nodes(bench: _Bench) -> Iterator[Figure]:
-    runs = []
-    for nodes in (2, 10_000, 100_000):
-        _write_long_model(bench.model, nodes)
-        runs.append(bench.all_three(repeat=2))
-    for command in runs[0]:
-        start, short, long = (run[command] for run in runs)
-        growth = (long.cpu - start.cpu) / (short.cpu - start.cpu)
+    rounds = [[_run_long_model(bench, nodes) for nodes in (2, 10_000, 100_000)] for _ in range(5)]
+    for command in rounds[0][0]:
+        trials = [[size[command] for size in sizes] for sizes in rounds]
+        start, short, long = sorted(trials, key=lambda trial: _growth(*trial))[len(trials) // 2]
+        growth = _growth(start, short, long)
         yield Figure(
             f"{command}, 100,000 nodes",
             long,
@@ -119,6 +118,15 @@ def _many_nodes(bench: _Bench) -> Iterator[Figure]:
             f"at most {_LINEAR} times",
             growth <= _LINEAR,
         )
+
+
+def _run_long_model(bench: _Bench, nodes: int) -> dict[str, Usage]:
+    _write_long_model(bench.model, nodes)
+    return bench.all_three(repeat=1)
+
+
+def _growth(start: Usage, short: Usage, long: Usage) -> float:
+    return (long.cpu - start.cpu) / (short.cpu - start.cpu)
 
 
 def _race(job: str, ours: Usage, peer_name: str, peer: Usage, target: int) -> Figure:
