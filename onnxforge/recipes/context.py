@@ -110,7 +110,9 @@ class Context:
 def _as_payload(content: object) -> Payload | None:
     """The bytes of a file that is not a model."""
     if isinstance(content, dict | list):
-        content = json.dumps(content, indent=2, ensure_ascii=False, default=_as_json) + "\n"
+        text = json.dumps(content, indent=2, ensure_ascii=False, default=_as_json) + "\n"
+        # UTF-8 cannot hold half a surrogate pair, and Python's escape for it is JSON's too.
+        content = text.encode(errors="backslashreplace")
     if isinstance(content, str):
         content = content.encode()
     if isinstance(content, bytes | bytearray | memoryview):

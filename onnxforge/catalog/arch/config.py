@@ -1,7 +1,7 @@
 """Read the settings of a `config.json` as transformers does, and refuse what we cannot build."""
 
 import json
-import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
@@ -9,6 +9,9 @@ from typing import Any, NoReturn, TypeVar
 from onnxforge.recipes import UnsupportedError
 
 T = TypeVar("T")
+
+# The product of two sizes must fit the 64 bits that ONNX gives an axis.
+_MAX_SIZE = 2**31 - 1
 
 # The settings that every model type has.
 _COMMON_DEFAULTS: Mapping[str, Any] = {
@@ -111,8 +114,8 @@ class Config:
         value = self.get(name)
         if value is None and if_null is not None:
             return if_null
-        if type(value) is not int or value < 1:
-            self.refuse(name, "it must be a positive whole number")
+        if type(value) is not int or not 1 <= value <= _MAX_SIZE:
+            self.refuse(name, f"it must be a positive whole number, at most {_MAX_SIZE:,}")
         return value
 
     def optional_size(self, name: str) -> int | None:
@@ -131,15 +134,15 @@ class Config:
         value = self.get(name)
         if not isinstance(value, list | tuple) or not value:
             self.refuse(name, "it must be a list of positive whole numbers")
-        if any(type(item) is not int or item < 1 for item in value):
-            self.refuse(name, "it must be a list of positive whole numbers")
+        if any(type(item) is not int or not 1 <= item <= _MAX_SIZE for item in value):
+            self.refuse(name, f"it must be a list of positive whole numbers, at most {_MAX_SIZE:,}")
         return tuple(value)
 
     def number(self, name: str) -> float:
         """A finite number that is not negative."""
         value = self.get(name)
-        if type(value) not in (int, float) or not 0 <= value < math.inf:
-            self.refuse(name, "it must be a number, and not negative")
+        if type(value) not in (int, float) or not 0 <= value <= sys.float_info.max:
+            self.refuse(name, "it must be a finite number, and not negative")
         return float(value)
 
     def flag(self, name: str) -> bool:

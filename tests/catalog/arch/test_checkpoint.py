@@ -53,6 +53,12 @@ def test_settings_alone_give_seeded_weights(folder):
     assert contents(built("llama", checkpoint=folder)) == contents(built("llama"))
 
 
+def test_half_a_surrogate_pair_in_the_settings_is_passed_on(forge, folder, tmp_path):
+    write_config(folder, "llama", note="é\ud800")
+    assert forge("build", "arch/llama", "--set", f"checkpoint={folder}", "-o", tmp_path).status == 0
+    assert json.loads((tmp_path / "arch/llama/config.json").read_bytes())["note"] == "é\ud800"
+
+
 def test_weights_in_another_format_are_not_passed_over_in_silence(folder):
     assert not built("llama", checkpoint=write_config(folder, "llama")).warnings
     (folder / "pytorch_model.bin").touch()
@@ -230,6 +236,9 @@ def test_search_settings_in_an_older_config_reach_generate(key, folder):
         ("llama", {"hidden_act": "xielu"}, 'hidden_act = "xielu"'),
         ("llama", {"num_key_value_heads": 3}, "multiple of num_key_value_heads"),
         ("llama", {"hidden_size": "32"}, 'hidden_size = "32"'),
+        ("llama", {"hidden_size": 10**30}, f"hidden_size = {10**30}"),
+        ("resnet", {"hidden_sizes": [10**30] * 4}, "hidden_sizes"),
+        ("llama", {"rms_norm_eps": 10**400}, "rms_norm_eps"),
         ("llama", {"rms_norm_eps": None}, "rms_norm_eps = null"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("bert", {"pruned_heads": {"0": [1]}}, "pruned_heads"),
