@@ -23,6 +23,7 @@ from onnxforge.errors import ForgeError
 from onnxforge.model.dtypes import dtype_of
 from onnxforge.model.files import atomic_output, write_file
 from onnxforge.model.payloads import JoinedPayload, MemoryPayload
+from onnxforge.model.writer import refuse_to_change_input
 
 _SAFETENSORS_CODES = {dtype_of(name): code for code, name in SAFETENSORS_DTYPES.items()}
 _MAX_SAFETENSORS_HEADER = 100_000_000
@@ -63,6 +64,7 @@ def export(bundle: Bundle, path: Path) -> Exported:
     form = _FORMATS.get(path.suffix.lower())
     if form is None:
         raise ForgeError(f"{path}: the name of the output must end in .npz or .safetensors")
+    refuse_to_change_input(bundle.model, path)
     ends = list(_ends(bundle.root, ROOT, ()))
     leaves = [(node, place, keys) for node, place, keys in ends if node.kind in LEAF_KINDS]
     names = [form.spell(".".join(map(_key_text, keys)) if keys else "arr_0") for *_, keys in leaves]

@@ -33,7 +33,7 @@ _MAX_ELEMENTS = 2**56
 class Bundle:
     """A value whose tensors have not been read yet."""
 
-    label: str
+    model: Model
     root: Node
     tensors: Mapping[str, Stored]
     """By the names that the leaves give."""
@@ -56,7 +56,7 @@ def open_bundle(
         reader = _Reader(model)
         root = reader.structure(separator)
         tensors = {leaf.name: reader.leaf(leaf) for leaf in _leaves(root)}
-    return Bundle(model.label, root, tensors, frozenset(reader.random))
+    return Bundle(model, root, tensors, frozenset(reader.random))
 
 
 @contextmanager

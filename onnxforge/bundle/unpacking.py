@@ -33,7 +33,7 @@ def unpack(
     that another tool wrote.
     """
     bundle = open_bundle(model, separator, external_data_dir)
-    with labelled(bundle.label):
+    with labelled(bundle.model.label):
         check_fits_memory(sum(stored.size for stored in bundle.tensors.values()))
         builder = _ValueBuilder(bundle, "cpu" if device is None else device, as_numpy)
         return builder.build(bundle.root, ROOT)

@@ -27,7 +27,10 @@ def pack(
         typer.Argument(metavar="FILE", help="Files of tensors: .npz, .npy, .safetensors, .pb."),
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="OUT", help="The bundle to write.")
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="OUT", parser=options.output_file, help="The bundle to write."
+        ),
     ],
     randomize: Annotated[
         bool,
@@ -85,7 +88,13 @@ def unpack(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The bundle to read.")],
     output: Annotated[
         Path,
-        typer.Option("--output", "-o", metavar="OUT", help="The .npz or .safetensors to write."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            parser=options.output_file,
+            help="The .npz or .safetensors to write.",
+        ),
     ],
     separator: Separator = "___",
     external_data_dir: options.ExternalDataDir = None,

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 def break_model(
     model: Annotated[Path | None, typer.Argument(metavar="MODEL", help="A valid model.")] = None,
-    output: Annotated[
-        Path | None,
+    output_name: Annotated[
+        str | None,
         typer.Option("--output", "-o", metavar="OUT", help="The twin, or with --all a folder."),
     ] = None,
     fault: Annotated[
@@ -51,8 +51,9 @@ def break_model(
     if list_only:
         _list_faults(as_json)
         return
-    if model is None or output is None:
+    if model is None or output_name is None:
         raise ForgeError(f"give a MODEL, and -o with the {'folder' if every else 'file'} to write")
+    output = Path(output_name) if every else options.output_file(output_name)
 
     from onnxforge.faults import inject_all, inject_fault
 

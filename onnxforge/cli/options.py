@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,6 +20,14 @@ STANDARD_OUTPUT = (Path("/dev/stdout"), Path("/dev/fd/1"), Path("/proc/self/fd/1
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmg])i?)?b?", re.IGNORECASE | re.ASCII)
 
+
+def output_file(text: str) -> Path:
+    """Read the value of `-o`. A Path would drop a final slash, and name a file like the folder."""
+    if text.endswith(("/", os.sep)):
+        raise ForgeError(f"{text}: it names a folder, but -o must name the file to write")
+    return Path(text)
+
+
 Quiet = Annotated[
     bool, typer.Option("--quiet", "-q", help="Print only errors.", callback=console.set_quiet)
 ]
@@ -26,7 +35,13 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Seed of every random choice.")]
 Output = Annotated[
     Path,
-    typer.Option("--output", "-o", metavar="OUT", help="The file to write. It may be the input."),
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="OUT",
+        parser=output_file,
+        help="The file to write. It may be the input.",
+    ),
 ]
 ExternalDataDir = Annotated[
     Path | None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxforge.cli import console, reports
-from onnxforge.cli.options import ExternalDataDir, Json, Quiet, Seed
+from onnxforge.cli.options import ExternalDataDir, Json, Quiet, Seed, output_file
 from onnxforge.errors import ForgeError
 
 if TYPE_CHECKING:
@@ -59,7 +59,10 @@ ReportFormat = Annotated[
     typer.Option("--format", metavar="FORMAT", help="text (the default), json, github or junit."),
 ]
 ReportFile = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the report to a file.")
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", parser=output_file, help="Write the report to a file."
+    ),
 ]
 TimeLimit = Annotated[
     float, typer.Option("--time-limit", metavar="SECONDS", help="How long --run waits for a model.")
@@ -108,7 +111,7 @@ def validate(
         raise ForgeError(f"{output}: the report would replace a model that it is about")
     for path in (absent for folder in paths for absent in batch.absent_models(folder)):
         console.warn(f"{path} is in its folder's index, but is not there")
-    results = batch.validate_jobs(jobs, settings)
+    results = batch.validate_jobs(jobs, settings, output)
     _deliver(results, Format.JSON if as_json else form or Format.TEXT, output, quiet=quiet)
     if not all(report.passed for report in results):
         raise typer.Exit(1 if all(report.checked for report in results) else 2)

@@ -139,7 +139,11 @@ def sparsify(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="OUT", help="The file to write. It may be the input."
+            "--output",
+            "-o",
+            metavar="OUT",
+            parser=options.output_file,
+            help="The file to write. It may be the input.",
         ),
     ] = None,
     pattern: Annotated[

@@ -18,6 +18,7 @@ from onnxforge.model.index import Entry, add_to_index, read_index
 from onnxforge.model.layout import render
 from onnxforge.model.reader import load_unwritten
 from onnxforge.model.text import count_of
+from onnxforge.model.writer import refuse_to_change_input
 from onnxforge.validation import Finding, validate
 
 PathLike = str | os.PathLike[str]
@@ -60,7 +61,7 @@ def inject_fault(
     mutator = mutator_named(fault)
     request = _Request(_valid_original(model, external_data_dir, at), at, seed, external_data)
     twin = _make_twin(request, mutator, None if output is None else Path(output))
-    return twin if output is None else _write(twin, Path(output), external_data, hashed=False)[0]
+    return twin if output is None else _write(twin, Path(output), request, hashed=False)[0]
 
 
 def inject_all(
@@ -90,7 +91,7 @@ def inject_all(
             except NotApplicableError as refusal:
                 skipped[name] = str(refusal)
             else:
-                twin, files = _write(twin, path, external_data, hashed=True)
+                twin, files = _write(twin, path, request, hashed=True)
                 hashes = {file.path.name: file.sha256 or "" for file in files}
                 add_to_index(folder, {path.stem: Entry(hashes, twin.expect)})
                 twins.append(twin)
@@ -164,9 +165,10 @@ def _errors_once_written(
 
 
 def _write(
-    twin: Twin, path: Path, external_data: ExternalData | None, *, hashed: bool
+    twin: Twin, path: Path, request: _Request, *, hashed: bool
 ) -> tuple[Twin, tuple[WrittenFile, ...]]:
     if isinstance(twin.lazy_model, bytes):
+        refuse_to_change_input(request.original.model, path)
         return replace(twin, path=path), (write_file(path, twin.lazy_model, keep_unchanged=hashed),)
-    written = write_model(twin.lazy_model, path, external_data, keep_unchanged=hashed)
+    written = write_model(twin.lazy_model, path, request.external_data, keep_unchanged=hashed)
     return replace(twin, path=path, warnings=written.warnings), written.files

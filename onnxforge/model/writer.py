@@ -1,6 +1,7 @@
 """Writes a model and its data file so that an interruption leaves the old pair or the new one."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from onnxforge.model.files import (
     is_stream,
     write_file,
 )
-from onnxforge.model.layout import ExternalData, Rendered, render
+from onnxforge.model.layout import ExternalData, render
 from onnxforge.model.payloads import Payload
 from onnxforge.model.reader import NotAModelError, load_model
 
@@ -43,7 +44,7 @@ def write_model(
     """
     path = Path(path)
     rendered = render(model, path, external_data)
-    _refuse_to_change_input(model, path, rendered)
+    refuse_to_change_input(model, path, rendered.files)
     if len(rendered.files) > 1 and is_stream(path):
         raise ForgeError(f"{path}: a model with external data must be written to a file")
     own = dict(rendered.files)
@@ -60,7 +61,11 @@ def write_model(
     return Written(tuple(files), rendered.warnings)
 
 
-def _refuse_to_change_input(model: Model, path: Path, rendered: Rendered) -> None:
+def refuse_to_change_input(model: Model, path: Path, beside: Iterable[Path] = ()) -> None:
+    """Refuse to write `path`, and the files `beside` it, over a file that `model` was read from.
+
+    A `path` that is the model itself asks for it to be replaced, with its data.
+    """
     if model.path is None:
         inputs = set(model.data_files.opened)
     else:
@@ -68,7 +73,7 @@ def _refuse_to_change_input(model: Model, path: Path, rendered: Rendered) -> Non
         if _entry(path) in inputs:
             return
         inputs.update(_data_entries(model))
-    for target in rendered.files:
+    for target in (*beside, path):
         if _entry(target) in inputs:
             raise ForgeError(f"{target}: {model.label} needs this file; choose another name")
 

@@ -12,6 +12,7 @@ from onnxforge import progress
 from onnxforge.errors import ForgeError, file_errors, suggest
 from onnxforge.model import Model
 from onnxforge.model.index import INDEX_NAME, Expectation, read_index
+from onnxforge.model.writer import refuse_to_change_input
 from onnxforge.validation.outline import found
 from onnxforge.validation.reading import UNREADABLE_FILE
 from onnxforge.validation.report import Report
@@ -76,10 +77,13 @@ def absent_models(folder: Path) -> list[Path]:
     return [path for path in models if not os.path.lexists(path)]
 
 
-def validate_jobs(jobs: Sequence[Job], settings: Settings) -> list[Report]:
+def validate_jobs(
+    jobs: Sequence[Job], settings: Settings, report_file: Path | None = None
+) -> list[Report]:
     """Validate each job. One that cannot be tried gets a report too, and the rest go on.
 
     A fixed input shape applies to the models that have that input, and must suit at least one.
+    A `report_file` that holds the data of one of the models is refused.
     """
     reports = []
     inputs: set[str] = set()
@@ -101,6 +105,9 @@ def validate_jobs(jobs: Sequence[Job], settings: Settings) -> list[Report]:
                     raise
                 cause = str(error).removeprefix(f"{job.path}: ")
                 reports.append(Report(str(job.path), (found(UNREADABLE_FILE, cause),)))
+            else:
+                if report_file is not None and isinstance(subject.content, Model):
+                    refuse_to_change_input(subject.content, report_file)
             advance(1)
     for name in settings.input_shapes if any_model else ():
         if name not in inputs:
