@@ -12,12 +12,12 @@ class ForgeError(Exception):
     """What the command line exits with: 2 if the job could not be tried, 1 if the answer is no."""
 
 
-def suggest(name: str, candidates: Iterable[str]) -> str:
+def suggest(name: str, candidates: Iterable[str], least_likeness: float = 0.5) -> str:
     """Return a sentence to append that offers the candidate nearest to `name`, or ""."""
     import difflib
 
     by_folded_name = {candidate.casefold(): candidate for candidate in sorted(candidates)}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded_name, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(name.casefold(), by_folded_name, n=1, cutoff=least_likeness)
     return f" Did you mean '{by_folded_name[nearest[0]]}'?" if nearest else ""
 
 

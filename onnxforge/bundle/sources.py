@@ -66,7 +66,7 @@ def read_files(paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
     origins: dict[str, Path] = {}
     with ExitStack() as open_files:
         for path in paths:
-            reader = _READERS.get(path.suffix.lower())
+            reader = READERS.get(path.suffix.lower())
             with labelled(str(path)), file_errors("read", path):
                 path.open("rb").close()
                 if reader is None:
@@ -190,7 +190,7 @@ def _is_complete(message: TensorProto | SequenceProto) -> bool:
     return bool(known_kind) and not message.sparse_tensor_values and message.ByteSize() == size
 
 
-_READERS: dict[str, Callable[[Path, ExitStack], Entries]] = {
+READERS: dict[str, Callable[[Path, ExitStack], Entries]] = {
     ".npy": _read_npy,
     ".npz": _read_npz,
     ".safetensors": _read_safetensors,

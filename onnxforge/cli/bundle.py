@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from onnxforge.bundle.stored import Stored
 
 _MAX_LISTED = 3
-_INPUT_SUFFIXES = (".npz", ".npy", ".safetensors", ".pb")
 
 Separator = Annotated[
     str,
@@ -61,10 +60,10 @@ def pack(
     Example: onnxforge pack ids.npy cache.safetensors --randomize -o inputs.onnx
     """
     from onnxforge.bundle.packing import BundleBuilder, check_path
-    from onnxforge.bundle.sources import read_files
+    from onnxforge.bundle.sources import READERS, read_files
 
     check_path(output)
-    if Path(save_external_data or "").suffix.lower() in _INPUT_SUFFIXES:
+    if Path(save_external_data or "").suffix.lower() in READERS:
         # Placed before the files, the flag takes the first one for its name, and would replace it.
         raise ForgeError(
             f"{save_external_data}: the data file cannot be named like an input; "

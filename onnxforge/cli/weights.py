@@ -136,16 +136,7 @@ def restore_weights(
 
 def sparsify(
     model: ModelPath,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="OUT",
-            parser=options.output_file,
-            help="The file to write. It may be the input.",
-        ),
-    ] = None,
+    output: options.OptionalOutput = None,
     pattern: Annotated[
         str, typer.Option(metavar="N:M", help="Keep the N largest of every M values.")
     ] = "2:4",

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Any
 
 from onnx import AttributeProto, TensorProto, defs
 from onnx.defs import OpSchema
 
+from onnxforge.errors import suggest
 from onnxforge.inference import runtime_operators
 from onnxforge.inference.results import DEPRECATED_OPERATOR, UNKNOWN_OPERATOR, Problem
 from onnxforge.inference.values import Value
@@ -136,11 +136,9 @@ def unknown_operator(op_type: str, domain: str, opset: int) -> Problem:
     if hints:
         return Problem(UNKNOWN_OPERATOR, f"{message}: {'; '.join(hints)}")
     # Among hundreds of short names, one is always somewhat like any word.
-    names = {name.casefold(): name for name, home in _history() if home == domain}
-    alike = get_close_matches(str(op_type).casefold(), names, 1, _LEAST_LIKENESS)
-    advice = ": a custom operator needs a domain of its own"
-    if alike:
-        advice = f". Did you mean '{names[alike[0]]}'?"
+    names = [name for name, home in _history() if home == domain]
+    nearest = suggest(str(op_type), names, _LEAST_LIKENESS)
+    advice = f".{nearest}" if nearest else ": a custom operator needs a domain of its own"
     return Problem(UNKNOWN_OPERATOR, message + advice)
 
 

@@ -11,6 +11,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from onnxforge.errors import ForgeError, file_errors
+from onnxforge.progress import Advance, uncounted
 
 Buffer = bytes | bytearray | memoryview
 """Bytes in memory. A memoryview must be flat and of single bytes."""
@@ -57,11 +58,12 @@ class Payload(ABC):
         """Return `length` bytes from `start` as a payload of their own."""
         return MemoryPayload(self.read(start, length))
 
-    def sha256(self) -> str:
-        """Return the hash of the bytes, in hexadecimal."""
+    def sha256(self, advance: Advance = uncounted) -> str:
+        """Return the hash of the bytes, in hexadecimal. `advance` counts them as they are read."""
         digest = hashlib.sha256()
         for chunk in self.chunks():
             digest.update(chunk)
+            advance(len(chunk))
         return digest.hexdigest()
 
     def _stop(self, start: int, length: int | None) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from onnxforge.model import Model, load_model
 from onnxforge.model.compare import differences
 from onnxforge.model.files import holds
 from onnxforge.model.index import INDEX_NAME, Entry, Expectation
-from onnxforge.model.payloads import FileSpan, Payload
+from onnxforge.model.payloads import FileSpan
 from onnxforge.recipes.layout import Artifact
 from onnxforge.runtime import decode_value, mismatch
 
@@ -26,16 +25,8 @@ _LARGEST_EXPLAINED = 2**24
 def find_drift(folder: Path, artifacts: Sequence[Artifact]) -> tuple[dict[str, str], list[str]]:
     """The hash that each file should have, and a line for each difference."""
     with progress.task("Checking", sum(artifact.content.size for artifact in artifacts)) as advance:
-        hashes = {artifact.path: _sha256(artifact.content, advance) for artifact in artifacts}
+        hashes = {artifact.path: artifact.content.sha256(advance) for artifact in artifacts}
         return _compare(folder, artifacts, hashes)
-
-
-def _sha256(content: Payload, advance: progress.Advance) -> str:
-    digest = hashlib.sha256()
-    for chunk in content.chunks():
-        digest.update(chunk)
-        advance(len(chunk))
-    return digest.hexdigest()
 
 
 def _compare(

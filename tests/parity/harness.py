@@ -158,6 +158,12 @@ def assert_checkpoint_gives_same_model(pair, scratch):
         assert same, f"{path.name} differs when it is built from the saved checkpoint"
 
 
+def assert_same_scores(ours, theirs):
+    """Two pipelines give the same answers, with nearly the same scores."""
+    assert theirs
+    assert ours == [{**item, "score": pytest.approx(item["score"], abs=1e-4)} for item in theirs]
+
+
 def assert_close(name, actual, expected, tolerance=TOLERANCE):
     """The two agree, and would not have done so by being near zero or all alike."""
     assert actual.shape == expected.shape, name

@@ -8,7 +8,15 @@ import torch
 import transformers
 from optimum import onnxruntime as optimum
 
-from tests.parity.harness import Case, assert_close, build, every_task, for_each, prepare
+from tests.parity.harness import (
+    Case,
+    assert_close,
+    assert_same_scores,
+    build,
+    every_task,
+    for_each,
+    prepare,
+)
 from tests.parity.test_audio import AST, WAVEFORM_KEYS
 
 MODEL_CLASSES = {
@@ -72,7 +80,7 @@ def test_a_pipeline_scores_as_it_does_with_transformers(key, tmp_path):
     pair = prepare(Case(key, "audio-classification"), tmp_path)
     ours, theirs = (run(sound(4001)) for run in pipelines(pair))
     assert len(theirs) == 2
-    assert ours == [{**item, "score": pytest.approx(item["score"], abs=1e-4)} for item in theirs]
+    assert_same_scores(ours, theirs)
 
 
 @pytest.mark.parametrize("vocab_size", [16, 512, 21100])

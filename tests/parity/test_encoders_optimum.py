@@ -1,14 +1,13 @@
 """optimum loads the default folder of each text encoder as it is, and its pipelines run."""
 
 import numpy as np
-import pytest
 import torch
 import transformers
 from optimum import onnxruntime as optimum
 
 from onnxforge.catalog.arch.architecture import Sizes
 from onnxforge.catalog.arch.table import family_members
-from tests.parity.harness import Case, assert_close, for_each, prepare
+from tests.parity.harness import Case, assert_close, assert_same_scores, for_each, prepare
 
 DEFAULT_SIZES = vars(Sizes())
 # optimum's classes for these tasks pass no `bbox` on, so no pipeline can run layoutlm.
@@ -52,8 +51,7 @@ def test_a_pipeline_scores_as_it_does_with_transformers(case, tmp_path):
     ours, theirs = (run(**ARGUMENTS[case.task]) for run in both_pipelines(case, tmp_path))
     if isinstance(theirs, dict):
         ours, theirs = [ours], [theirs]
-    assert theirs
-    assert ours == [{**item, "score": pytest.approx(item["score"], abs=1e-4)} for item in theirs]
+    assert_same_scores(ours, theirs)
 
 
 @cases("multiple-choice")

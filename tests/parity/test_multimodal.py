@@ -10,9 +10,9 @@ from optimum import onnxruntime as optimum
 from onnxforge.catalog.arch.architecture import Sizes
 from onnxforge.catalog.arch.multimodal import clip, image_to_text
 from tests.parity import harness
-from tests.parity.harness import Case, build, every_task, for_each, prepare
+from tests.parity.harness import Case, assert_same_scores, build, every_task, for_each, prepare
 from tests.parity.seq2seq import assert_same_steps
-from tests.parity.test_vision import assert_same_scores, picture
+from tests.parity.test_vision import picture
 
 DEFAULT_SIZES = vars(Sizes())
 COMPOSED = "vision-encoder-decoder"

@@ -8,7 +8,7 @@ from optimum import onnxruntime as optimum
 
 from onnxforge.catalog.arch.architecture import Sizes
 from onnxforge.catalog.arch.table import family_members
-from tests.parity.harness import Case, assert_close, build, for_each, prepare
+from tests.parity.harness import Case, assert_close, assert_same_scores, build, for_each, prepare
 
 DEFAULT_SIZES = vars(Sizes())
 DECODERS = [architecture.key for architecture in family_members("decoders")]
@@ -75,8 +75,7 @@ def test_a_pipeline_scores_as_it_does_with_transformers(key, task, arguments, tm
     theirs = transformers.pipeline(task, pair.reference, tokenizer=str(pair.folder))(**arguments)
     if isinstance(theirs, dict):
         ours, theirs = [ours], [theirs]
-    assert theirs
-    assert ours == [{**item, "score": pytest.approx(item["score"], abs=1e-4)} for item in theirs]
+    assert_same_scores(ours, theirs)
 
 
 @pytest.mark.parametrize("key", ["gpt2", "llama"])

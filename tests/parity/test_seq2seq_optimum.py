@@ -6,7 +6,7 @@ import transformers
 from optimum import onnxruntime as optimum
 
 from onnxforge.catalog.arch.architecture import Sizes
-from tests.parity.harness import Case, build, for_each, prepare
+from tests.parity.harness import Case, assert_same_scores, build, for_each, prepare
 from tests.parity.test_seq2seq import TEXT_KEYS, speech
 
 DEFAULT_SIZES = vars(Sizes())
@@ -145,8 +145,7 @@ def test_a_pipeline_scores_as_it_does_with_transformers(case, arguments, tmp_pat
     ours, theirs = (run(**arguments) for run in pipelines(prepare(case, tmp_path)))
     if isinstance(theirs, dict):
         ours, theirs = [ours], [theirs]
-    assert theirs
-    assert ours == [{**item, "score": pytest.approx(item["score"], abs=1e-4)} for item in theirs]
+    assert_same_scores(ours, theirs)
 
 
 def test_whisper_starts_a_transcript_with_the_token_for_that(tmp_path):

@@ -9,7 +9,16 @@ from PIL import Image
 from onnxforge.catalog.arch.table import all_architectures, family_members
 from onnxforge.catalog.arch.vision import mobilenet, vit
 from tests.parity import harness
-from tests.parity.harness import Case, Pair, build, every_task, for_each, load_reference, prepare
+from tests.parity.harness import (
+    Case,
+    Pair,
+    assert_same_scores,
+    build,
+    every_task,
+    for_each,
+    load_reference,
+    prepare,
+)
 
 KEYS = [architecture.key for architecture in family_members("vision")]
 ANY_SIZE = [key for key in KEYS if key not in ("deit", "mobilenet_v1", "mobilenet_v2", "vit")]
@@ -87,11 +96,6 @@ def picture():
     return Image.fromarray(pixels).resize((75, 50))
 
 
-def assert_same_scores(ours, theirs):
-    assert theirs
-    assert ours == [{**item, "score": pytest.approx(item["score"], abs=1e-4)} for item in theirs]
-
-
 @for_each(CASES)
 def test_outputs_match_transformers(case, tmp_path):
     harness.check(case, tmp_path)
@@ -99,12 +103,7 @@ def test_outputs_match_transformers(case, tmp_path):
 
 @for_each([Case(key, parameters={"dtype": "float16"}) for key in KEYS])
 def test_float16_stays_near_float32(case, tmp_path):
-    pair = prepare(case, tmp_path)
-    pair.reference.register_forward_pre_hook(
-        lambda model, _, inputs: ((), {"pixel_values": inputs["pixel_values"].float()}),
-        with_kwargs=True,
-    )
-    harness.assert_same_outputs(pair, tolerance=0.05)
+    harness.assert_same_outputs(prepare(case, tmp_path), tolerance=0.05)
 
 
 def linear_positions(monkeypatch):

@@ -80,6 +80,13 @@ def gated_conv(net: Net, x: Value, size: int, kernel: int, stride: int, padding:
     return net.g.Mul(value, net.g.Sigmoid(gate))
 
 
+def layer_scaled(net: Net, name: str, update: Value) -> Value:
+    """`update` times the learned scale `name`, unless `layer_scale_init_value` is zero."""
+    if not net.config.number("layer_scale_init_value"):
+        return update
+    return net.g.Mul(net.scale(name, [width(update)]), update)
+
+
 def feed_forward(
     net: Net,
     x: Value,

@@ -16,9 +16,8 @@ from onnxforge.catalog.arch.blocks.images import (
     resize,
     to_tokens,
 )
-from onnxforge.catalog.arch.blocks.layers import linear
+from onnxforge.catalog.arch.blocks.layers import layer_scaled, linear
 from onnxforge.catalog.arch.blocks.norms import layer_norm
-from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.config import Schema
 from onnxforge.catalog.arch.net import Net
 from onnxforge.catalog.arch.tasks.image import (
@@ -79,12 +78,6 @@ def _relative_bias(net: Net, grid: Value, table_rows: Value) -> Value:
         return g.Transpose(g.Gather(rows, table_rows, axis=0), perm=[2, 0, 1])
 
 
-def _scaled(net: Net, name: str, update: Value) -> Value:
-    if not net.config.number("layer_scale_init_value"):
-        return update
-    return net.g.Mul(net.scale(name, [width(update)]), update)
-
-
 def _encoder(net: Net, x: Value, grid: Value) -> Value:
     g, config = net.g, net.config
     has_own = config.flag("use_relative_position_bias")
@@ -96,8 +89,8 @@ def _encoder(net: Net, x: Value, grid: Value) -> Value:
         own = [bias_of(layer["attention.attention.relative_position_bias"])] if has_own else []
         bias = reduce(g.Add, own + shared) if own or shared else None
         attended = vit.attention_update(layer, x, bias, linear_but_keys_unbiased)
-        x = g.Add(x, _scaled(layer, "lambda_1", attended))
-        x = g.Add(x, _scaled(layer, "lambda_2", vit.feed_forward_update(layer, x)))
+        x = g.Add(x, layer_scaled(layer, "lambda_1", attended))
+        x = g.Add(x, layer_scaled(layer, "lambda_2", vit.feed_forward_update(layer, x)))
     return x
 
 

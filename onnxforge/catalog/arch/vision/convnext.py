@@ -15,7 +15,7 @@ from onnxforge.catalog.arch.blocks.images import (
     channels_last,
     map_features,
 )
-from onnxforge.catalog.arch.blocks.layers import Block, feed_forward, linear
+from onnxforge.catalog.arch.blocks.layers import Block, feed_forward, layer_scaled, linear
 from onnxforge.catalog.arch.blocks.norms import cast, layer_norm
 from onnxforge.catalog.arch.blocks.shapes import width
 from onnxforge.catalog.arch.config import Schema
@@ -83,10 +83,7 @@ def _tasks(base: str, mix_channels: Block) -> dict[str, Task]:
 
 
 def _scaled_feed_forward(net: Net, x: Value) -> Value:
-    update = feed_forward(net, x, _WIDE_AND_BACK)
-    if not net.config.number("layer_scale_init_value"):
-        return update
-    return net.g.Mul(net.scale("layer_scale_parameter", [width(x)]), update)
+    return layer_scaled(net, "layer_scale_parameter", feed_forward(net, x, _WIDE_AND_BACK))
 
 
 CONVNEXT = Architecture(
