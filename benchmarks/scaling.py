@@ -11,8 +11,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.harness import Figure, forge, measure
-from onnxforge.model.limits import MAX_NODES
 from onnxforge.model.wire import encode_varint
+from onnxforge.system.limits import MAX_NODES
 
 TITLE = "Growth and limits"
 

@@ -16,8 +16,8 @@ from onnx import GraphProto, TensorProto, helper, numpy_helper
 from benchmarks.harness import GIB, Command, Figure, forge, measure, python, tool
 from benchmarks.published import PUBLISHED, published_model
 from onnxforge.model import ExternalData, Model, write_model
-from onnxforge.model.dtypes import dtype_of
-from onnxforge.model.seeded import uniform
+from onnxforge.tensors.dtypes import dtype_of
+from onnxforge.tensors.seeded import uniform
 
 TITLE = "Validation"
 

@@ -16,8 +16,9 @@ from onnx import TensorProto, helper
 
 from benchmarks.harness import GIB, Command, Figure, Usage, forge, measure, python, tool
 from benchmarks.published import published_model
-from onnxforge.model import ExternalData, Model, seeded, write_model
-from onnxforge.model.dtypes import dtype_of
+from onnxforge.model import ExternalData, Model, write_model
+from onnxforge.tensors import seeded
+from onnxforge.tensors.dtypes import dtype_of
 
 TITLE = "Weights"
 

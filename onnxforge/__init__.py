@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from onnxforge.bundle import register_container as register_container
     from onnxforge.bundle import unpack as unpack
     from onnxforge.errors import ForgeError as ForgeError
+    from onnxforge.errors import UnsupportedError as UnsupportedError
     from onnxforge.faults import Fault as Fault
     from onnxforge.faults import NotApplicableError as NotApplicableError
     from onnxforge.faults import Twin as Twin
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from onnxforge.recipes import Family as Family
     from onnxforge.recipes import Recipe as Recipe
     from onnxforge.recipes import RecipeResult as RecipeResult
-    from onnxforge.recipes import UnsupportedError as UnsupportedError
     from onnxforge.recipes import family as family
     from onnxforge.recipes import recipe as recipe
     from onnxforge.targets import build as build

@@ -1,7 +1,7 @@
-"""The exception behind every expected failure, and help with wording it."""
+"""The exception behind every expected failure, and the kinds that several layers raise."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 
@@ -12,13 +12,16 @@ class ForgeError(Exception):
     """What the command line exits with: 2 if the job could not be tried, 1 if the answer is no."""
 
 
-def suggest(name: str, candidates: Iterable[str], least_likeness: float = 0.5) -> str:
-    """Return a sentence to append that offers the candidate nearest to `name`, or ""."""
-    import difflib
+class UnsupportedError(ForgeError):
+    """A recipe cannot be built with these parameters, or in this environment.
 
-    by_folded_name = {candidate.casefold(): candidate for candidate in sorted(candidates)}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded_name, n=1, cutoff=least_likeness)
-    return f" Did you mean '{by_folded_name[nearest[0]]}'?" if nearest else ""
+    Raise it in a recipe. It is an error when the recipe was asked for by name, and a reason to
+    skip the recipe under a glob.
+    """
+
+
+class TooNewError(UnsupportedError):
+    """The model needs a newer opset or IR version than the one asked for."""
 
 
 def os_cause(error: OSError) -> str:

@@ -12,20 +12,21 @@ from types import ModuleType
 from typing import TypeAlias, overload
 
 from onnxforge import catalog
-from onnxforge.errors import ForgeError, suggest
+from onnxforge.errors import ForgeError, UnsupportedError
 from onnxforge.model import ExternalData
-from onnxforge.model.formats import text_format_of
 from onnxforge.model.index import Expectation
-from onnxforge.recipes import BuildError, BuildResult, Built, Recipe, RecipeResult, UnsupportedError
-from onnxforge.recipes.blame import definition_of
-from onnxforge.recipes.building import Selection, build_folder, check_folder
+from onnxforge.model.text_formats import text_format_of
+from onnxforge.recipes import BuildError, BuildResult, Built, Recipe, RecipeResult
+from onnxforge.recipes.check_expected import blamed_on
 from onnxforge.recipes.discovery import load_recipe_file, recipes_in_file, text_model_recipe
+from onnxforge.recipes.folder.building import Selection, build_folder, check_folder
+from onnxforge.recipes.folder.portable_paths import check_recipe_names, is_glob
+from onnxforge.recipes.invoke import make
 from onnxforge.recipes.jobs import DEFAULT_SEED, Job, Settings
-from onnxforge.recipes.judging import blamed_on
-from onnxforge.recipes.making import make
-from onnxforge.recipes.names import check_recipe_names, is_glob
-from onnxforge.recipes.running import build_in_memory
+from onnxforge.recipes.run_job import build_in_memory
 from onnxforge.recipes.signature import innermost
+from onnxforge.recipes.tracebacks import definition_of
+from onnxforge.wording import suggest
 
 Target: TypeAlias = str | os.PathLike[str] | Recipe
 

@@ -39,6 +39,15 @@ def forge(capsys, monkeypatch):
     return run_command
 
 
+@pytest.fixture(scope="session")
+def runtime():
+    """onnxruntime in a worker process, shared by all tests."""
+    from onnxforge.backends.engine import OnnxRuntime
+
+    with OnnxRuntime() as shared:
+        yield shared
+
+
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the run if a test skips")
 

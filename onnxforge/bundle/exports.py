@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from onnxforge import progress
-from onnxforge.bundle.reading import Bundle
+from onnxforge.bundle.reader import Bundle
 from onnxforge.bundle.sources import SAFETENSORS_DTYPES
 from onnxforge.bundle.stored import Stored
 from onnxforge.bundle.structure import LEAF_KINDS, PYTHON_KINDS, ROOT, Key, Node, place_of
 from onnxforge.errors import ForgeError
-from onnxforge.model.dtypes import dtype_of
-from onnxforge.model.files import atomic_output, write_file
-from onnxforge.model.payloads import JoinedPayload, MemoryPayload
 from onnxforge.model.writer import refuse_to_change_input
+from onnxforge.system.atomic_files import atomic_output, write_file
+from onnxforge.system.payloads import JoinedPayload, MemoryPayload
+from onnxforge.tensors.dtypes import dtype_of
 
 _SAFETENSORS_CODES = {dtype_of(name): code for code, name in SAFETENSORS_DTYPES.items()}
 _MAX_SAFETENSORS_HEADER = 100_000_000

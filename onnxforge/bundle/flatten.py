@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxforge.bundle import names, torch_tensors
+from onnxforge.bundle import output_names, torch_tensors
 from onnxforge.bundle.containers import container_of
 from onnxforge.bundle.stored import Stored, encode_text, from_array
 from onnxforge.bundle.structure import MAX_DEPTH, MAX_ITEMS, NONE, ROOT, Key, Node, place_of
@@ -36,7 +36,7 @@ class Output:
 
 def flatten(value: object, separator: str) -> tuple[Node, list[Output]]:
     """Return the structure of `value`, and its leaves in depth-first order."""
-    names.check_separator(separator)
+    output_names.check_separator(separator)
     flattener = _Flattener(separator)
     return flattener.visit(value, ROOT, ()), flattener.outputs
 
@@ -54,7 +54,7 @@ class _Flattener:
         if self._visited > MAX_ITEMS:
             raise ForgeError(f"{ROOT}: a bundle holds at most {MAX_ITEMS:,} items")
         if value is None:
-            self._add(steps, names.EMPTY, place, _NOTHING)
+            self._add(steps, output_names.EMPTY, place, _NOTHING)
             return NONE
         try:
             leaf = _as_leaf(value)
@@ -65,7 +65,7 @@ class _Flattener:
         if leaf is None:
             return self._visit_items(value, shell, entries, place, steps)
         kind, stored = leaf
-        name = self._add(steps, names.kind_name(kind), place, stored)
+        name = self._add(steps, output_names.kind_name(kind), place, stored)
         return Node(kind, name, detail=stored.string_type if kind in ("array", "scalar") else None)
 
     def _visit_items(
@@ -84,20 +84,20 @@ class _Flattener:
         prefix = shell.name or shell.kind.removeprefix("ordered_")
         items = []
         for number, (key, item) in enumerate(entries.items(), start=1):
-            step = names.step_name(prefix, key, last=number == len(entries))
+            step = output_names.step_name(prefix, key, last=number == len(entries))
             items.append(self.visit(item, place_of(place, shell.kind, key), (*steps, step)))
         if not entries:
-            self._add((*steps, f"{prefix}."), names.EMPTY, place, _NOTHING)
+            self._add((*steps, f"{prefix}."), output_names.EMPTY, place, _NOTHING)
         del self._open[id(value)]
         return Node(shell.kind, shell.name, tuple(items), shell.keys, shell.detail)
 
     def _add(self, steps: tuple[str, ...], kind: str, place: str, stored: Stored) -> str:
         """Add an output. Keys such as 1 and "1" spell the same name, so a later one is numbered."""
         name = self._separator.join((*steps, kind))
-        while {name, names.initializer_name(name)} & self._taken:
+        while {name, output_names.initializer_name(name)} & self._taken:
             steps = (*steps[:-1], f"{steps[-1]}~{len(self.outputs)}")
             name = self._separator.join((*steps, kind))
-        self._taken.update((name, names.initializer_name(name)))
+        self._taken.update((name, output_names.initializer_name(name)))
         self.outputs.append(Output(name, place, stored))
         return name
 

@@ -10,16 +10,16 @@ import onnx
 from onnx import ModelProto, TensorProto, helper
 
 from onnxforge import progress
-from onnxforge.bundle import names, structure
+from onnxforge.bundle import output_names, structure
 from onnxforge.bundle.flatten import Output, flatten
+from onnxforge.bundle.opset_choice import choose_versions, first_opset
 from onnxforge.bundle.randomize import ATTRIBUTES, Distribution, fit
-from onnxforge.bundle.versions import choose_versions, first_opset
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, Model, Written, write_model
-from onnxforge.model.dtypes import DType
-from onnxforge.model.limits import MAX_PROTOBUF_BYTES
-from onnxforge.model.seeded import DEFAULT_SEED, bit_stream
-from onnxforge.model.text import describe_size
+from onnxforge.system.limits import MAX_PROTOBUF_BYTES
+from onnxforge.tensors.dtypes import DType
+from onnxforge.tensors.seeded import DEFAULT_SEED, bit_stream
+from onnxforge.wording import describe_size
 
 # A seed is a float attribute, which holds whole numbers exactly up to here.
 _SEED_COUNT = 2**24
@@ -35,7 +35,7 @@ def pack(
     seed: int = DEFAULT_SEED,
     opset: int | None = None,
     ir_version: int | None = None,
-    separator: str = names.SEPARATOR,
+    separator: str = output_names.SEPARATOR,
 ) -> ModelProto: ...
 
 
@@ -48,7 +48,7 @@ def pack(
     seed: int = DEFAULT_SEED,
     opset: int | None = None,
     ir_version: int | None = None,
-    separator: str = names.SEPARATOR,
+    separator: str = output_names.SEPARATOR,
     external_data: ExternalData | None = None,
 ) -> tuple[Path, ...]: ...
 
@@ -61,7 +61,7 @@ def pack(
     seed: int = DEFAULT_SEED,
     opset: int | None = None,
     ir_version: int | None = None,
-    separator: str = names.SEPARATOR,
+    separator: str = output_names.SEPARATOR,
     external_data: ExternalData | None = None,
 ) -> ModelProto | tuple[Path, ...]:
     """Return a model with no inputs whose outputs are the leaves of `value`, or write it to `path`.
@@ -98,7 +98,7 @@ def check_path(path: str | os.PathLike[str]) -> None:
 class BundleBuilder:
     """A value that has been taken apart, and the generators that stand in for its tensors."""
 
-    def __init__(self, value: object, separator: str = names.SEPARATOR) -> None:
+    def __init__(self, value: object, separator: str = output_names.SEPARATOR) -> None:
         self._root, self.outputs = flatten(value, separator)
         self.generators: dict[str, tuple[Distribution, int]] = {}
         """By output: the distribution and the seed."""
@@ -176,7 +176,7 @@ class BundleBuilder:
             tensor.string_data.extend(stored.strings)
             # Where Identity does not take a type, the initializer itself is the output.
             direct = first_opset("Identity", stored.dtype) is None
-            tensor.name = output.name if direct else names.initializer_name(output.name)
+            tensor.name = output.name if direct else output_names.initializer_name(output.name)
             if not direct:
                 graph.node.add(op_type="Identity", input=[tensor.name], output=[output.name])
         return proto
@@ -188,7 +188,7 @@ def _generator_nodes(
     """Runtimes generate only float32 and float64, so any other type is cast from float32."""
     dtype = output.stored.dtype.number
     direct = dtype in _GENERATED_DIRECTLY
-    drawn = output.name if direct else names.initializer_name(output.name)
+    drawn = output.name if direct else output_names.initializer_name(output.name)
     first, second = ATTRIBUTES[distribution.operator]
     attributes: dict[str, Any] = {
         first: distribution.first,

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxforge.bundle.stored import BLOCK_ELEMENTS, Stored
-from onnxforge.model.dtypes import DType
-from onnxforge.model.payloads import StreamedPayload
-from onnxforge.model.seeded import bit_stream
-from onnxforge.model.tensors import encode
+from onnxforge.system.payloads import StreamedPayload
+from onnxforge.tensors.dtypes import DType
+from onnxforge.tensors.encoding import encode
+from onnxforge.tensors.seeded import bit_stream
 
 MIN_ELEMENTS = 64
 """A smaller tensor takes little more room than its generator, and is often a setting, not data."""

@@ -16,14 +16,14 @@ from numpy.lib import format as npy
 from onnx import SequenceProto, TensorProto
 from safetensors import SafetensorError, safe_open
 
-from onnxforge.bundle.reading import labelled
+from onnxforge.bundle.reader import labelled
 from onnxforge.bundle.stored import Stored, check_fits_memory, from_array
 from onnxforge.errors import ForgeError, file_errors
-from onnxforge.model.dtypes import dtype_of
-from onnxforge.model.limits import MAX_PROTOBUF_BYTES, MAX_RANK
-from onnxforge.model.payloads import CHUNK_SIZE, FileSpan, Payload, StreamedPayload
-from onnxforge.model.text import as_text
-from onnxforge.runtime.values import from_message
+from onnxforge.system.limits import MAX_PROTOBUF_BYTES, MAX_RANK
+from onnxforge.system.payloads import CHUNK_SIZE, FileSpan, Payload, StreamedPayload
+from onnxforge.tensors.dtypes import dtype_of
+from onnxforge.testdata.runtime_values import from_message
+from onnxforge.wording import as_text
 
 SAFETENSORS_DTYPES = {
     "BOOL": "bool",

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxforge.errors import ForgeError, file_errors
-from onnxforge.model.dtypes import DType, dtype_of
-from onnxforge.model.payloads import FileSpan, MemoryPayload, Payload, StreamedPayload
-from onnxforge.model.tensors import decode, encode
-from onnxforge.model.text import describe_size
+from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload, StreamedPayload
+from onnxforge.tensors.dtypes import DType, dtype_of
+from onnxforge.tensors.encoding import decode, encode
+from onnxforge.wording import describe_size
 
 BLOCK_ELEMENTS = 2**18
 """A multiple of 8, so that a block of any type is whole bytes, and small enough for the cache."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from onnxforge.bundle.stored import Stored, check_fits_memory, pieces
 from onnxforge.errors import ForgeError
-from onnxforge.model.dtypes import DTYPES
-from onnxforge.model.payloads import StreamedPayload
+from onnxforge.system.payloads import StreamedPayload
+from onnxforge.tensors.dtypes import DTYPES
 
 # torch names these types as numpy and ml_dtypes do.
 _DTYPES = {f"torch.{dtype.numpy.name}": dtype for dtype in DTYPES.values() if dtype.bits >= 8}

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxforge.bundle import names, torch_tensors
+from onnxforge.bundle import output_names, torch_tensors
 from onnxforge.bundle.containers import containers
-from onnxforge.bundle.reading import Bundle, labelled, open_bundle
+from onnxforge.bundle.reader import Bundle, labelled, open_bundle
 from onnxforge.bundle.stored import Stored, check_fits_memory
 from onnxforge.bundle.structure import LEAF_KINDS, ROOT, Node, place_of
 from onnxforge.errors import ForgeError
@@ -23,7 +23,7 @@ def unpack(
     *,
     device: Any = "cpu",
     as_numpy: bool = False,
-    separator: str = names.SEPARATOR,
+    separator: str = output_names.SEPARATOR,
     external_data_dir: str | os.PathLike[str] | None = None,
 ) -> Any:
     """Return the value in a bundle. No runtime is used, and nothing that the file names is run.

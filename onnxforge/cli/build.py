@@ -70,7 +70,7 @@ def build(
 
     Example: onnxforge build models.py -o fixtures --check --prune
     """
-    from onnxforge.recipes.building import build_folder, check_folder
+    from onnxforge.recipes.folder.building import build_folder, check_folder
     from onnxforge.recipes.jobs import Settings
     from onnxforge.targets import Targets
 

@@ -110,7 +110,7 @@ def unpack(
     Example: onnxforge unpack inputs.onnx -o inputs.safetensors
     """
     from onnxforge.bundle.exports import export
-    from onnxforge.bundle.reading import open_bundle
+    from onnxforge.bundle.reader import open_bundle
 
     exported = export(open_bundle(model, separator, external_data_dir), output)
     if places := exported.left_out:
@@ -125,8 +125,8 @@ def _report(
     verb: str, rows: Sequence[tuple[str, "Stored", bool]], files: Iterable[Path], as_json: bool
 ) -> None:
     """Print each tensor, given as its name, its values and whether they are random."""
-    from onnxforge.inference.values import format_shape
-    from onnxforge.model.text import count_of, describe_size
+    from onnxforge.inference.facts import format_shape
+    from onnxforge.wording import count_of, describe_size
 
     if as_json:
         tensors = [

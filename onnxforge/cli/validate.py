@@ -93,7 +93,7 @@ def validate(
     Example: onnxforge validate models --format junit -o report.xml
     """
     from onnxforge.validation import batch, check_expectations
-    from onnxforge.validation.shapes import parse_input_shapes
+    from onnxforge.validation.input_shapes import parse_input_shapes
     from onnxforge.validation.validator import Settings
 
     if as_json and form not in (None, Format.JSON):
@@ -120,7 +120,7 @@ def validate(
 def _deliver(
     results: Sequence["Report"], form: Format, output: Path | None, *, quiet: bool
 ) -> None:
-    from onnxforge.model.files import write_file
+    from onnxforge.system.atomic_files import write_file
 
     if output is not None:
         text = (

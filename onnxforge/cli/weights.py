@@ -186,7 +186,7 @@ def sparsify(
 
 
 def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_json: bool) -> None:
-    from onnxforge.model.text import describe_size
+    from onnxforge.wording import describe_size
 
     if as_json:
         console.print_json({"tensors": [vars(tensor) for tensor in result.tensors]})
@@ -205,7 +205,7 @@ def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_j
 
 
 def _print_action(action: str, tensors: Sequence["TensorReport"], verbose: bool) -> None:
-    from onnxforge.model.text import count_of, describe_size
+    from onnxforge.wording import count_of, describe_size
 
     total = describe_size(sum(tensor.bytes for tensor in tensors))
     heading = f"{action.capitalize()}: {count_of(len(tensors), 'tensor')}, {total}"

@@ -5,10 +5,10 @@ from onnx import TensorProto
 from onnxforge.faults import sites
 from onnxforge.faults.definition import CHECKER, RUNTIME, fault, first, require
 from onnxforge.faults.sites import Site, TensorSite
-from onnxforge.model.dtypes import DTYPES
 from onnxforge.model.external import point_to
-from onnxforge.model.payloads import JoinedPayload, MemoryPayload
-from onnxforge.model.versions import canonical_domain
+from onnxforge.model.opsets import canonical_domain
+from onnxforge.system.payloads import JoinedPayload, MemoryPayload
+from onnxforge.tensors.dtypes import DTYPES
 
 _FUTURE_VERSION = 999
 _LONGEST_STUB = 4096

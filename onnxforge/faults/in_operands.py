@@ -11,10 +11,10 @@ from onnx import NodeProto, TensorProto, helper
 from onnxforge.faults import sites
 from onnxforge.faults.definition import RUNTIME, fault, first, require
 from onnxforge.faults.sites import NodeSite
-from onnxforge.inference import Value
+from onnxforge.inference import ValueFacts
 from onnxforge.model import walk
-from onnxforge.model.dtypes import DTYPES
-from onnxforge.model.tensors import make_tensor
+from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.tensors.encoding import make_tensor
 
 _FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 _FIRST_OPSET_WITHOUT_UPSAMPLE = 10
@@ -38,14 +38,14 @@ def _constant(site: NodeSite, values: NDArray[Any]) -> NodeProto:
     return _node(site, "Constant", [], value=make_tensor("", values))
 
 
-def _tensor_inputs(site: NodeSite) -> Iterator[tuple[int, Value]]:
+def _tensor_inputs(site: NodeSite) -> Iterator[tuple[int, ValueFacts]]:
     """Yield the inputs that are tensors of a known dtype, last first: weights tend to be last."""
     for position, value in reversed(list(enumerate(site.inputs))):
         if site.node.input[position] and value.kind == "tensor" and value.dtype:
             yield position, value
 
 
-def _breaks(site: NodeSite, rule: str, position: int, value: Value) -> bool:
+def _breaks(site: NodeSite, rule: str, position: int, value: ValueFacts) -> bool:
     inputs = site.inputs
     inputs[position] = value
     return site.would_break(rule, site.node, inputs)
@@ -72,17 +72,20 @@ def cast_operand(site: NodeSite) -> None:
         (position, dtype)
         for dtype in (TensorProto.DOUBLE, TensorProto.INT32, TensorProto.BOOL)
         for position, value in _tensor_inputs(site)
-        if _breaks(site, "type-mismatch", position, Value.tensor(dtype, value.shape))
+        if _breaks(site, "type-mismatch", position, ValueFacts.tensor(dtype, value.shape))
     )
     _feed(site, position, _node(site, "Cast", [site.node.input[position]], to=dtype))
 
 
-def _doubled(value: Value) -> Iterator[tuple[int, Value]]:
+def _doubled(value: ValueFacts) -> Iterator[tuple[int, ValueFacts]]:
     """Yield each axis of known size, with the value that is twice as long there."""
     shape = value.shape or ()
     for axis, size in enumerate(shape):
         if isinstance(size, int) and size > 0:
-            yield axis, Value.tensor(value.dtype, (*shape[:axis], 2 * size, *shape[axis + 1 :]))
+            yield (
+                axis,
+                ValueFacts.tensor(value.dtype, (*shape[:axis], 2 * size, *shape[axis + 1 :])),
+            )
 
 
 @fault("shape-mismatch", sites.nodes, "operands whose known sizes must agree")
@@ -99,7 +102,7 @@ def double_operand(site: NodeSite) -> None:
     _feed(site, position, _node(site, "Concat", [site.node.input[position]] * 2, axis=axis))
 
 
-def _filled(value: Value, fills: list[int]) -> Iterator[NDArray[Any]]:
+def _filled(value: ValueFacts, fills: list[int]) -> Iterator[NDArray[Any]]:
     """Yield a constant of each fill that could stand for a small integer operand."""
     if value.dtype in _INDEX_TYPES and value.shape is not None:
         shape = [size if isinstance(size, int) else 1 for size in value.shape]
@@ -112,7 +115,7 @@ def _replace_integers(site: NodeSite, rule: str, fills: list[int]) -> None:
         (position, values)
         for position, value in _tensor_inputs(site)
         for values in _filled(value, fills)
-        if _breaks(site, rule, position, Value.from_array(values))
+        if _breaks(site, rule, position, ValueFacts.from_array(values))
     )
     if site.opsets.get("", 0) >= _FIRST_OPSET_WITH_INTEGER_CONSTANTS:
         _feed(site, position, _constant(site, values))

@@ -5,7 +5,7 @@ from onnx import NodeProto, TensorProto, helper
 from onnxforge.faults import sites
 from onnxforge.faults.definition import CHECKER, RUNTIME, fault, first, require
 from onnxforge.faults.sites import NodeSite, PortSite, Site, TensorSite
-from onnxforge.model.versions import opsets
+from onnxforge.model.opsets import opsets
 
 _LAST_IR_WITH_INITIALIZERS_AS_INPUTS = 3
 _A_CHAIN = "a node that reads another node's output"

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxforge import progress
-from onnxforge.errors import ForgeError, suggest
+from onnxforge.errors import ForgeError
 from onnxforge.faults.definition import Mutator, UnsuitableSiteError
 from onnxforge.faults.registry import MUTATORS, mutator_named
 from onnxforge.faults.sites import Original, Site, Survey, whole_model
 from onnxforge.faults.twin import Twin
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, write_model
-from onnxforge.model.files import WrittenFile, write_file
+from onnxforge.model.data_layout import render
 from onnxforge.model.index import Entry, add_to_index, read_index
-from onnxforge.model.layout import render
 from onnxforge.model.reader import load_unwritten
-from onnxforge.model.text import count_of
 from onnxforge.model.writer import refuse_to_change_input
+from onnxforge.system.atomic_files import WrittenFile, write_file
 from onnxforge.validation import Finding, validate
+from onnxforge.wording import count_of, suggest
 
 PathLike = str | os.PathLike[str]
 

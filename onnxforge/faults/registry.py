@@ -1,8 +1,9 @@
 """Every fault by name. A fault is defined where its code is, and needs no entry here."""
 
-from onnxforge.errors import ForgeError, suggest
+from onnxforge.errors import ForgeError
 from onnxforge.faults import in_file, in_operands, in_schema, in_structure
 from onnxforge.faults.definition import Fault, Mutator
+from onnxforge.wording import suggest
 
 MUTATORS = {
     item.fault.name: item

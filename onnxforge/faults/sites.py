@@ -8,13 +8,13 @@ from functools import cached_property
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 from onnx.defs import OpSchema
 
-from onnxforge.inference import UNKNOWN, Value, find_schema, infer_node
+from onnxforge.inference import UNKNOWN, ValueFacts, find_schema, infer_node
 from onnxforge.model import Model, walk
-from onnxforge.model.dtypes import DTYPES
 from onnxforge.model.markers import is_stripped
-from onnxforge.model.tensors import element_count
-from onnxforge.model.text import as_text
-from onnxforge.model.versions import opsets
+from onnxforge.model.opsets import opsets
+from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.tensors.encoding import element_count
+from onnxforge.wording import as_text
 
 
 class Original:
@@ -24,18 +24,20 @@ class Original:
         self.model = model
 
     @cached_property
-    def values(self) -> list[ChainMap[str, Value]]:
+    def values(self) -> list[ChainMap[str, ValueFacts]]:
         """For each scope in the order of the walk, the values that it can see."""
-        known: dict[walk.Scope | None, ChainMap[str, Value]] = {None: ChainMap()}
+        known: dict[walk.Scope | None, ChainMap[str, ValueFacts]] = {None: ChainMap()}
         for scope in walk.scopes(self.model.proto):
             known[scope] = known[scope.parent].new_child()
             self._infer(scope, known[scope])
         return list(known.values())[1:]
 
-    def _infer(self, scope: walk.Scope, values: ChainMap[str, Value]) -> None:
+    def _infer(self, scope: walk.Scope, values: ChainMap[str, ValueFacts]) -> None:
         if isinstance(graph := scope.body, GraphProto):
-            values.update((t.name, Value.from_tensor(t, self.model)) for t in graph.initializer)
-            values.update((value.name, Value.from_type(value.type)) for value in graph.input)
+            values.update(
+                (t.name, ValueFacts.from_tensor(t, self.model)) for t in graph.initializer
+            )
+            values.update((value.name, ValueFacts.from_type(value.type)) for value in graph.input)
         imports = opsets(scope.function or self.model.proto)
         for node in scope.body.node:
             inputs = [values.get(name, UNKNOWN) for name in node.input]
@@ -88,7 +90,7 @@ class Site:
         assert isinstance(self.scope.body, GraphProto)
         return self.scope.body
 
-    def value(self, name: str) -> Value:
+    def value(self, name: str) -> ValueFacts:
         """Return what is known of a value that the site can see."""
         return self.survey.original.values[self.scope_number].get(name, UNKNOWN)
 
@@ -122,11 +124,11 @@ class NodeSite(Site):
         return find_schema(self.node.op_type, self.node.domain, self.opsets)
 
     @property
-    def inputs(self) -> list[Value]:
+    def inputs(self) -> list[ValueFacts]:
         """What is known of each input."""
         return [self.value(name) for name in self.node.input]
 
-    def would_break(self, rule: str, node: NodeProto, inputs: Sequence[Value]) -> bool:
+    def would_break(self, rule: str, node: NodeProto, inputs: Sequence[ValueFacts]) -> bool:
         """Tell whether `node` with these inputs, in this place, would break that rule alone."""
         problems = infer_node(node, inputs, self.opsets, model=self.model).problems
         return [problem.rule for problem in problems] == [rule]

@@ -3,8 +3,8 @@
 from onnxforge.graph.builder import Graph
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.export import export_graph
+from onnxforge.graph.gs_registration import register_ops
 from onnxforge.graph.locations import locate
-from onnxforge.graph.plain import register_ops
 from onnxforge.graph.source import SourceLine
 from onnxforge.graph.values import Value
 

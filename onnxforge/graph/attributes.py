@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from onnxforge.graph import surgeon
+from onnxforge.graph import gs_types
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.literals import to_array
 from onnxforge.graph.stored import ProtoValues
@@ -38,9 +38,9 @@ _TYPES: dict[int, tuple[type | tuple[type, ...], str, int, str]] = {
     AttributeProto.INT: (int, "i", AttributeProto.INTS, "ints"),
     AttributeProto.FLOAT: ((int, float), "f", AttributeProto.FLOATS, "floats"),
     AttributeProto.STRING: ((str, bytes), "s", AttributeProto.STRINGS, "strings"),
-    AttributeProto.TENSOR: (surgeon.Constant, "t", AttributeProto.TENSORS, "tensors"),
+    AttributeProto.TENSOR: (gs_types.Constant, "t", AttributeProto.TENSORS, "tensors"),
     AttributeProto.GRAPH: (
-        (surgeon.SurgeonGraph, onnx.GraphProto),
+        (gs_types.SurgeonGraph, onnx.GraphProto),
         "g",
         AttributeProto.GRAPHS,
         "graphs",
@@ -75,7 +75,7 @@ def normalize(key: str, value: Any, wanted: int | None) -> Any:
         return value
     if wanted == AttributeProto.INTS and is_plain(value) and type(value) is list:
         return list(value)
-    if isinstance(value, surgeon.Node.AttributeRef | AttributeProto):
+    if isinstance(value, gs_types.Node.AttributeRef | AttributeProto):
         return value
     if wanted == AttributeProto.TENSOR and isinstance(value, _TENSOR_LITERALS):
         value = to_array(value)
@@ -83,7 +83,7 @@ def normalize(key: str, value: Any, wanted: int | None) -> Any:
         value = _as_python(key, value, is_scalar=wanted in _PLAIN)
     if wanted == AttributeProto.INT and key in DTYPE_ATTRIBUTES and isinstance(value, str):
         return dtype_number(value)
-    if wanted == AttributeProto.SPARSE_TENSOR and isinstance(value, surgeon.Constant):
+    if wanted == AttributeProto.SPARSE_TENSOR and isinstance(value, gs_types.Constant):
         return value._values.tensor
     if isinstance(value, list | tuple | range):
         return [_item(item, wanted == AttributeProto.FLOATS) for item in value]
@@ -92,7 +92,7 @@ def normalize(key: str, value: Any, wanted: int | None) -> Any:
 
 def _as_python(key: str, value: Any, is_scalar: bool) -> Any:
     """Unwrap what would be an input in a newer opset."""
-    if isinstance(value, surgeon.Constant):
+    if isinstance(value, gs_types.Constant):
         value = value.values
     if isinstance(value, np.ndarray):
         return value.item() if is_scalar and value.size == 1 else value.tolist()
@@ -126,7 +126,7 @@ def attribute_type(key: str, value: Any, wanted: int | None = None) -> int:
             return singular
         if isinstance(value, list) and all(isinstance(item, classes) for item in value):
             return plural
-    if isinstance(value, surgeon.Variable):
+    if isinstance(value, gs_types.Variable):
         raise GraphError(
             f"{key!r} is not an input at this opset, so it cannot take the computed value "
             f"{value.name!r}. Give a literal, or build for a newer opset."
@@ -143,9 +143,9 @@ def write_attribute(
         proto.name = key
         return
     proto.name = key
-    if isinstance(value, surgeon.Node.AttributeRef):
+    if isinstance(value, gs_types.Node.AttributeRef):
         proto.ref_attr_name = value.name
-        kind = wanted or surgeon.convert_to_onnx_attr_type(value.type) or 0
+        kind = wanted or gs_types.convert_to_onnx_attr_type(value.type) or 0
     else:
         kind = attribute_type(key, value, wanted)
         try:
@@ -173,7 +173,7 @@ def _encoded(item: Any) -> Any:
 
 def _write_message(message: Any, value: Any, fill: Filler) -> None:
     message.SetInParent()
-    if isinstance(value, surgeon.Constant | surgeon.SurgeonGraph):
+    if isinstance(value, gs_types.Constant | gs_types.SurgeonGraph):
         fill(message, value)
     else:
         message.CopyFrom(value)

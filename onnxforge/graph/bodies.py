@@ -10,19 +10,19 @@ from typing import Any, Self, TypeAlias, overload
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
-from onnxforge.errors import suggest
-from onnxforge.graph import surgeon
+from onnxforge.graph import gs_types
+from onnxforge.graph.add_node import Outputs
 from onnxforge.graph.attributes import attribute_type, normalize
-from onnxforge.graph.core import Outputs
-from onnxforge.graph.edges import Edges
 from onnxforge.graph.errors import GraphError
+from onnxforge.graph.inputs_outputs import Edges
 from onnxforge.graph.literals import to_array
 from onnxforge.graph.values import Facts, FunctionAttribute, Operand, Value, facts_of
 from onnxforge.inference import UNKNOWN
+from onnxforge.wording import suggest
 
 Results: TypeAlias = list[Any] | tuple[Any, ...]
 """Several values returned by a body. Return an array, not a list, for one literal vector."""
-Single: TypeAlias = surgeon.Tensor | complex | np.generic | np.ndarray[Any, Any]
+Single: TypeAlias = gs_types.Tensor | complex | np.generic | np.ndarray[Any, Any]
 Body: TypeAlias = Callable[..., Single | Results]
 
 _ANNOTATED_TYPES: dict[object, int] = {
@@ -147,7 +147,7 @@ class Bodies(Edges):
         inputs = (input_sequence, *additional_inputs)
         return self._over("SequenceMap", inputs, body, {}, name, outputs)
 
-    def function(self, name: str, body: Body, *, domain: str = "local") -> surgeon.Function:
+    def function(self, name: str, body: Body, *, domain: str = "local") -> gs_types.Function:
         """Define a local function from `body(f, *inputs, **attributes)`, for `call` to use.
 
         Keyword-only parameters are its attributes, typed by their default or their annotation.
@@ -156,7 +156,7 @@ class Bodies(Edges):
         inputs, references, defaults = _parameters(name, body)
         received = [(parameter, UNKNOWN) for parameter in inputs]
         graph, _ = self._body(name, lambda *arguments: body(*arguments, **references), received)
-        function = surgeon.Function(
+        function = gs_types.Function(
             name, domain, graph.nodes, graph.inputs, graph.outputs, opset=self.opset, attrs=defaults
         )
         function._functions = self.functions
@@ -165,14 +165,14 @@ class Bodies(Edges):
 
     def call(
         self,
-        function: surgeon.Function,
+        function: gs_types.Function,
         *inputs: Operand | None,
         name: str | None = None,
         outputs: str | Outputs | None = None,
         **attributes: Any,
     ) -> Any:
         """Call a local function. The result is one value, or a tuple if it returns several."""
-        if not isinstance(function, surgeon.Function):
+        if not isinstance(function, gs_types.Function):
             raise GraphError(f"g.call takes what g.function returned, not {function!r}.")
         for key, value in attributes.items():
             if key not in function.attrs:
@@ -223,8 +223,8 @@ class Bodies(Edges):
             graph.outputs.append(graph._own(graph._tensor(result)))
         return graph, results is not returned
 
-    def _tensor(self, operand: Operand) -> surgeon.Tensor:
-        return operand if isinstance(operand, surgeon.Tensor) else self._literal(to_array(operand))
+    def _tensor(self, operand: Operand) -> gs_types.Tensor:
+        return operand if isinstance(operand, gs_types.Tensor) else self._literal(to_array(operand))
 
 
 def _check_arguments(name: str, build: Body, received: Sequence[str]) -> None:
@@ -235,7 +235,7 @@ def _check_arguments(name: str, build: Body, received: Sequence[str]) -> None:
         raise GraphError(f"{name} must take the arguments ({expected}): {error}.") from None
 
 
-def _loosen_changing_state(body: surgeon.SurgeonGraph) -> bool:
+def _loosen_changing_state(body: gs_types.SurgeonGraph) -> bool:
     """Forget the sizes of a loop's state that an iteration changes; say if there were any."""
     changed = False
     for before, after in zip(body.inputs[2:], body.outputs[1:], strict=False):
@@ -271,7 +271,7 @@ def _parameters(
                 f"The attribute {key!r} of the function {function!r} needs a default, or an "
                 "annotation such as float or list[int]."
             )
-        references[key] = FunctionAttribute(key, surgeon.convert_from_onnx_attr_type(kind))
+        references[key] = FunctionAttribute(key, gs_types.convert_from_onnx_attr_type(kind))
     return inputs, references, defaults
 
 
@@ -281,13 +281,13 @@ def _annotation(body: Body, parameter: inspect.Parameter) -> object:
     return parameter.annotation
 
 
-def _type_in(function: surgeon.Function, key: str) -> int | None:
+def _type_in(function: gs_types.Function, key: str) -> int | None:
     """Give the type of a function's attribute, from its default or from a reference to it."""
     if function.attrs[key] is not None:
         return attribute_type(key, function.attrs[key])
     for graph in (function, *function.subgraphs(recursive=True)):
         for node in graph.nodes:
             for value in node.attrs.values():
-                if isinstance(value, surgeon.Node.AttributeRef) and value.name == key:
-                    return surgeon.convert_to_onnx_attr_type(value.type)
+                if isinstance(value, gs_types.Node.AttributeRef) and value.name == key:
+                    return gs_types.convert_to_onnx_attr_type(value.type)
     return None

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from onnxforge.errors import suggest
-from onnxforge.graph import surgeon
+from onnxforge.graph import gs_types
+from onnxforge.graph.add_node import Outputs
+from onnxforge.graph.arguments import signature
 from onnxforge.graph.bodies import Bodies
-from onnxforge.graph.core import Outputs
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.export import export_graph
-from onnxforge.graph.operators import Operators
-from onnxforge.graph.signatures import signature
-from onnxforge.graph.surgery import Surgery
+from onnxforge.graph.gs_overrides import Surgery
+from onnxforge.graph.operator_helpers import Operators
 from onnxforge.graph.values import Operand, Value, facts_of
+from onnxforge.wording import suggest
 
 
 class Graph(Operators, Bodies, Surgery):
@@ -76,7 +76,7 @@ class Graph(Operators, Bodies, Surgery):
         @classmethod
         def register(cls, opsets=None):
             """Add a helper to every graph, as graphsurgeon does, unless its name is taken."""
-            register = surgeon.SurgeonGraph.register(opsets)
+            register = gs_types.SurgeonGraph.register(opsets)
 
             def checked(helper):
                 if helper.__name__ in {*dir(cls), *vars(cls(opset=1))}:
@@ -90,7 +90,7 @@ class Graph(Operators, Bodies, Surgery):
 
 
 def _length(split: Any) -> int:
-    if isinstance(split, surgeon.Tensor):
+    if isinstance(split, gs_types.Tensor):
         shape = facts_of(split).shape
         if shape is not None and len(shape) == 1 and isinstance(shape[0], int):
             return shape[0]

@@ -12,18 +12,18 @@ from typing import Any
 
 import onnx
 
-from onnxforge.graph import surgeon
+from onnxforge.graph import gs_types
+from onnxforge.graph.add_node import GraphCore
+from onnxforge.graph.arguments import default_version, signature
 from onnxforge.graph.attributes import normalize, write_attribute
-from onnxforge.graph.core import GraphCore
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.inferring import Inferrer
 from onnxforge.graph.protos import node_fields, sparse_tensor_of, write_attributes, write_tensor
-from onnxforge.graph.signatures import default_version, signature
 from onnxforge.graph.values import Variable, facts_of
 from onnxforge.inference import conflict
 from onnxforge.model import Model
-from onnxforge.model.collector import paused_gc
-from onnxforge.model.versions import lowest_ir_version
+from onnxforge.model.opsets import lowest_ir_version
+from onnxforge.system.garbage_collection import paused_gc
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
 
@@ -31,9 +31,9 @@ _Path = tuple[Any, ...]
 """The protos from a main graph or a function down to one of its bodies."""
 
 
-def export_graph(graph: surgeon.SurgeonGraph) -> Model:
+def export_graph(graph: gs_types.SurgeonGraph) -> Model:
     """Export a graph as it stands, valid or not. Lazy weights stay lazy."""
-    if not isinstance(graph, surgeon.SurgeonGraph):
+    if not isinstance(graph, gs_types.SurgeonGraph):
         raise GraphError(f"Expected a graph, not {type(graph).__name__}.")
     with paused_gc():
         return _Exporter(graph).export()
@@ -43,14 +43,14 @@ def export_graph(graph: surgeon.SurgeonGraph) -> Model:
 class _Placement:
     """A constant, and the innermost graph from which all that use it can see it."""
 
-    constant: surgeon.Constant
+    constant: gs_types.Constant
     path: _Path
     is_used: bool
     is_named: bool = False
 
 
 class _Exporter:
-    def __init__(self, graph: surgeon.SurgeonGraph) -> None:
+    def __init__(self, graph: gs_types.SurgeonGraph) -> None:
         self._graph = graph
         self._model = Model(onnx.ModelProto())
         self._versions = dict(graph.opsets) if isinstance(graph, GraphCore) else {}
@@ -95,7 +95,7 @@ class _Exporter:
         return self._versions.get(domain) or default_version(domain, self._graph.opset)
 
     def _write_imports(
-        self, proto: onnx.ModelProto | onnx.FunctionProto, graph: surgeon.SurgeonGraph
+        self, proto: onnx.ModelProto | onnx.FunctionProto, graph: gs_types.SurgeonGraph
     ) -> None:
         given = graph.import_domains
         imports = [(entry.domain, entry.version) for entry in given or ()]
@@ -109,7 +109,7 @@ class _Exporter:
             proto.opset_import.add(domain=domain, version=version)
 
     def _write_graph(
-        self, proto: onnx.GraphProto, graph: surgeon.SurgeonGraph, outer: _Path
+        self, proto: onnx.GraphProto, graph: gs_types.SurgeonGraph, outer: _Path
     ) -> None:
         path = (*outer, proto)
         proto.name = graph.name
@@ -119,14 +119,14 @@ class _Exporter:
             _write_value_info(proto.input.add(), value)
         self._write_defaults(proto, graph)
         for declared in graph.declarations if isinstance(graph, GraphCore) else ():
-            if isinstance(declared.value, surgeon.Constant):  # it may have been made a variable
+            if isinstance(declared.value, gs_types.Constant):  # it may have been made a variable
                 placement = _Placement(declared.value, path, False, declared.is_named)
                 self._placements.setdefault(_identity(declared.value), placement)
         self._write_nodes(proto, graph, path)
         for value in graph.outputs:
             _write_value_info(proto.output.add(), value)
 
-    def _write_defaults(self, proto: onnx.GraphProto, graph: surgeon.SurgeonGraph) -> None:
+    def _write_defaults(self, proto: onnx.GraphProto, graph: gs_types.SurgeonGraph) -> None:
         written = set()
         for value in graph.inputs:
             default = value.default if isinstance(value, Variable) else None
@@ -135,7 +135,7 @@ class _Exporter:
                 write_tensor(proto.initializer.add(), value.name, default, self._model)
 
     def _write_nodes(
-        self, proto: onnx.GraphProto | onnx.FunctionProto, graph: surgeon.SurgeonGraph, path: _Path
+        self, proto: onnx.GraphProto | onnx.FunctionProto, graph: gs_types.SurgeonGraph, path: _Path
     ) -> None:
         fill = functools.partial(self._fill, path)
         outputs = set(map(id, graph.outputs))
@@ -144,7 +144,7 @@ class _Exporter:
             self._domains.add(domain)
             node_proto = proto.node.add(**node_fields(node))
             for tensor in node.inputs:
-                if isinstance(tensor, surgeon.Constant):
+                if isinstance(tensor, gs_types.Constant):
                     self._use(tensor, path)
             if node.attrs:
                 formals = signature(node.op, domain, self._version_of(domain))
@@ -157,17 +157,17 @@ class _Exporter:
                 ):
                     _write_value_info(proto.value_info.add(), tensor)
         for tensor in (*graph.inputs, *graph.outputs):
-            if isinstance(tensor, surgeon.Constant):
+            if isinstance(tensor, gs_types.Constant):
                 self._use(tensor, path)
 
     def _fill(self, path: _Path, message: Any, value: Any) -> None:
-        if isinstance(value, surgeon.SurgeonGraph):
+        if isinstance(value, gs_types.SurgeonGraph):
             self._write_graph(message, value, path)
         else:
             self._stored_elsewhere.add(_identity(value))
             write_tensor(message, value.name, value, self._model)
 
-    def _write_function(self, proto: onnx.FunctionProto, function: surgeon.Function) -> None:
+    def _write_function(self, proto: onnx.FunctionProto, function: gs_types.Function) -> None:
         self._domains = {""}
         proto.name = function.name
         proto.domain = function.domain or ""
@@ -186,7 +186,7 @@ class _Exporter:
         self._write_constants()
         self._write_imports(proto, function)
 
-    def _use(self, constant: surgeon.Constant, path: _Path) -> None:
+    def _use(self, constant: gs_types.Constant, path: _Path) -> None:
         if constant.inputs:  # a node makes it: graphsurgeon's folding leaves such
             return
         placement = self._placements.setdefault(
@@ -222,14 +222,14 @@ class _Exporter:
         self._stored_elsewhere.update(self._placements)
         self._placements = {}
 
-    def _write_initializer(self, graph: onnx.GraphProto, constant: surgeon.Constant) -> None:
+    def _write_initializer(self, graph: onnx.GraphProto, constant: gs_types.Constant) -> None:
         if (sparse := sparse_tensor_of(constant)) is not None:
             graph.sparse_initializer.append(sparse)
             graph.sparse_initializer[-1].values.name = constant.name
         else:
             write_tensor(graph.initializer.add(), constant.name, constant, self._model)
 
-    def _constant_node(self, constant: surgeon.Constant) -> onnx.NodeProto:
+    def _constant_node(self, constant: gs_types.Constant) -> onnx.NodeProto:
         node = onnx.NodeProto(op_type="Constant", output=[constant.name])
         if (sparse := sparse_tensor_of(constant)) is not None:
             node.attribute.append(onnx.helper.make_attribute("sparse_value", sparse))
@@ -239,19 +239,19 @@ class _Exporter:
         return node
 
 
-def _identity(constant: surgeon.Constant) -> object:
+def _identity(constant: gs_types.Constant) -> object:
     """Tell constants apart, but not from the copies that `Graph.copy` makes for each body."""
     return constant.name, id(constant._values)
 
 
-def _write_value_info(proto: onnx.ValueInfoProto, value: surgeon.Tensor) -> None:
+def _write_value_info(proto: onnx.ValueInfoProto, value: gs_types.Tensor) -> None:
     proto.name = value.name
     facts = facts_of(value)
     if facts.kind != "unknown":
         proto.type.CopyFrom(facts.to_type())
 
 
-def _write_model_fields(proto: onnx.ModelProto, graph: surgeon.SurgeonGraph) -> None:
+def _write_model_fields(proto: onnx.ModelProto, graph: gs_types.SurgeonGraph) -> None:
     fields = {"producer_name": graph.producer_name, "producer_version": graph.producer_version}
     if isinstance(graph, GraphCore):
         fields.update(doc_string=graph.model_doc_string, domain=graph.model_domain)

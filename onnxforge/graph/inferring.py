@@ -6,12 +6,12 @@ from typing import Any
 
 import onnx
 
-from onnxforge.graph import surgeon
+from onnxforge.graph import gs_types
+from onnxforge.graph.arguments import signature
 from onnxforge.graph.attributes import is_plain
 from onnxforge.graph.protos import node_fields, write_attributes, write_tensor
-from onnxforge.graph.signatures import signature
 from onnxforge.graph.values import Facts, Variable, facts_of
-from onnxforge.inference import UNKNOWN, Body, Inference, body_inputs, infer_node, merge
+from onnxforge.inference import UNKNOWN, BodyFacts, Inference, body_inputs, infer_node, merge
 from onnxforge.model import Model
 
 _Known = MutableMapping[int, Facts]
@@ -22,7 +22,7 @@ class Inferrer:
     """Infers nodes for one model, calls of its local functions included."""
 
     def __init__(
-        self, version_of: Callable[[str], int], functions: Sequence[surgeon.Function]
+        self, version_of: Callable[[str], int], functions: Sequence[gs_types.Function]
     ) -> None:
         self._version_of = version_of
         self._functions = functions
@@ -30,19 +30,19 @@ class Inferrer:
         self._active: set[int] = set()
         self._sound: dict[object, Inference] = {}
 
-    def node(self, node: surgeon.Node) -> Inference:
+    def node(self, node: gs_types.Node) -> Inference:
         """Infer a node from what its inputs and its bodies say of themselves."""
         inputs = [facts_of(tensor) for tensor in node.inputs]
         if not node.domain and all(map(is_plain, node.attrs.values())):
             return self._infer_plain(node, inputs)
         bodies = {
-            key: Body(tuple(map(facts_of, body.inputs)), tuple(map(facts_of, body.outputs)))
+            key: BodyFacts(tuple(map(facts_of, body.inputs)), tuple(map(facts_of, body.outputs)))
             for key, body in node.attrs.items()
-            if isinstance(body, surgeon.SurgeonGraph)
+            if isinstance(body, gs_types.SurgeonGraph)
         }
         return self._infer(node, node.attrs, inputs, bodies)
 
-    def _infer_plain(self, node: surgeon.Node, inputs: Sequence[Facts]) -> Inference:
+    def _infer_plain(self, node: gs_types.Node, inputs: Sequence[Facts]) -> Inference:
         """A model repeats its layers, and looking a node up costs less than writing its proto."""
         used = [tensor.name != "" for tensor in (*node.inputs, *node.outputs)]
         key = (node.op, self._version_of(""), repr(node.attrs), *inputs, *used)
@@ -53,15 +53,15 @@ class Inferrer:
                 self._sound[key] = result
         return result
 
-    def outputs(self, graph: surgeon.SurgeonGraph) -> list[Facts]:
+    def outputs(self, graph: gs_types.SurgeonGraph) -> list[Facts]:
         """Infer the outputs of a whole graph, and leave it as it is."""
         return self._walk(graph, (), {}, {})
 
-    def refresh(self, graph: surgeon.SurgeonGraph) -> None:
+    def refresh(self, graph: gs_types.SurgeonGraph) -> None:
         """Infer a body again, after the types of its inputs changed."""
         for node in graph.nodes:
             for key, body in node.attrs.items():
-                if isinstance(body, surgeon.SurgeonGraph):
+                if isinstance(body, gs_types.SurgeonGraph):
                     self._refresh_inputs(node, key, body)
                     self.refresh(body)
             inferred = self.node(node)
@@ -69,7 +69,7 @@ class Inferrer:
                 if isinstance(output, Variable) and not output.is_declared and inferred.checked:
                     output.facts = facts
 
-    def _refresh_inputs(self, node: surgeon.Node, key: str, body: surgeon.SurgeonGraph) -> None:
+    def _refresh_inputs(self, node: gs_types.Node, key: str, body: gs_types.SurgeonGraph) -> None:
         if key == "body":
             received = self.body_inputs(node.op, [facts_of(t) for t in node.inputs], node.attrs)
             for value, facts in zip(body.inputs, received, strict=False):
@@ -88,10 +88,10 @@ class Inferrer:
 
     def _infer(
         self,
-        node: surgeon.Node,
+        node: gs_types.Node,
         attrs: dict[str, Any],
         inputs: Sequence[Facts],
-        bodies: Mapping[str, Body],
+        bodies: Mapping[str, BodyFacts],
     ) -> Inference:
         domain = node.domain or ""
         version = self._version_of(domain)
@@ -105,7 +105,7 @@ class Inferrer:
 
         def fill(message: Any, value: Any) -> None:
             nonlocal model
-            if isinstance(value, surgeon.Constant):
+            if isinstance(value, gs_types.Constant):
                 model = model or Model(onnx.ModelProto())
                 write_tensor(message, value.name, value, model)
 
@@ -115,7 +115,7 @@ class Inferrer:
         return infer_node(proto, inputs, opsets, bodies=bodies or None, model=model)
 
     def _call(
-        self, function: surgeon.Function, attrs: dict[str, Any], inputs: Sequence[Facts]
+        self, function: gs_types.Function, attrs: dict[str, Any], inputs: Sequence[Facts]
     ) -> list[Facts]:
         """A function has no types of its own, so its body is inferred afresh for each call."""
         arguments = {**function.attrs, **attrs}
@@ -130,23 +130,23 @@ class Inferrer:
 
     def _walk(
         self,
-        graph: surgeon.SurgeonGraph,
+        graph: gs_types.SurgeonGraph,
         inputs: Sequence[Facts],
         arguments: dict[str, Any],
         outer: _Known,
     ) -> list[Facts]:
         known: _Known = ChainMap(dict(zip(map(id, graph.inputs), inputs, strict=False)), outer)
 
-        def facts(tensors: Sequence[surgeon.Tensor]) -> list[Facts]:
+        def facts(tensors: Sequence[gs_types.Tensor]) -> list[Facts]:
             return [known.get(id(tensor)) or facts_of(tensor) for tensor in tensors]
 
         for node in graph.nodes:
             attrs = _substituted(node.attrs, arguments)
             given = facts(node.inputs)
-            graphs = {k: v for k, v in attrs.items() if isinstance(v, surgeon.SurgeonGraph)}
+            graphs = {k: v for k, v in attrs.items() if isinstance(v, gs_types.SurgeonGraph)}
             received = self.body_inputs(node.op, given, attrs) if "body" in graphs else ()
             bodies = {
-                key: Body(received, tuple(self._walk(body, received, arguments, known)))
+                key: BodyFacts(received, tuple(self._walk(body, received, arguments, known)))
                 for key, body in graphs.items()
             }
             outputs = self._infer(node, attrs, given, bodies).outputs
@@ -157,12 +157,12 @@ class Inferrer:
 
 def _key(argument: Any) -> object:
     """Stand for an attribute's value, as far as inference depends on it."""
-    return facts_of(argument) if isinstance(argument, surgeon.Tensor) else repr(argument)
+    return facts_of(argument) if isinstance(argument, gs_types.Tensor) else repr(argument)
 
 
 def _substituted(attrs: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
     values = {
-        key: arguments.get(value.name) if isinstance(value, surgeon.Node.AttributeRef) else value
+        key: arguments.get(value.name) if isinstance(value, gs_types.Node.AttributeRef) else value
         for key, value in attrs.items()
     }
     return {key: value for key, value in values.items() if value is not None}

@@ -10,9 +10,9 @@ import numpy.typing as npt
 from ml_dtypes import finfo
 from onnx import SparseTensorProto, TensorProto
 
-from onnxforge.graph import surgeon
+from onnxforge.graph import gs_types
 from onnxforge.graph.errors import GraphError
-from onnxforge.model.dtypes import DType, dtype_of
+from onnxforge.tensors.dtypes import DType, dtype_of
 
 # For each kind of Python value, narrowest first, the dtypes that suit it, best first.
 _PREFERRED: dict[type, tuple[int, ...]] = {
@@ -41,7 +41,7 @@ def default_dtype(literals: Iterable[object], allowed: tuple[int, ...] = ()) -> 
 
 def to_array(literal: Any, dtype: int | None = None) -> npt.NDArray[Any]:
     """Make an array that nothing else can change. Floats may be rounded; nothing else is lost."""
-    if isinstance(literal, surgeon.Tensor):
+    if isinstance(literal, gs_types.Tensor):
         raise GraphError(f"Numbers or text are needed here, but {literal.name!r} is a value.")
     if dtype is None and has_dtype(literal):
         dtype = dtype_of(literal.dtype).number
@@ -133,7 +133,7 @@ def _kind(item: object) -> type:
             return kind
     if isinstance(item, bytes):
         return str
-    if isinstance(item, surgeon.Tensor):
+    if isinstance(item, gs_types.Tensor):
         raise GraphError(
             f"The value {item.name!r} stands in a list or a tuple, where one operand is needed. "
             "Pick one value, unpack them with *, or join them with Concat."

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import onnx
 
-from onnxforge.graph import surgeon
-from onnxforge.graph.core import GraphCore
+from onnxforge.graph import gs_types
+from onnxforge.graph.add_node import GraphCore
 from onnxforge.graph.protos import node_fields
 from onnxforge.graph.source import CallSite, SourceLine
 from onnxforge.model.walk import MAIN, function_label, node_label
 
 
 def locate(
-    graph: surgeon.SurgeonGraph,
+    graph: gs_types.SurgeonGraph,
     *,
     node: str | None = None,
     tensor: str | None = None,
@@ -37,26 +37,26 @@ def locate(
     return next(iter(refused + lines[-1:]), None)
 
 
-def _scopes(graph: surgeon.SurgeonGraph, path: str) -> Iterator[tuple[str, surgeon.SurgeonGraph]]:
+def _scopes(graph: gs_types.SurgeonGraph, path: str) -> Iterator[tuple[str, gs_types.SurgeonGraph]]:
     yield path, graph
     for index, node in enumerate(graph.nodes):
         for key, value in node.attrs.items():
-            if isinstance(value, surgeon.SurgeonGraph):
+            if isinstance(value, gs_types.SurgeonGraph):
                 yield from _scopes(value, f"{path}/{_label(node, index)}/{key}")
 
 
-def _label(node: surgeon.Node, index: int) -> str:
+def _label(node: gs_types.Node, index: int) -> str:
     return node.name or node_label(onnx.NodeProto(**node_fields(node)), index)
 
 
-def _node_sites(graph: surgeon.SurgeonGraph, label: str | None) -> Iterator[CallSite]:
+def _node_sites(graph: gs_types.SurgeonGraph, label: str | None) -> Iterator[CallSite]:
     if label is not None:
         for index, node in enumerate(graph.nodes):
             if _label(node, index) == label and (site := vars(node).get("site")):
                 yield site
 
 
-def _tensor_sites(graph: surgeon.SurgeonGraph, name: str | None) -> Iterator[CallSite]:
+def _tensor_sites(graph: gs_types.SurgeonGraph, name: str | None) -> Iterator[CallSite]:
     declarations = graph.declarations if isinstance(graph, GraphCore) else []
     made = [tensor for node in graph.nodes for tensor in node.outputs]
     for tensor in (*graph.inputs, *(declared.value for declared in declarations), *made):

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxforge.graph import surgeon
+from onnxforge.graph import gs_types
+from onnxforge.graph.arguments import Signature
 from onnxforge.graph.attributes import Filler, normalize, write_attribute
-from onnxforge.graph.signatures import Signature
 from onnxforge.graph.stored import PayloadValues
 from onnxforge.graph.values import Initializer
 from onnxforge.model import Model
-from onnxforge.model.dtypes import dtype_of
-from onnxforge.model.payloads import MemoryPayload
-from onnxforge.model.tensors import encode, make_tensor
+from onnxforge.system.payloads import MemoryPayload
+from onnxforge.tensors.dtypes import dtype_of
+from onnxforge.tensors.encoding import encode, make_tensor
 
 
-def node_fields(node: surgeon.Node) -> dict[str, Any]:
+def node_fields(node: gs_types.Node) -> dict[str, Any]:
     """Give the fields of a `NodeProto`, but for its attributes. None leaves a field unset."""
     return {
         "input": [tensor.name for tensor in node.inputs],
@@ -39,7 +39,7 @@ def write_attributes(
 
 
 def write_tensor(
-    proto: onnx.TensorProto, name: str, constant: surgeon.Constant, model: Model
+    proto: onnx.TensorProto, name: str, constant: gs_types.Constant, model: Model
 ) -> None:
     """Fill an empty tensor. Large data stays outside it, among the payloads of `model`."""
     values = constant._values
@@ -47,7 +47,7 @@ def write_tensor(
         proto.data_type = values.element.number
         proto.dims.extend(values.shape)
         model.set_payload(proto, values.payload)
-    elif isinstance(values, surgeon.LazyValues):
+    elif isinstance(values, gs_types.LazyValues):
         assert isinstance(values.tensor, onnx.TensorProto)
         proto.CopyFrom(values.tensor)
     else:
@@ -58,7 +58,7 @@ def write_tensor(
         proto.ClearField("name")
 
 
-def _write_array(proto: onnx.TensorProto, constant: surgeon.Constant, model: Model) -> None:
+def _write_array(proto: onnx.TensorProto, constant: gs_types.Constant, model: Model) -> None:
     array = np.asarray(constant.values)
     dtype = dtype_of(constant.export_dtype)
     wants_typed_field = isinstance(constant, Initializer) and constant.typed_field
@@ -72,10 +72,10 @@ def _write_array(proto: onnx.TensorProto, constant: surgeon.Constant, model: Mod
         model.set_payload(proto, MemoryPayload(encode(array)))
 
 
-def sparse_tensor_of(constant: surgeon.Constant) -> onnx.SparseTensorProto | None:
+def sparse_tensor_of(constant: gs_types.Constant) -> onnx.SparseTensorProto | None:
     """Give the proto of a sparse constant, or None for a dense one."""
     values = constant._values
-    if isinstance(values, surgeon.SparseValues):
+    if isinstance(values, gs_types.SparseValues):
         assert isinstance(values.tensor, onnx.SparseTensorProto)
         return values.tensor
     return None

@@ -9,13 +9,13 @@ import numpy.typing as npt
 import onnx
 
 from onnxforge import inference
-from onnxforge.graph import surgeon
+from onnxforge.graph import gs_types
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.source import CallSite, SourceLine
 from onnxforge.model import Model
-from onnxforge.model.dtypes import DType, dtype_of
-from onnxforge.model.payloads import Payload, StreamedPayload
-from onnxforge.model.tensors import decode, encode, make_tensor
+from onnxforge.system.payloads import Payload, StreamedPayload
+from onnxforge.tensors.dtypes import DType, dtype_of
+from onnxforge.tensors.encoding import decode, encode, make_tensor
 
 Piece = npt.NDArray[Any] | bytes | bytearray | memoryview
 DataSource = Callable[[], Piece | Iterable[Piece]]
@@ -23,7 +23,7 @@ DataSource = Callable[[], Piece | Iterable[Piece]]
 _RAW = (bytes, bytearray, memoryview)
 
 
-class PayloadValues(surgeon.LazyValues):
+class PayloadValues(gs_types.LazyValues):
     """Values whose bytes are made or read only while they are written."""
 
     def __init__(self, dtype: DType, shape: tuple[int, ...], payload: Payload) -> None:
@@ -43,7 +43,7 @@ class PayloadValues(surgeon.LazyValues):
         return np.array(decode(b"".join(self.payload.chunks()), self.element, self.shape))
 
 
-class ProtoValues(surgeon.LazyValues):
+class ProtoValues(gs_types.LazyValues):
     """A `TensorProto` that is written exactly as it was given, even if it is malformed."""
 
     def __init__(self, tensor: onnx.TensorProto) -> None:
@@ -67,15 +67,15 @@ class ProtoValues(surgeon.LazyValues):
         return np.array(Model(onnx.ModelProto()).array(self._tensor))
 
 
-def facts_of_stored(values: Any) -> inference.Value:
+def facts_of_stored(values: Any) -> inference.ValueFacts:
     """Describe the values of a constant without making lazy ones."""
     if isinstance(values, PayloadValues):
-        return inference.Value.tensor(values.element.number, values.shape)
-    if not isinstance(values, surgeon.LazyValues):
-        return inference.Value.from_array(values)
+        return inference.ValueFacts.tensor(values.element.number, values.shape)
+    if not isinstance(values, gs_types.LazyValues):
+        return inference.ValueFacts.from_array(values)
     if isinstance(values.tensor, onnx.SparseTensorProto):
-        return inference.Value.from_sparse(values.tensor)
-    return inference.Value.from_tensor(values.tensor)
+        return inference.ValueFacts.from_sparse(values.tensor)
+    return inference.ValueFacts.from_tensor(values.tensor)
 
 
 def streamed(

@@ -10,24 +10,24 @@ import numpy.typing as npt
 import onnx
 
 from onnxforge import inference
-from onnxforge.graph import surgeon
+from onnxforge.graph import gs_types
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.source import CallSite
 from onnxforge.graph.stored import facts_of_stored
-from onnxforge.model.dtypes import dtype_of
+from onnxforge.tensors.dtypes import dtype_of
 
-Facts: TypeAlias = inference.Value
+Facts: TypeAlias = inference.ValueFacts
 DTypeLike: TypeAlias = npt.DTypeLike | int | None
 Shape: TypeAlias = Sequence[int | str | None]
 Literal: TypeAlias = complex | str | bytes | np.generic | npt.NDArray[Any] | Sequence[Any]
-Operand: TypeAlias = surgeon.Tensor | Literal
+Operand: TypeAlias = gs_types.Tensor | Literal
 
 _LITERALS = (int, float, complex, str, bytes, list, tuple, np.generic, np.ndarray)
 _SURGEON_DYNAMIC = -1
 _SURGEON_KINDS = {"sequence": "sequence_type", "sparse_tensor": "sparse_tensor_type"}
 
 
-class Value(surgeon.Tensor):
+class Value(gs_types.Tensor):
     """A tensor, sequence, optional or map in a graph.
 
     `dtype` is a numpy dtype and `shape` a tuple of sizes, symbols and None. Either is None where
@@ -48,10 +48,10 @@ class Value(surgeon.Tensor):
             raise GraphError(
                 f"Python cannot compare {self.name!r}, which is a value of the model. Use g.Equal."
             )
-        return isinstance(other, surgeon.Tensor) and self.name == other.name
+        return isinstance(other, gs_types.Tensor) and self.name == other.name
 
 
-class FunctionAttribute(surgeon.Node.AttributeRef):
+class FunctionAttribute(gs_types.Node.AttributeRef):
     """What a function's body is given for an attribute, whose value each call chooses."""
 
     def __bool__(self) -> bool:
@@ -60,7 +60,7 @@ class FunctionAttribute(surgeon.Node.AttributeRef):
     def __eq__(self, other: object) -> bool:
         if isinstance(other, _LITERALS):
             raise self._unknown()
-        return isinstance(other, surgeon.Node.AttributeRef) and vars(self) == vars(other)
+        return isinstance(other, gs_types.Node.AttributeRef) and vars(self) == vars(other)
 
     def _unknown(self) -> GraphError:
         return GraphError(
@@ -69,7 +69,7 @@ class FunctionAttribute(surgeon.Node.AttributeRef):
         )
 
 
-class _Inputs(surgeon.SynchronizedList):
+class _Inputs(gs_types.SynchronizedList):
     """graphsurgeon's list, without the instance dictionary that doubles the cost of a node."""
 
     __slots__ = ("parent_obj",)
@@ -84,7 +84,7 @@ class _Outputs(_Inputs):
     field_name = "inputs"
 
 
-class Variable(Value, surgeon.Variable):
+class Variable(Value, gs_types.Variable):
     """A value that is fed in or computed."""
 
     default: Initializer | None = None
@@ -136,7 +136,7 @@ class Variable(Value, surgeon.Variable):
         return twin
 
 
-class Initializer(Value, surgeon.Constant):
+class Initializer(Value, gs_types.Constant):
     """A value that the model stores."""
 
     _described: tuple[object, Facts] | None = None
@@ -167,7 +167,7 @@ class Initializer(Value, surgeon.Constant):
         return twin
 
 
-class Node(surgeon.Node):
+class Node(gs_types.Node):
     """A node that knows the line that made it."""
 
     def __init__(
@@ -188,13 +188,13 @@ class Node(surgeon.Node):
 
     def copy(
         self,
-        inputs: Sequence[surgeon.Tensor] | None = None,
-        outputs: Sequence[surgeon.Tensor] | None = None,
-        tensor_map: dict[str, surgeon.Tensor] | None = None,
+        inputs: Sequence[gs_types.Tensor] | None = None,
+        outputs: Sequence[gs_types.Tensor] | None = None,
+        tensor_map: dict[str, gs_types.Tensor] | None = None,
     ) -> Node:
         """Copy the node and its bodies, between the given edges."""
         attrs = {
-            key: value.copy(tensor_map) if isinstance(value, surgeon.SurgeonGraph) else value
+            key: value.copy(tensor_map) if isinstance(value, gs_types.SurgeonGraph) else value
             for key, value in self.attrs.items()
         }
         twin = Node(self.op, self.domain or "", self.name, attrs, self.site, self.home)
@@ -203,11 +203,11 @@ class Node(surgeon.Node):
         return twin
 
 
-def facts_of(tensor: surgeon.Tensor) -> Facts:
+def facts_of(tensor: gs_types.Tensor) -> Facts:
     """Say what is known of a value, be it ours or plain graphsurgeon's."""
     if isinstance(tensor, Variable | Initializer):
         return tensor.facts
-    if isinstance(tensor, surgeon.Constant):
+    if isinstance(tensor, gs_types.Constant):
         return facts_of_stored(tensor._values)
     if tensor.dtype is None and tensor.shape is None:
         return inference.UNKNOWN

@@ -3,23 +3,23 @@
 The builder and the validator both call `infer_node`; walking a graph is their job.
 """
 
-from onnxforge.inference.control import Body
+from onnxforge.inference.control import BodyFacts
+from onnxforge.inference.error_recovery import salvage
+from onnxforge.inference.facts import UNKNOWN, Dim, Shape, ValueFacts, conflict, merge, union
 from onnxforge.inference.node import body_inputs, infer_node, is_misjudged
-from onnxforge.inference.operators import find_schema
-from onnxforge.inference.results import RULES, Inference, Problem
-from onnxforge.inference.salvage import salvage
+from onnxforge.inference.problems import RULES, Inference, Problem
 from onnxforge.inference.symbols import differ
-from onnxforge.inference.values import UNKNOWN, Dim, Shape, Value, conflict, merge, union
+from onnxforge.operators.schemas import find_schema
 
 __all__ = [
     "RULES",
     "UNKNOWN",
-    "Body",
+    "BodyFacts",
     "Dim",
     "Inference",
     "Problem",
     "Shape",
-    "Value",
+    "ValueFacts",
     "body_inputs",
     "conflict",
     "differ",

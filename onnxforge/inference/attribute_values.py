@@ -9,12 +9,12 @@ from typing import Any
 
 from onnx import TensorProto
 
-from onnxforge.errors import suggest
 from onnxforge.inference.call import Call
-from onnxforge.inference.results import ATTRIBUTE_VALUE, Problem, listed
-from onnxforge.inference.signature import refuse_output_type
-from onnxforge.inference.values import Value
-from onnxforge.model.dtypes import describe_dtype
+from onnxforge.inference.facts import ValueFacts
+from onnxforge.inference.problems import ATTRIBUTE_VALUE, Problem, listed
+from onnxforge.inference.schema_checks import refuse_output_type
+from onnxforge.tensors.dtypes import describe_dtype
+from onnxforge.wording import suggest
 
 #: The attributes that name the element type of the output.
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
@@ -240,9 +240,9 @@ def check_attribute_values(call: Call) -> Iterator[Problem]:
 
 
 def _check_output_type(call: Call, name: str) -> Iterator[Problem]:
-    asked = Value.tensor(call.attributes[name])
+    asked = ValueFacts.tensor(call.attributes[name])
     if call.operator.name == "SequenceEmpty":
-        asked = Value("sequence", element=asked)
+        asked = ValueFacts("sequence", element=asked)
     if fault := refuse_output_type(call.operator, 0, asked):
         dtype = describe_dtype(call.attributes[name])
         yield Problem(ATTRIBUTE_VALUE, f"attribute '{name}' asks for {dtype}, but {fault}")

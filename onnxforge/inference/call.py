@@ -7,8 +7,8 @@ from typing import Any
 
 from onnx import AttributeProto, NodeProto
 
-from onnxforge.inference.operators import Operator
-from onnxforge.inference.values import UNKNOWN, Item, Value, format_shape
+from onnxforge.inference.facts import UNKNOWN, Item, ValueFacts, format_shape
+from onnxforge.operators.schemas import Operator
 
 _READERS: dict[int, Any] = {
     AttributeProto.INT: lambda attribute: attribute.i,
@@ -27,7 +27,9 @@ _ITEMS_SHOWN = 12
 class Call:
     """One use of an operator, with its operands and attributes by their names in the spec."""
 
-    def __init__(self, node: NodeProto, operator: Operator, inputs: Sequence[Value | None]) -> None:
+    def __init__(
+        self, node: NodeProto, operator: Operator, inputs: Sequence[ValueFacts | None]
+    ) -> None:
         self.node = node
         self.operator = operator
         #: One per input of the node; None where it is left out.
@@ -51,11 +53,11 @@ class Call:
         """Whether an attribute refers to one of an enclosing function, and has no value yet."""
         return any(attribute.ref_attr_name for attribute in self.given.values())
 
-    def operands(self) -> Iterator[tuple[int, Value]]:
+    def operands(self) -> Iterator[tuple[int, ValueFacts]]:
         """The inputs that the node has, with their indices."""
         return ((index, value) for index, value in enumerate(self.inputs) if value is not None)
 
-    def input(self, index: int) -> Value:
+    def input(self, index: int) -> ValueFacts:
         """An input by index; unknown if it is left out."""
         return (self.inputs[index] if index < len(self.inputs) else None) or UNKNOWN
 

@@ -8,14 +8,14 @@ import numpy as np
 from onnx import AttributeProto
 
 from onnxforge.inference.call import Call
-from onnxforge.inference.results import (
+from onnxforge.inference.facts import ValueFacts
+from onnxforge.inference.problems import (
     ATTRIBUTE_VALUE,
     MISSING_ATTRIBUTE,
     Inference,
     Problem,
     listed,
 )
-from onnxforge.inference.values import Value
 
 if TYPE_CHECKING:
     from onnxforge.model import Model
@@ -42,9 +42,9 @@ def infer_constant(call: Call, model: Model | None) -> Inference:
         return Inference((), (Problem(ATTRIBUTE_VALUE, message),))
     kind, content = choices[given[0]], call.attributes[given[0]]
     if kind == AttributeProto.TENSOR:
-        value = Value.from_tensor(content, model)
+        value = ValueFacts.from_tensor(content, model)
     elif kind == AttributeProto.SPARSE_TENSOR:
-        value = Value.from_sparse(content)
+        value = ValueFacts.from_sparse(content)
     else:
-        value = Value.from_array(np.array(content, _LITERAL_DTYPES[kind]))
+        value = ValueFacts.from_array(np.array(content, _LITERAL_DTYPES[kind]))
     return Inference((value,))

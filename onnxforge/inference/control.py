@@ -12,7 +12,8 @@ from functools import reduce
 from onnx import TensorProto
 
 from onnxforge.inference.call import Call
-from onnxforge.inference.results import (
+from onnxforge.inference.facts import UNKNOWN, Dim, ValueFacts, better_dim, conflict, merge, union
+from onnxforge.inference.problems import (
     ATTRIBUTE_VALUE,
     INPUT_COUNT,
     OUTPUT_COUNT,
@@ -22,25 +23,16 @@ from onnxforge.inference.results import (
     Problem,
     counted,
 )
-from onnxforge.inference.values import (
-    UNKNOWN,
-    Dim,
-    Value,
-    better_dim,
-    conflict,
-    merge,
-    union,
-)
 
 _CONFLICT_RULES = {"type": TYPE_MISMATCH, "shape": SHAPE_MISMATCH}
 
 
 @dataclass(frozen=True, slots=True)
-class Body:
+class BodyFacts:
     """A subgraph from outside: the inputs that it declares and the outputs that it computes."""
 
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
+    inputs: tuple[ValueFacts, ...]
+    outputs: tuple[ValueFacts, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,16 +41,16 @@ class ControlFlow:
 
     attributes: tuple[str, ...]
     #: What the inputs of each body receive.
-    received: Callable[[Call], list[Value]]
+    received: Callable[[Call], list[ValueFacts]]
     #: How many more outputs each body has than the node.
     extra_outputs: int
     #: The node's problems, given its bodies in the order of `attributes`.
     check: Callable[..., Iterator[Problem]]
     #: The node's outputs, given the same, if it has no problem.
-    outputs: Callable[..., list[Value]]
+    outputs: Callable[..., list[ValueFacts]]
 
 
-def infer_control_flow(call: Call, bodies: Mapping[str, Body]) -> Inference:
+def infer_control_flow(call: Call, bodies: Mapping[str, BodyFacts]) -> Inference:
     """Infer a node that fits its schema from its bodies. Without them nothing is known."""
     flow = CONTROL_FLOW[call.operator.name]
     if any(name not in bodies for name in flow.attributes):
@@ -71,7 +63,7 @@ def infer_control_flow(call: Call, bodies: Mapping[str, Body]) -> Inference:
     return Inference(tuple(flow.outputs(call, *ordered)))
 
 
-def _check_body(call: Call, flow: ControlFlow, name: str, body: Body) -> Iterator[Problem]:
+def _check_body(call: Call, flow: ControlFlow, name: str, body: BodyFacts) -> Iterator[Problem]:
     received = flow.received(call)
     if len(body.inputs) != len(received):
         message = f"{name} has {counted(len(body.inputs), 'input')}, but"
@@ -92,7 +84,7 @@ def _check_body(call: Call, flow: ControlFlow, name: str, body: Body) -> Iterato
 
 
 def _check_carried(
-    call: Call, first: int, results: Sequence[Value], *, fixed_shape: bool
+    call: Call, first: int, results: Sequence[ValueFacts], *, fixed_shape: bool
 ) -> Iterator[Problem]:
     """Compare each carried value, from input `first` on, with what the body makes of it."""
     for index, result in enumerate(results, first):
@@ -105,7 +97,7 @@ def _check_carried(
             yield Problem(_CONFLICT_RULES[kind], f"{message}: a carried value keeps its {kind}")
 
 
-def _check_collected(results: Sequence[Value], first: int) -> Iterator[Problem]:
+def _check_collected(results: Sequence[ValueFacts], first: int) -> Iterator[Problem]:
     for index, result in enumerate(results[first:], first):
         if result.kind not in ("tensor", "unknown"):
             message = f"output {index} of body is {result}, but only tensors can be collected"
@@ -117,30 +109,30 @@ def _too_few_outputs(call: Call, carried: int) -> Problem:
     return Problem(OUTPUT_COUNT, f"{message}, but has {len(call.node.output)}")
 
 
-def _with_axis(value: Value, axis: int, size: Dim) -> Value:
+def _with_axis(value: ValueFacts, axis: int, size: Dim) -> ValueFacts:
     if value.shape is None:
-        return Value.tensor(value.dtype)
+        return ValueFacts.tensor(value.dtype)
     shape = list(value.shape)
     shape.insert(axis % (len(shape) + 1), size)
-    return Value.tensor(value.dtype, shape)
+    return ValueFacts.tensor(value.dtype, shape)
 
 
-def _has_axis(value: Value, axis: int, added: int = 0) -> bool:
+def _has_axis(value: ValueFacts, axis: int, added: int = 0) -> bool:
     return value.shape is not None and -len(value.shape) - added <= axis < len(value.shape) + added
 
 
-def _without_axis(value: Value, axis: int) -> Value:
+def _without_axis(value: ValueFacts, axis: int) -> ValueFacts:
     if value.shape is None or not _has_axis(value, axis):
-        return Value.tensor(value.dtype)
+        return ValueFacts.tensor(value.dtype)
     shape = list(value.shape)
     del shape[axis]
-    return Value.tensor(value.dtype, shape)
+    return ValueFacts.tensor(value.dtype, shape)
 
 
 # If
 
 
-def _check_if(call: Call, then: Body, otherwise: Body) -> Iterator[Problem]:
+def _check_if(call: Call, then: BodyFacts, otherwise: BodyFacts) -> Iterator[Problem]:
     for index, (one, other) in enumerate(zip(then.outputs, otherwise.outputs, strict=True)):
         kind = conflict(one, other)
         if kind == "type" or (kind and call.operator.since < 11):
@@ -149,7 +141,7 @@ def _check_if(call: Call, then: Body, otherwise: Body) -> Iterator[Problem]:
             yield Problem(_CONFLICT_RULES[kind], f"{message}: both must give one {kind}{when}")
 
 
-def _if_outputs(call: Call, then: Body, otherwise: Body) -> list[Value]:
+def _if_outputs(call: Call, then: BodyFacts, otherwise: BodyFacts) -> list[ValueFacts]:
     condition = call.input(0).scalar
     if condition is not None:
         return list(then.outputs if condition else otherwise.outputs)
@@ -162,24 +154,24 @@ def _if_outputs(call: Call, then: Body, otherwise: Body) -> list[Value]:
 # Loop
 
 
-def _loop_received(call: Call) -> list[Value]:
+def _loop_received(call: Call) -> list[ValueFacts]:
     carried = [call.input(index).without_shape() for index in range(2, len(call.inputs))]
-    return [Value.tensor(TensorProto.INT64), Value.tensor(TensorProto.BOOL), *carried]
+    return [ValueFacts.tensor(TensorProto.INT64), ValueFacts.tensor(TensorProto.BOOL), *carried]
 
 
-def _check_loop(call: Call, body: Body) -> Iterator[Problem]:
+def _check_loop(call: Call, body: BodyFacts) -> Iterator[Problem]:
     carried = max(len(call.inputs) - 2, 0)
     if len(call.node.output) < carried:
         yield _too_few_outputs(call, carried)
         return
-    if conflict(Value.tensor(TensorProto.BOOL), body.outputs[0]):
+    if conflict(ValueFacts.tensor(TensorProto.BOOL), body.outputs[0]):
         message = f"output 0 of body, the condition, is {body.outputs[0]}, but must be bool"
         yield Problem(TYPE_MISMATCH, message)
     yield from _check_carried(call, 2, body.outputs[1 : 1 + carried], fixed_shape=False)
     yield from _check_collected(body.outputs, 1 + carried)
 
 
-def _loop_outputs(call: Call, body: Body) -> list[Value]:
+def _loop_outputs(call: Call, body: BodyFacts) -> list[ValueFacts]:
     outputs = []
     for index, result in enumerate(body.outputs[1:], 2):
         if index >= len(call.inputs):
@@ -214,7 +206,7 @@ def _scan_layout(call: Call) -> _ScanLayout:
     return _ScanLayout(batched, range(int(batched), first), scanned)
 
 
-def _scan_received(call: Call) -> list[Value]:
+def _scan_received(call: Call) -> list[ValueFacts]:
     layout = _scan_layout(call)
     received = [call.input(index).without_contents() for index in layout.states]
     received += [_without_axis(call.input(index), axis) for index, axis in layout.scanned.items()]
@@ -229,7 +221,7 @@ def _scan_lengths(call: Call, layout: _ScanLayout) -> dict[int, Dim]:
     }
 
 
-def _check_scan(call: Call, body: Body) -> Iterator[Problem]:
+def _check_scan(call: Call, body: BodyFacts) -> Iterator[Problem]:
     layout = _scan_layout(call)
     carried = len(layout.states)
     if len(call.node.output) < carried:
@@ -245,7 +237,7 @@ def _check_scan(call: Call, body: Body) -> Iterator[Problem]:
 
 
 def _check_scan_attributes(
-    call: Call, layout: _ScanLayout, collected: Sequence[Value]
+    call: Call, layout: _ScanLayout, collected: Sequence[ValueFacts]
 ) -> Iterator[Problem]:
     if (call.attributes["num_scan_inputs"] or 0) > len(layout.scanned):
         message = f"the node has only {counted(len(layout.scanned), 'input')} to scan"
@@ -287,7 +279,7 @@ def _check_equal(call: Call, sizes: Mapping[int, Dim], what: str) -> Iterator[Pr
             return
 
 
-def _scan_outputs(call: Call, body: Body) -> list[Value]:
+def _scan_outputs(call: Call, body: BodyFacts) -> list[ValueFacts]:
     layout = _scan_layout(call)
     length = reduce(better_dim, _scan_lengths(call, layout).values(), None)
     axes = dict(enumerate(call.attributes.get("scan_output_axes") or ()))
@@ -304,17 +296,17 @@ def _scan_outputs(call: Call, body: Body) -> list[Value]:
 # SequenceMap
 
 
-def _map_received(call: Call) -> list[Value]:
+def _map_received(call: Call) -> list[ValueFacts]:
     values = (call.input(index) for index in range(len(call.inputs)))
     return [value.element or UNKNOWN if value.kind == "sequence" else value for value in values]
 
 
-def _check_map(call: Call, body: Body) -> Iterator[Problem]:
+def _check_map(call: Call, body: BodyFacts) -> Iterator[Problem]:
     return _check_collected(body.outputs, 0)
 
 
-def _map_outputs(call: Call, body: Body) -> list[Value]:
-    return [Value("sequence", element=result.without_contents()) for result in body.outputs]
+def _map_outputs(call: Call, body: BodyFacts) -> list[ValueFacts]:
+    return [ValueFacts("sequence", element=result.without_contents()) for result in body.outputs]
 
 
 CONTROL_FLOW: Mapping[str, ControlFlow] = {

@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING
 
 from onnx import NodeProto
 
-from onnxforge.inference import signature
+from onnxforge.inference import schema_checks
 from onnxforge.inference.attribute_values import check_attribute_values
 from onnxforge.inference.call import Call
+from onnxforge.inference.constant_folding import ignores_contents, with_contents
 from onnxforge.inference.constants import infer_constant
-from onnxforge.inference.contents import ignores_contents, with_contents
-from onnxforge.inference.control import CONTROL_FLOW, Body, infer_control_flow
-from onnxforge.inference.delegate import infer_with_onnx
-from onnxforge.inference.operators import (
+from onnxforge.inference.control import CONTROL_FLOW, BodyFacts, infer_control_flow
+from onnxforge.inference.facts import UNKNOWN, ValueFacts
+from onnxforge.inference.onnx_inference import infer_with_onnx
+from onnxforge.inference.ops import OPERANDS
+from onnxforge.inference.output_shapes import with_shapes
+from onnxforge.inference.problems import INPUT_COUNT, Inference, Problem
+from onnxforge.inference.quirks import MISJUDGED
+from onnxforge.inference.relations import RELATIONS
+from onnxforge.inference.rows import check_rows
+from onnxforge.operators.schemas import (
     deprecated_operator,
     find_operator,
     is_described,
     opset_of,
     unknown_operator,
 )
-from onnxforge.inference.quirks import MISJUDGED
-from onnxforge.inference.relations import RELATIONS
-from onnxforge.inference.results import INPUT_COUNT, Inference, Problem
-from onnxforge.inference.rows import check_rows
-from onnxforge.inference.shapes import with_shapes
-from onnxforge.inference.tables import OPERANDS
-from onnxforge.inference.values import UNKNOWN, Value
 
 if TYPE_CHECKING:
     from onnxforge.model import Model
@@ -42,10 +42,10 @@ _UNCACHED = frozenset({"Constant", *CONTROL_FLOW})
 
 def infer_node(
     node: NodeProto,
-    inputs: Sequence[Value],
+    inputs: Sequence[ValueFacts],
     opsets: Mapping[str, int],
     *,
-    bodies: Mapping[str, Body] | None = None,
+    bodies: Mapping[str, BodyFacts] | None = None,
     model: Model | None = None,
 ) -> Inference:
     """Find a node's outputs and problems. What is unknown about an input never causes a problem.
@@ -74,8 +74,8 @@ def infer_node(
 
 
 def body_inputs(
-    node: NodeProto, inputs: Sequence[Value], opsets: Mapping[str, int]
-) -> dict[str, tuple[Value, ...]]:
+    node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, int]
+) -> dict[str, tuple[ValueFacts, ...]]:
     """What the inputs of each subgraph receive, by attribute name; empty for other operators."""
     flow = CONTROL_FLOW.get(node.op_type)
     operator = find_operator(node.op_type, node.domain, opset_of(node.domain, opsets) or 0)
@@ -85,7 +85,7 @@ def body_inputs(
     return dict.fromkeys(flow.attributes, received)
 
 
-def is_misjudged(node: NodeProto, inputs: Sequence[Value], opsets: Mapping[str, int]) -> bool:
+def is_misjudged(node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, int]) -> bool:
     """Whether a node is sound, and onnx's own inference is known to get it wrong."""
     if node.op_type not in MISJUDGED:
         return False
@@ -96,22 +96,22 @@ def is_misjudged(node: NodeProto, inputs: Sequence[Value], opsets: Mapping[str, 
     return not call.is_template and MISJUDGED[operator.name](call)
 
 
-def _operands(node: NodeProto, inputs: Sequence[Value]) -> tuple[Value | None, ...]:
+def _operands(node: NodeProto, inputs: Sequence[ValueFacts]) -> tuple[ValueFacts | None, ...]:
     names = node.input
     if all(names):
         return tuple(inputs)
     return tuple(value if name else None for name, value in zip(names, inputs, strict=True))
 
 
-def _without_contents(inputs: Sequence[Value | None]) -> tuple[Value | None, ...]:
+def _without_contents(inputs: Sequence[ValueFacts | None]) -> tuple[ValueFacts | None, ...]:
     return tuple(None if value is None else value.without_contents() for value in inputs)
 
 
 def _infer(
     node: NodeProto,
-    inputs: Sequence[Value | None],
+    inputs: Sequence[ValueFacts | None],
     opset: int | None,
-    bodies: Mapping[str, Body],
+    bodies: Mapping[str, BodyFacts],
     model: Model | None,
 ) -> Inference:
     unknown = (UNKNOWN,) * len(node.output)
@@ -133,15 +133,15 @@ def _infer(
     return Inference(unknown, result.problems)
 
 
-def _judge(call: Call, bodies: Mapping[str, Body], model: Model | None) -> Inference:
+def _judge(call: Call, bodies: Mapping[str, BodyFacts], model: Model | None) -> Inference:
     problems = [
-        *signature.check_counts(call),
-        *signature.check_attributes(call),
+        *schema_checks.check_counts(call),
+        *schema_checks.check_attributes(call),
         *check_attribute_values(call),
     ]
     is_complete = not problems and not call.is_template
     can_bind = all(problem.rule != INPUT_COUNT for problem in problems)
-    if can_bind and (wrong_types := list(signature.check_input_types(call))):
+    if can_bind and (wrong_types := list(schema_checks.check_input_types(call))):
         problems += wrong_types
         # Shapes can still be judged, but items of the wrong type mean nothing.
         call = Call(call.node, call.operator, _without_contents(call.inputs))
@@ -155,7 +155,7 @@ def _judge(call: Call, bodies: Mapping[str, Body], model: Model | None) -> Infer
         result = infer_constant(call, model)
     else:
         result = _infer_outputs(call)
-    problems += result.problems or signature.check_output_types(call, result.outputs)
+    problems += result.problems or schema_checks.check_output_types(call, result.outputs)
     return Inference(result.outputs, tuple(problems))
 
 

@@ -12,17 +12,17 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxforge.inference.call import Call
-from onnxforge.inference.values import MAX_INDEX_ITEMS, Value
+from onnxforge.inference.facts import MAX_INDEX_ITEMS, ValueFacts
 
-_Adapter = Callable[[Call, Value], Value]
+_Adapter = Callable[[Call, ValueFacts], ValueFacts]
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 
 
-def adapt(call: Call, index: int, value: Value) -> Value:
+def adapt(call: Call, index: int, value: ValueFacts) -> ValueFacts:
     """An input as onnx should see it."""
     if index == 0 and value.shape and (axes := _contested_axes(call)):
         shape = (None if axis in axes else size for axis, size in enumerate(value.shape))
-        value = Value.tensor(value.dtype, shape)
+        value = ValueFacts.tensor(value.dtype, shape)
     adapter = _ADAPTERS.get((call.operator.name, index))
     return value if adapter is None else adapter(call, value)
 
@@ -63,14 +63,14 @@ def _rounded_scales(call: Call) -> Iterator[int]:
             yield axis % len(shape)
 
 
-def _short(call: Call, value: Value) -> Value:
+def _short(call: Call, value: ValueFacts) -> ValueFacts:
     """onnx makes one output axis per item, however many items the input claims to have."""
     length = value.shape[0] if value.shape else None
     is_long = isinstance(length, int) and length > MAX_INDEX_ITEMS
-    return Value.tensor(value.dtype, [None]) if is_long else value
+    return ValueFacts.tensor(value.dtype, [None]) if is_long else value
 
 
-def _scalar(call: Call, value: Value) -> Value:
+def _scalar(call: Call, value: ValueFacts) -> ValueFacts:
     """onnx refuses a vector of one item, but only if it sees the item, which it seldom does.
 
     Its own definition of AffineGrid relies on that, and runtimes take such a vector.
@@ -78,33 +78,33 @@ def _scalar(call: Call, value: Value) -> Value:
     return value._replace(shape=()) if value.shape == (1,) else value
 
 
-def _int64(call: Call, value: Value) -> Value:
+def _int64(call: Call, value: ValueFacts) -> ValueFacts:
     """The schema takes int32 too, but onnx reads only int64."""
     return value._replace(dtype=TensorProto.INT64)
 
 
-def _one_row(call: Call, value: Value) -> Value:
+def _one_row(call: Call, value: ValueFacts) -> ValueFacts:
     """onnx refuses a symbol for the size that must be 1."""
     shape = value.shape or ()
     return value._replace(shape=(1, shape[1])) if len(shape) == 2 else value
 
 
-def _counted_or_shapeless(call: Call, value: Value) -> Value:
+def _counted_or_shapeless(call: Call, value: ValueFacts) -> ValueFacts:
     """onnx takes an unknown length for 0."""
     return value if value.shape and isinstance(value.shape[0], int) else value.without_shape()
 
 
-def _shaped_like_first(call: Call, value: Value) -> Value:
+def _shaped_like_first(call: Call, value: ValueFacts) -> ValueFacts:
     """onnx 1.21 crashes if only the first input has a shape."""
-    return value if value.shape is not None else Value.tensor(value.dtype, call.input(0).shape)
+    return value if value.shape is not None else ValueFacts.tensor(value.dtype, call.input(0).shape)
 
 
-def _modest(call: Call, value: Value) -> Value:
+def _modest(call: Call, value: ValueFacts) -> ValueFacts:
     """onnx 1.21 finds automatic padding by counting down from the size."""
     if value.shape is None or not call.has("auto_pad"):
         return value
     shape = (None if isinstance(size, int) and size > 1 << 26 else size for size in value.shape)
-    return Value.tensor(value.dtype, shape)
+    return ValueFacts.tensor(value.dtype, shape)
 
 
 _ROWS: tuple[tuple[str, tuple[int, ...], _Adapter], ...] = (

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from onnx import TensorProto
 
 from onnxforge.inference.call import Call
-from onnxforge.inference.reshape import check_reshape
-from onnxforge.inference.results import (
+from onnxforge.inference.facts import FLOAT_TYPES, Shape, unequal
+from onnxforge.inference.problems import (
     ATTRIBUTE_VALUE,
     INDEX_OUT_OF_RANGE,
     INPUT_COUNT,
@@ -20,7 +20,7 @@ from onnxforge.inference.results import (
     Problem,
     counted,
 )
-from onnxforge.inference.values import FLOAT_TYPES, Shape, unequal
+from onnxforge.inference.reshape import check_reshape
 
 _TERM = r"[A-Za-z]*(?:\.\.\.)?[A-Za-z]*"
 _EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?")

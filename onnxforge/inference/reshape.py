@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from onnxforge.inference import symbols
 from onnxforge.inference.call import Call
-from onnxforge.inference.results import OPERAND_VALUE, SHAPE_MISMATCH, Problem
-from onnxforge.inference.values import Dim, Shape
+from onnxforge.inference.facts import Dim, Shape
+from onnxforge.inference.problems import OPERAND_VALUE, SHAPE_MISMATCH, Problem
 
 
 def check_reshape(call: Call) -> Iterator[Problem]:

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
 
-from onnxforge.inference.values import Dim
+from onnxforge.inference.facts import Dim
 
 #: Coefficients by their sorted symbols: {("batch", "seq"): 2, (): 1} is "2*batch*seq+1".
 _Polynomial = Mapping[tuple[str, ...], int]

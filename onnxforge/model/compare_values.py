@@ -3,13 +3,13 @@
 import numpy as np
 from onnx import TensorProto
 
-from onnxforge.model.core import Model
-from onnxforge.model.dtypes import DTYPES, DType
 from onnxforge.model.external import is_external
-from onnxforge.model.formats import text_format_of
-from onnxforge.model.payloads import Payload
-from onnxforge.model.tensors import decode, element_count
-from onnxforge.model.text import describe_size
+from onnxforge.model.lazy_model import Model
+from onnxforge.model.text_formats import text_format_of
+from onnxforge.system.payloads import Payload
+from onnxforge.tensors.dtypes import DTYPES, DType
+from onnxforge.tensors.encoding import decode, element_count
+from onnxforge.wording import describe_size
 
 # A whole number of elements of every dtype, 6-bit ones included.
 _BLOCK_SIZE = 3 * 2**18

@@ -8,10 +8,10 @@ from typing import Literal
 from onnx import TensorProto
 
 from onnxforge.errors import ForgeError
-from onnxforge.model.dtypes import DTYPES
-from onnxforge.model.payloads import FileSpan, Payload
-from onnxforge.model.tensors import expected_size
-from onnxforge.model.text import as_text
+from onnxforge.system.payloads import FileSpan, Payload
+from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.tensors.encoding import expected_size
+from onnxforge.wording import as_text
 
 Problem = Literal["missing", "short", "outside", "malformed"]
 

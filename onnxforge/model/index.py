@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxforge.errors import ForgeError
-from onnxforge.model.files import folder_lock, write_file
-from onnxforge.model.text import read_text
+from onnxforge.system.atomic_files import folder_lock, write_file
+from onnxforge.system.text_files import read_text
 
 INDEX_NAME = "onnxforge.json"
 INDEX_FORMAT = 1

@@ -11,8 +11,8 @@ import re
 
 from onnx import AttributeProto, ModelProto, TensorProto
 
-from onnxforge.model.tensors import TYPED_FIELDS
 from onnxforge.model.walk import scopes, tensors
+from onnxforge.tensors.encoding import TYPED_FIELDS
 
 MARKER = "TRT_WEIGHTLESS"
 

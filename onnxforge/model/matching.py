@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from onnx import NodeProto
 
-from onnxforge.model.text import as_text
+from onnxforge.wording import as_text
 
 Item = TypeVar("Item")
 

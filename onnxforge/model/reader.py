@@ -9,11 +9,11 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
 from onnxforge.errors import ForgeError, file_errors
-from onnxforge.model import formats, sniff, wire
-from onnxforge.model.core import Model, Origin
-from onnxforge.model.limits import MAX_MESSAGE_DEPTH, MAX_PROTOBUF_BYTES
-from onnxforge.model.payloads import FileSpan, MemoryPayload, Payload
-from onnxforge.model.text import decode_text, read_text_bytes
+from onnxforge.model import sniff, text_formats, wire
+from onnxforge.model.lazy_model import Model, Origin
+from onnxforge.system.limits import MAX_MESSAGE_DEPTH, MAX_PROTOBUF_BYTES
+from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload
+from onnxforge.system.text_files import decode_text, read_text_bytes
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto | Model
 
@@ -48,7 +48,7 @@ def load_model(
         kind = type(source).__name__
         raise ForgeError(f"a model must be a path, bytes or a ModelProto, not {kind}")
     path = Path(source)
-    form = formats.text_format_of(path)
+    form = text_formats.text_format_of(path)
     if form is not None:
         return _from_text(read_text_bytes(path), path, form, data_dir)
     return _from_binary(_open(path), path, data_dir)
@@ -56,7 +56,7 @@ def load_model(
 
 def load_unwritten(path: Path, files: Mapping[Path, Payload]) -> Model:
     """Return the model that `path` would be read as, if `files` were written."""
-    form = formats.text_format_of(path)
+    form = text_formats.text_format_of(path)
     if form is None:
         model = _from_binary(files[path], path, None)
     else:
@@ -85,8 +85,8 @@ def _open(path: Path) -> Payload:
 
 def _from_text(data: bytes, path: Path, form: str, data_dir: Path | None) -> Model:
     try:
-        proto = formats.parse_text(decode_text(data, "its text"), form)
-    except (formats.TextError, ForgeError) as error:
+        proto = text_formats.parse_text(decode_text(data, "its text"), form)
+    except (text_formats.TextError, ForgeError) as error:
         cause = sniff.foreign_format(MemoryPayload(data)) or f"as {form}, {error}"
         raise NotAModelError(str(path), cause) from error
     return _from_binary(MemoryPayload(_serialize(proto)), path, data_dir)

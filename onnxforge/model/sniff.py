@@ -5,9 +5,9 @@ import re
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from onnxforge.model.dtypes import DTYPES
-from onnxforge.model.payloads import Payload
-from onnxforge.model.tensors import TYPED_FIELDS, describe_tensor
+from onnxforge.system.payloads import Payload
+from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.tensors.encoding import TYPED_FIELDS, describe_tensor
 
 _LARGEST_TENSOR_TO_PARSE = 2**26
 

@@ -14,7 +14,7 @@ from onnx import (
     TensorProto,
 )
 
-from onnxforge.model.text import as_text
+from onnxforge.wording import as_text
 
 MAIN = "main"
 """The path of a model's top graph, whatever its name."""

@@ -7,9 +7,9 @@ protobuf parses what remains, and is the judge of everything that the scan does 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from onnxforge.model.limits import MAX_MESSAGE_DEPTH, MAX_NODES
-from onnxforge.model.payloads import CHUNK_SIZE, JoinedPayload, MemoryPayload, Payload
 from onnxforge.model.tokens import LAZY_SIZE, TOKEN_PREFIX, TOKEN_SIZE, new_token
+from onnxforge.system.limits import MAX_MESSAGE_DEPTH, MAX_NODES
+from onnxforge.system.payloads import CHUNK_SIZE, JoinedPayload, MemoryPayload, Payload
 
 _VARINT, _FIXED64, _DELIMITED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _LONGEST_HEADER = 20

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import walk
-from onnxforge.model.core import Model
+from onnxforge.model.data_layout import ExternalData, render
 from onnxforge.model.external import external_entries, is_external
-from onnxforge.model.files import (
+from onnxforge.model.lazy_model import Model
+from onnxforge.model.reader import NotAModelError, load_model
+from onnxforge.system.atomic_files import (
     StagedFile,
     WrittenFile,
     discard_leftover,
@@ -18,9 +20,7 @@ from onnxforge.model.files import (
     is_stream,
     write_file,
 )
-from onnxforge.model.layout import ExternalData, render
-from onnxforge.model.payloads import Payload
-from onnxforge.model.reader import NotAModelError, load_model
+from onnxforge.system.payloads import Payload
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxforge.errors import ForgeError
-from onnxforge.model.files import folder_lock, write_file
 from onnxforge.model.index import Entry, add_to_index
-from onnxforge.model.payloads import FileSpan
 from onnxforge.pytest_plugin import tracing
 from onnxforge.pytest_plugin.keys import Request, digest, environment_digest
 from onnxforge.pytest_plugin.records import MODELS, read_record, write_record
 from onnxforge.recipes import RecipeResult
-from onnxforge.recipes.building import build_one
-from onnxforge.recipes.names import check_name
+from onnxforge.recipes.folder.building import build_one
+from onnxforge.recipes.folder.portable_paths import check_name
+from onnxforge.system.atomic_files import folder_lock, write_file
+from onnxforge.system.payloads import FileSpan
 
 
 class Cache:

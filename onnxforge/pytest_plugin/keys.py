@@ -15,7 +15,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 import onnxforge
-from onnxforge.recipes import UnsupportedError
+from onnxforge.errors import UnsupportedError
 from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.parameters import REQUIRED
 

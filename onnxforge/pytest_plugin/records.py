@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from onnxforge.model.files import write_file
 from onnxforge.model.index import Expectation
 from onnxforge.recipes import RecipeResult
+from onnxforge.system.atomic_files import write_file
 
 MODELS = "models"
 """The output folder, within the folder that holds a record."""

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from onnxforge.model.files import folder_lock
 from onnxforge.pytest_plugin.cache import Cache
 from onnxforge.pytest_plugin.keys import Request
 from onnxforge.pytest_plugin.records import MODELS, read_record, write_record
 from onnxforge.recipes import Recipe, RecipeResult
-from onnxforge.recipes.building import build_one
+from onnxforge.recipes.folder.building import build_one
 from onnxforge.recipes.jobs import Job, Settings
+from onnxforge.system.atomic_files import folder_lock
 from onnxforge.targets import Target, Targets
 
 

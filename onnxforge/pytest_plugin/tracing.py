@@ -16,10 +16,10 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from onnxforge.model.formats import text_format_of
+from onnxforge.model.text_formats import text_format_of
 from onnxforge.pytest_plugin.keys import Request, digest, file_digest, listing
 from onnxforge.recipes import RecipeResult
-from onnxforge.recipes.building import build_one
+from onnxforge.recipes.folder.building import build_one
 from onnxforge.targets import Targets
 
 Observations: TypeAlias = list[tuple[str, str, object]]

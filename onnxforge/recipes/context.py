@@ -12,11 +12,11 @@ from onnx import ModelProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.graph import Graph
-from onnxforge.model.payloads import FileSpan, MemoryPayload, Payload
 from onnxforge.recipes.definition import Recipe
+from onnxforge.recipes.folder.portable_paths import check_name
 from onnxforge.recipes.jobs import Settings
-from onnxforge.recipes.names import check_name
 from onnxforge.recipes.product import Product, Sample, Values
+from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload
 
 
 class Context:

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, overload
 
-from onnxforge.errors import ForgeError, suggest
+from onnxforge.errors import ForgeError
 from onnxforge.model.index import Expectation
 from onnxforge.recipes.parameters import REQUIRED, Parameter
 from onnxforge.recipes.signature import Signature, innermost, read_signature
+from onnxforge.wording import suggest
 
 Function: TypeAlias = Callable[..., object]
 Expected: TypeAlias = str | Expectation | Iterable[str | Expectation]

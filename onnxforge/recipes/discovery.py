@@ -16,11 +16,11 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from onnxforge.model.text import decode_text, read_text_bytes
-from onnxforge.recipes.blame import describe_exception
 from onnxforge.recipes.definition import Family, Recipe, recipe
+from onnxforge.recipes.dropped_recipes import check_none_lost
 from onnxforge.recipes.errors import BuildError
-from onnxforge.recipes.lost import check_none_lost
+from onnxforge.recipes.tracebacks import describe_exception
+from onnxforge.system.text_files import decode_text, read_text_bytes
 
 _DEEPEST_NESTING = 3  # Lists in lists, as loops make them. A container may also hold itself.
 _CODING_LINE = re.compile(rb"(?:.*\n)?[ \t\f]*#.*?coding[:=]")

@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-from onnxforge.errors import ForgeError
+from onnxforge.errors import ForgeError, UnsupportedError
 
 
 class BuildError(ForgeError):
     """A recipe raised, or its model does not have exactly the expected errors."""
 
     exit_status = 1
-
-
-class UnsupportedError(ForgeError):
-    """A recipe cannot be built with these parameters, or in this environment.
-
-    Raise it in a recipe. It is an error when the recipe was asked for by name, and a reason to
-    skip the recipe under a glob.
-    """
-
-
-class TooNewError(UnsupportedError):
-    """The model needs a newer opset or IR version than the one asked for."""
 
 
 class MissingModuleError(UnsupportedError):

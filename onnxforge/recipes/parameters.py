@@ -17,9 +17,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from onnxforge.errors import ForgeError, suggest
-from onnxforge.model.dtypes import dtype_of
-from onnxforge.recipes.errors import UnsupportedError
+from onnxforge.errors import ForgeError, UnsupportedError
+from onnxforge.tensors.dtypes import dtype_of
+from onnxforge.wording import suggest
 
 REQUIRED: Any = inspect.Parameter.empty
 

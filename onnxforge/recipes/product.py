@@ -15,8 +15,8 @@ from onnxforge.graph import export_graph
 from onnxforge.model import ExternalDataError, Model, NotAModelError, load_model, walk
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.index import Expectation
-from onnxforge.model.payloads import MemoryPayload, Payload
 from onnxforge.recipes.results import Built
+from onnxforge.system.payloads import MemoryPayload, Payload
 
 MAIN = ""
 """Stands for the name of a recipe's own model, whose file name depends on the layout."""

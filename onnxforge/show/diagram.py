@@ -8,10 +8,11 @@ from typing import Literal
 from onnx import FunctionProto, GraphProto, ModelProto, ValueInfoProto
 
 from onnxforge.model import walk
-from onnxforge.model.tensors import describe_tensor
-from onnxforge.model.text import as_text
-from onnxforge.model.words import describe_type, operator_name
-from onnxforge.validation import Finding, Position
+from onnxforge.model.descriptions import describe_type, operator_name
+from onnxforge.model.outline import Position
+from onnxforge.tensors.encoding import describe_tensor
+from onnxforge.validation import Finding
+from onnxforge.wording import as_text
 
 
 @dataclass

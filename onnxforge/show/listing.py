@@ -16,19 +16,19 @@ from onnx import (
 from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model, walk
-from onnxforge.model.dtypes import DTYPES, describe_dtype
-from onnxforge.model.external import external_entries, is_external
-from onnxforge.model.markers import is_stripped
-from onnxforge.model.payloads import Buffer
-from onnxforge.model.tensors import describe_tensor, element_count
-from onnxforge.model.text import as_text
-from onnxforge.model.words import (
+from onnxforge.model.descriptions import (
     describe_attribute,
     describe_type,
     is_cut_short,
     operator_name,
     quote,
 )
+from onnxforge.model.external import external_entries, is_external
+from onnxforge.model.markers import is_stripped
+from onnxforge.system.payloads import Buffer
+from onnxforge.tensors.dtypes import DTYPES, describe_dtype
+from onnxforge.tensors.encoding import describe_tensor, element_count
+from onnxforge.wording import as_text
 
 _INDENT = "  "
 _SHAPE_ELEMENTS = 8

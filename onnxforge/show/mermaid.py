@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from onnxforge.model import Model
-from onnxforge.model.text import count_of
 from onnxforge.show.diagram import Box, Diagram, diagram_of
 from onnxforge.validation import Finding
+from onnxforge.wording import count_of
 
 # Mermaid refuses more than 500 edges or 50,000 characters, and people stop reading well before.
 _MOST_BOXES = 60

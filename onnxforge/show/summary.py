@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from onnx import TensorProto, ValueInfoProto
 
 from onnxforge.model import Model, walk
-from onnxforge.model.dtypes import DTYPES, describe_dtype
+from onnxforge.model.descriptions import describe_type, operator_name, quote
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import is_stripped
-from onnxforge.model.tensors import element_count
-from onnxforge.model.text import as_text, count_of, describe_size
-from onnxforge.model.versions import opsets
-from onnxforge.model.words import describe_type, operator_name, quote
+from onnxforge.model.opsets import opsets
+from onnxforge.tensors.dtypes import DTYPES, describe_dtype
+from onnxforge.tensors.encoding import element_count
 from onnxforge.weights import sparse_weights
+from onnxforge.wording import as_text, count_of, describe_size
 
 _NAMES_SHOWN = 5
 _LARGEST_SIZE = 2**63

@@ -1,9 +1,10 @@
 """Finds every independent fault of a model in one pass, each under the name of a rule."""
 
-from onnxforge.validation.catalog import RULES, rule_named
+from onnxforge.model.outline import Position
 from onnxforge.validation.expectations import Mismatch, check_expectations, match_expectations
-from onnxforge.validation.findings import Finding, Position, Rule, Severity
+from onnxforge.validation.findings import Finding, Rule, Severity
 from onnxforge.validation.report import Report
+from onnxforge.validation.rule_registry import RULES, rule_named
 from onnxforge.validation.validator import validate
 
 __all__ = [

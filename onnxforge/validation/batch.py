@@ -9,15 +9,16 @@ from functools import cache
 from pathlib import Path
 
 from onnxforge import progress
-from onnxforge.errors import ForgeError, file_errors, suggest
+from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import Model
 from onnxforge.model.index import INDEX_NAME, Expectation, read_index
 from onnxforge.model.writer import refuse_to_change_input
-from onnxforge.validation.outline import found
-from onnxforge.validation.reading import UNREADABLE_FILE
+from onnxforge.validation.findings import make_finding
+from onnxforge.validation.input_shapes import input_names
 from onnxforge.validation.report import Report
-from onnxforge.validation.shapes import input_names
+from onnxforge.validation.rules.reading import UNREADABLE_FILE
 from onnxforge.validation.validator import Settings, judge, read
+from onnxforge.wording import suggest
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 
@@ -104,7 +105,7 @@ def validate_jobs(
                 if len(jobs) == 1:
                     raise
                 cause = str(error).removeprefix(f"{job.path}: ")
-                reports.append(Report(str(job.path), (found(UNREADABLE_FILE, cause),)))
+                reports.append(Report(str(job.path), (make_finding(UNREADABLE_FILE, cause),)))
             else:
                 if report_file is not None and isinstance(subject.content, Model):
                     refuse_to_change_input(subject.content, report_file)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from onnx import AttributeProto, FunctionProto, NodeProto
 
+from onnxforge.model.outline import Node
 from onnxforge.validation.findings import Finding
-from onnxforge.validation.outline import Node
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.index import Expectation
-from onnxforge.validation.catalog import rule_named
 from onnxforge.validation.findings import Finding
+from onnxforge.validation.rule_registry import rule_named
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
-
 from onnxforge.model.index import Expectation
-from onnxforge.model.walk import subgraphs
+from onnxforge.model.outline import Body, Node, Position
+from onnxforge.wording import as_text
 
 Severity = Literal["error", "warning", "note"]
 Stage = Literal["access", "file", "structure", "schema", "shapes", "usage", "coverage", "run"]
-FunctionKey = tuple[str, str, str]
-"""A local function's domain, name and overload."""
 
 
 @dataclass(frozen=True)
@@ -31,29 +28,6 @@ class Rule:
     def static_error(self) -> bool:
         """Whether a finding of this rule is a fault in the model itself, which makes it invalid."""
         return self.severity == "error" and self.stage not in ("access", "run")
-
-
-@dataclass(frozen=True)
-class Position:
-    """The address of a node, which holds even where names are missing or repeated.
-
-    `route` alternates node indices and the names of graph attributes, as in
-    `(3, "else_branch", 0)`. It starts in `function`, or in the main graph when that is None.
-    A graph in a list of graphs is `"name[i]"`.
-    """
-
-    function: FunctionKey | None
-    route: tuple[int | str, ...]
-
-    def find(self, model: ModelProto) -> NodeProto:
-        """Return the node at this position of `model`."""
-        body: GraphProto | FunctionProto = model.graph
-        if self.function is not None:
-            body = next(f for f in model.functions if function_key(f) == self.function)
-        node: NodeProto = body.node[int(self.route[0])]
-        for attribute, index in zip(self.route[1::2], self.route[2::2], strict=True):
-            node = dict(subgraphs(node))[str(attribute)].node[int(index)]
-        return node
 
 
 @dataclass(frozen=True)
@@ -111,6 +85,14 @@ class Finding:
         return f"{self.headline}\n  {self.message}"
 
 
-def function_key(function: FunctionProto) -> FunctionKey:
-    """Return what a call must give to reach `function`."""
-    return (function.domain, function.name, function.overload)
+def make_finding(
+    rule: Rule, message: str, at: Node | Body | None = None, tensor: str | None = None
+) -> Finding:
+    """Make a finding of `rule` at a node, in a graph, or in the model as a whole."""
+    name = None if tensor is None else as_text(tensor)
+    if isinstance(at, Node):
+        op_type = as_text(at.proto.op_type)
+        return Finding(
+            rule.name, rule.severity, message, at.label, name, at.body.path, op_type, at.position
+        )
+    return Finding(rule.name, rule.severity, message, None, name, at.path if at else None)

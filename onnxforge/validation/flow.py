@@ -12,15 +12,15 @@ from dataclasses import dataclass, field, replace
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
 from onnxforge import inference
-from onnxforge.inference import UNKNOWN, Problem, Value, conflict, merge, union
+from onnxforge.inference import UNKNOWN, Problem, ValueFacts, conflict, merge, union
 from onnxforge.model import Model
-from onnxforge.validation import nodes
+from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.validation.calls import Binding, identity, new_faults, seen_from
-from onnxforge.validation.declarations import Reconciler, declared_values
-from onnxforge.validation.findings import Finding, Rule
-from onnxforge.validation.functions import CallGraph
-from onnxforge.validation.outline import Body, Node, Outline, found
-from onnxforge.validation.versions import usable_imports
+from onnxforge.validation.findings import Finding, Rule, make_finding
+from onnxforge.validation.rules import nodes
+from onnxforge.validation.rules.declarations import Reconciler, declared_values
+from onnxforge.validation.rules.functions import CallGraph
+from onnxforge.validation.rules.versions import usable_imports
 
 CHECK_SKIPPED = Rule(
     "check-skipped",
@@ -39,7 +39,7 @@ _SPARE_VISITS = 300_000
 _VISITS_PER_NODE = 10
 
 _NODE_RULES = {rule.name: rule for rule in vars(nodes).values() if isinstance(rule, Rule)}
-_Values = tuple[Value, ...]
+_Values = tuple[ValueFacts, ...]
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class _Given:
     """What a body says of its values, before any of its nodes runs."""
 
     inputs: _Values
-    constants: dict[str, Value]
-    declared: dict[str, list[Value]]
+    constants: dict[str, ValueFacts]
+    declared: dict[str, list[ValueFacts]]
 
 
 class Flow:
@@ -78,7 +78,7 @@ class Flow:
         self._own_faults: dict[Body, set[Hashable]] = {}
         size = sum(len(body.nodes) for body in outline.bodies)
         self._visits_left = _SPARE_VISITS + _VISITS_PER_NODE * size
-        self.outputs: dict[str, Value] = {}
+        self.outputs: dict[str, ValueFacts] = {}
         """What the last walk of the main graph found of the model's outputs."""
         self.cut_short = False
         """Whether a limit kept some call or branch from being followed."""
@@ -104,7 +104,7 @@ class Flow:
                     findings += frame.findings
         return findings
 
-    def check_main(self, fixed: Mapping[str, Value]) -> list[Finding]:
+    def check_main(self, fixed: Mapping[str, ValueFacts]) -> list[Finding]:
         """Walk the main graph. `fixed` holds what is assumed of inputs, beyond their types."""
         main = self._outline.main
         frame = _Frame(usable_imports(self._outline.proto, main))
@@ -117,7 +117,7 @@ class Flow:
         self.outputs = dict(zip(main.outputs, outputs, strict=True))
         return frame.findings
 
-    def _with_default(self, name: str, declared: Value, frame: _Frame) -> Value:
+    def _with_default(self, name: str, declared: ValueFacts, frame: _Frame) -> ValueFacts:
         main = self._outline.main
         default = self._given_of(main).constants[name]
         agreed = self._reconciler.reconcile(main, name, declared, default, frame.findings)
@@ -133,14 +133,16 @@ class Flow:
             inputs: _Values = ()
             constants = {}
             if isinstance(graph := body.proto, GraphProto):
-                inputs = tuple(Value.from_type(value.type) for value in graph.input)
-                stored = [Value.from_tensor(tensor, self._model) for tensor in graph.initializer]
-                stored += map(Value.from_sparse, graph.sparse_initializer)
+                inputs = tuple(ValueFacts.from_type(value.type) for value in graph.input)
+                stored = [
+                    ValueFacts.from_tensor(tensor, self._model) for tensor in graph.initializer
+                ]
+                stored += map(ValueFacts.from_sparse, graph.sparse_initializer)
                 constants = _by_name(body.initializers, stored)
             self._given[body] = _Given(inputs, constants, declared_values(body))
         return self._given[body]
 
-    def _walk(self, body: Body, known: dict[str, Value], frame: _Frame) -> _Values:
+    def _walk(self, body: Body, known: dict[str, ValueFacts], frame: _Frame) -> _Values:
         """Infer the outputs of `body` from its inputs and the outer values that it reads."""
         self._visits_left -= len(body.nodes)
         given = self._given_of(body)
@@ -166,7 +168,7 @@ class Flow:
                     values[name] = value
         return tuple(values.get(name, UNKNOWN) for name in body.outputs)
 
-    def _as_declared(self, body: Body, name: str, value: Value, frame: _Frame) -> Value:
+    def _as_declared(self, body: Body, name: str, value: ValueFacts, frame: _Frame) -> ValueFacts:
         for declared in self._given[body].declared[name]:
             # A sparse initializer is declared as sparse, and its readers get the dense tensor.
             if declared.kind == "sparse_tensor" and name in self._given[body].constants:
@@ -179,7 +181,7 @@ class Flow:
             value = agreed
         return value
 
-    def _results(self, node: Node, values: Mapping[str, Value], frame: _Frame) -> _Values:
+    def _results(self, node: Node, values: Mapping[str, ValueFacts], frame: _Frame) -> _Values:
         """Return what is known of the first outputs of `node`, and note its faults."""
         proto = frame.binding.resolve(node) if frame.binding else node.proto
         inputs = [values.get(name, UNKNOWN) for name in node.inputs]
@@ -216,10 +218,10 @@ class Flow:
         self,
         node: Node,
         proto: NodeProto,
-        inputs: Sequence[Value],
-        values: Mapping[str, Value],
+        inputs: Sequence[ValueFacts],
+        values: Mapping[str, ValueFacts],
         frame: _Frame,
-    ) -> dict[str, inference.Body]:
+    ) -> dict[str, inference.BodyFacts]:
         received = inference.body_inputs(proto, inputs, frame.opsets)
         guarded = _guarded_branch(node, inputs)
         inner = replace(frame, depth=frame.depth + 1)
@@ -230,11 +232,11 @@ class Flow:
                 known = {name: value.without_shape() for name, value in known.items()}
             declared = self._given_of(body).inputs
             known |= _by_name(body.inputs, _bound(declared, received.get(body.attribute)))
-            bodies[body.attribute] = inference.Body(declared, self._walk(body, known, inner))
+            bodies[body.attribute] = inference.BodyFacts(declared, self._walk(body, known, inner))
         return bodies
 
     def _call(
-        self, node: Node, call: NodeProto, callee: Body, inputs: Sequence[Value], frame: _Frame
+        self, node: Node, call: NodeProto, callee: Body, inputs: Sequence[ValueFacts], frame: _Frame
     ) -> _Values:
         assert isinstance(callee.proto, FunctionProto)
         if problems := list(nodes.call_problems(call, callee.proto)):
@@ -257,7 +259,7 @@ class Flow:
 
 
 def _findings(node: Node, problems: Iterable[Problem]) -> list[Finding]:
-    return [found(_NODE_RULES[problem.rule], problem.message, node) for problem in problems]
+    return [make_finding(_NODE_RULES[problem.rule], problem.message, node) for problem in problems]
 
 
 def _holds_damaged_tensor(node: Node) -> bool:
@@ -267,9 +269,9 @@ def _holds_damaged_tensor(node: Node) -> bool:
     return any(given.HasField("t") or given.HasField("sparse_tensor") for given in node.attributes)
 
 
-def _by_name(names: Iterable[str], values: Iterable[Value]) -> dict[str, Value]:
+def _by_name(names: Iterable[str], values: Iterable[ValueFacts]) -> dict[str, ValueFacts]:
     """Pair names with values. A name that is repeated keeps what all its values have in common."""
-    named: dict[str, Value] = {}
+    named: dict[str, ValueFacts] = {}
     for name, value in zip(names, values, strict=False):
         named[name] = union(named[name], value) if name in named else value
     return named
@@ -285,7 +287,7 @@ def _bound(declared: _Values, received: _Values | None) -> _Values:
     )
 
 
-def _guarded_branch(node: Node, inputs: Sequence[Value]) -> str | None:
+def _guarded_branch(node: Node, inputs: Sequence[ValueFacts]) -> str | None:
     """Name the branch that a computed condition rules out.
 
     An exporter writes "if the size is 1, squeeze it", so the shapes need not suit that branch.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import onnx
 from onnx import GraphProto, ModelProto
 
-from onnxforge.inference import UNKNOWN, Value, infer_node, is_misjudged
-from onnxforge.model.versions import opsets
+from onnxforge.inference import UNKNOWN, ValueFacts, infer_node, is_misjudged
+from onnxforge.model.opsets import opsets
+from onnxforge.model.outline import Node, Outline
 from onnxforge.model.walk import scopes
-from onnxforge.validation.outline import Node, Outline
-from onnxforge.validation.versions import usable_imports
+from onnxforge.validation.rules.versions import usable_imports
 
 
 def misjudged_node(outline: Outline, checkable: ModelProto) -> Node | None:
@@ -23,13 +23,13 @@ def misjudged_node(outline: Outline, checkable: ModelProto) -> Node | None:
     return None
 
 
-def _as_onnx_sees(proto: ModelProto) -> dict[str, Value]:
-    values: dict[str, Value] = {}
+def _as_onnx_sees(proto: ModelProto) -> dict[str, ValueFacts]:
+    values: dict[str, ValueFacts] = {}
     for scope in scopes(onnx.shape_inference.infer_shapes(proto)):
         if isinstance(graph := scope.body, GraphProto):
             declared = (*graph.input, *graph.value_info, *graph.output)
-            values |= {value.name: Value.from_type(value.type) for value in declared}
-            values |= {tensor.name: Value.from_tensor(tensor) for tensor in graph.initializer}
+            values |= {value.name: ValueFacts.from_type(value.type) for value in declared}
+            values |= {tensor.name: ValueFacts.from_tensor(tensor) for tensor in graph.initializer}
             for node in graph.node:
                 if node.op_type == "Constant":
                     outputs = infer_node(node, (), opsets(proto)).outputs

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnxforge.model.index import Expectation
-from onnxforge.validation.catalog import RULES
 from onnxforge.validation.expectations import Mismatch, match_expectations
 from onnxforge.validation.findings import Finding
-from onnxforge.validation.reading import UNREADABLE_FILE
+from onnxforge.validation.rule_registry import RULES
+from onnxforge.validation.rules.reading import UNREADABLE_FILE
 
 
 @dataclass(frozen=True)

@@ -11,30 +11,30 @@ from typing import TYPE_CHECKING, get_args
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model, ModelSource, NotAModelError, load_model
-from onnxforge.model.collector import paused_gc
 from onnxforge.model.index import Expectation
-from onnxforge.validation import checker
-from onnxforge.validation.branches import check_branches
-from onnxforge.validation.catalog import rule_named
-from onnxforge.validation.declarations import check_declarations, with_inferred_type
+from onnxforge.model.outline import Outline
+from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.validation.expectations import check_expectations
-from onnxforge.validation.findings import Finding, Severity
+from onnxforge.validation.findings import Finding, Severity, make_finding
 from onnxforge.validation.flow import CHECK_SKIPPED, Flow
-from onnxforge.validation.functions import CallGraph, check_functions
-from onnxforge.validation.names import check_names
-from onnxforge.validation.nodes import check_attributes, note_custom_operators
-from onnxforge.validation.order import check_order
-from onnxforge.validation.outline import Outline, found
-from onnxforge.validation.reading import NOT_A_MODEL
+from onnxforge.validation.input_shapes import InputShapes, fixed_inputs
 from onnxforge.validation.report import Report
-from onnxforge.validation.running import check_run
-from onnxforge.validation.shapes import InputShapes, fixed_inputs
-from onnxforge.validation.storage import check_storage
-from onnxforge.validation.usage import check_usage
-from onnxforge.validation.versions import check_versions
+from onnxforge.validation.rule_registry import rule_named
+from onnxforge.validation.rules import onnx_checker
+from onnxforge.validation.rules.branches import check_branches
+from onnxforge.validation.rules.declarations import check_declarations, with_inferred_type
+from onnxforge.validation.rules.functions import CallGraph, check_functions
+from onnxforge.validation.rules.names import check_names
+from onnxforge.validation.rules.nodes import check_attributes, note_custom_operators
+from onnxforge.validation.rules.order import check_order
+from onnxforge.validation.rules.reading import NOT_A_MODEL
+from onnxforge.validation.rules.running import check_run
+from onnxforge.validation.rules.storage import check_storage
+from onnxforge.validation.rules.usage import check_usage
+from onnxforge.validation.rules.versions import check_versions
 
 if TYPE_CHECKING:
-    from onnxforge.runtime import OnnxRuntime
+    from onnxforge.backends.engine import OnnxRuntime
 
 DEFAULT_TIME_LIMIT = 60.0
 
@@ -63,7 +63,7 @@ class Settings:
         """Return the child process that models run in, if they are to be run."""
         if not self.run:
             return nullcontext()
-        from onnxforge.runtime import OnnxRuntime, require_onnxruntime
+        from onnxforge.backends.engine import OnnxRuntime, require_onnxruntime
 
         require_onnxruntime("--run")
         return OnnxRuntime(time_limit=self.time_limit)
@@ -115,7 +115,7 @@ def read(source: ModelSource, settings: Settings) -> Subject:
     try:
         return Subject(path, load_model(source, settings.external_data_dir))
     except NotAModelError as error:
-        return Subject(path, found(NOT_A_MODEL, error.cause))
+        return Subject(path, make_finding(NOT_A_MODEL, error.cause))
 
 
 def judge(
@@ -164,11 +164,13 @@ def _static_findings(model: Model, outline: Outline, settings: Settings) -> list
     findings += list(check_branches(outline, flow, fixed, findings))
     if flow.cut_short:
         message = "there are too many different calls or branches to follow shapes through all"
-        findings.append(found(CHECK_SKIPPED, message))
+        findings.append(make_finding(CHECK_SKIPPED, message))
     errors = [finding for finding in findings if finding.severity == "error"]
-    if checker.can_judge(errors):
-        findings += checker.check_with_onnx(model, outline, call_graph, errors)
-    if not checker.can_infer(errors) and all(error.rule in settings.ignore for error in errors):
+    if onnx_checker.can_judge(errors):
+        findings += onnx_checker.check_with_onnx(model, outline, call_graph, errors)
+    if not onnx_checker.can_infer(errors) and all(
+        error.rule in settings.ignore for error in errors
+    ):
         message = "onnx's checker was not run in full, because it would stop at an ignored error"
-        findings.append(found(CHECK_SKIPPED, message))
+        findings.append(make_finding(CHECK_SKIPPED, message))
     return findings

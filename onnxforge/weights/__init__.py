@@ -1,7 +1,7 @@
 """Strips, restores and sparsifies the weights of any model, without holding them in memory."""
 
-from onnxforge.weights.report import TensorReport, WeightsResult
 from onnxforge.weights.restoring import restore_weights
+from onnxforge.weights.results import TensorReport, WeightsResult
 from onnxforge.weights.sparsifying import sparse_weights, sparsify
 from onnxforge.weights.stripping import strip_weights
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from onnxforge.model import Model
-from onnxforge.model.dtypes import DTYPES
+from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.weights.dataflow import Dataflow, Step, Value
 from onnxforge.weights.roles import (
     NO_ROLE,
@@ -22,7 +22,7 @@ from onnxforge.weights.roles import (
     Role,
     leading_role,
 )
-from onnxforge.weights.stored import Stored, find_stored
+from onnxforge.weights.stored_values import Stored, find_stored
 
 _EXACT_FLOWS = (Flow.SAME, Flow.TRANSPOSED, Flow.QUANTIZED, Flow.DEQUANTIZED)
 _SHIFTED_ROLES = SETTING_ROLES | Role.VARIANCE

@@ -17,10 +17,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model, walk
-from onnxforge.model.text import as_text
 from onnxforge.weights import roles
 from onnxforge.weights.roles import NO_ROLE, Operand, Operator, Role
-from onnxforge.weights.stored import Stored, is_constant
+from onnxforge.weights.stored_values import Stored, is_constant
+from onnxforge.wording import as_text
 
 MAX_CALLED_NODES = 2_000_000
 """The nodes in all copies of function bodies. Nested calls can multiply a small file at will."""

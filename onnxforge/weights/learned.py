@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import AttributeProto
 
-from onnxforge.model.dtypes import DType
-from onnxforge.model.tensors import decode
+from onnxforge.tensors.dtypes import DType
+from onnxforge.tensors.encoding import decode
 from onnxforge.weights.analysis import Weight
 from onnxforge.weights.roles import LAYER_ROLES, QUANTIZATION_ROLES, SETTING_ROLES, Role
-from onnxforge.weights.stored import Stored
+from onnxforge.weights.stored_values import Stored
 
 # Up to this many elements, a tensor that may be a setting is taken for one.
 SMALL = 16

@@ -9,8 +9,8 @@ from collections import defaultdict
 
 from onnx import GraphProto, NodeProto, TensorProto, defs
 
-from onnxforge.model.text import as_text
 from onnxforge.weights.analysis import Weight
+from onnxforge.wording import as_text
 
 # The inputs at which it looks for a Transpose or a Q/DQ pair. A kernel is not among them.
 _INDIRECT_INPUTS = {"Conv": {0}, "ConvTranspose": {0}, "Gemm": {0, 1, 2}, "MatMul": {0, 1}}

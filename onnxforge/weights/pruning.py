@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxforge.errors import ForgeError
-from onnxforge.model.payloads import Buffer, MemoryPayload, Payload, StreamedPayload
-from onnxforge.weights.heap import keep_freed_memory
+from onnxforge.system.allocator import keep_freed_memory
+from onnxforge.system.payloads import Buffer, MemoryPayload, Payload, StreamedPayload
 from onnxforge.weights.kernel import fits, survivors
-from onnxforge.weights.layout import Channels, Layout, NotPrunableError
-from onnxforge.weights.stored import Stored
+from onnxforge.weights.prune_axis import Channels, Layout, NotPrunableError
+from onnxforge.weights.stored_values import Stored
 
 # Elements handled at once: few enough that a block and its temporaries stay in the cache.
 BLOCK = 1 << 17

@@ -14,8 +14,8 @@ from typing import Any
 from onnx import AttributeProto, TensorProto
 
 from onnxforge.model import markers
-from onnxforge.model.text import as_text
 from onnxforge.weights.statistics import Statistics
+from onnxforge.wording import as_text
 
 KEY = "onnxforge.stripped"
 FORMAT = 1

@@ -10,21 +10,21 @@ from onnx import TensorProto
 
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
-from onnxforge.model.collector import paused_gc
-from onnxforge.model.dtypes import dtype_of
-from onnxforge.model.files import is_stream
-from onnxforge.model.limits import MAX_RANK
-from onnxforge.model.seeded import DEFAULT_SEED
-from onnxforge.model.text import describe_size
 from onnxforge.model.walk import MAIN
+from onnxforge.system.atomic_files import is_stream
+from onnxforge.system.garbage_collection import paused_gc
+from onnxforge.system.limits import MAX_RANK
+from onnxforge.tensors.dtypes import dtype_of
+from onnxforge.tensors.seeded import DEFAULT_SEED
 from onnxforge.weights.analysis import Analysis, Weight, analyse
 from onnxforge.weights.kernel import Pattern
-from onnxforge.weights.layout import NotPrunableError, layout_for, summing_uses
+from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.pruning import prune
 from onnxforge.weights.record import Record, read_record, unmark
-from onnxforge.weights.report import PathLike, TensorReport, WeightsResult, deliver, describe
-from onnxforge.weights.stored import Stored
+from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, deliver, describe
+from onnxforge.weights.stored_values import Stored
 from onnxforge.weights.synthesis import Ranges, SeededPayload, comes_first, is_damped
+from onnxforge.wording import describe_size
 
 MAX_RESTORED_BYTES = 64 * 2**30
 """A file of a few bytes can claim tensors of any size, and it may come from a stranger."""

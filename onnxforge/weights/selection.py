@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxforge.errors import suggest
-from onnxforge.model.text import read_text
+from onnxforge.system.text_files import read_text
+from onnxforge.wording import suggest
 
 # Looking for a near name reads all names, so a list for another model gets only a few looks.
 _MOST_SUGGESTIONS = 10

@@ -9,12 +9,12 @@ from functools import partial
 from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
-from onnxforge.model.collector import paused_gc
+from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.weights.analysis import Analysis, Weight, analyse
 from onnxforge.weights.kernel import Pattern
-from onnxforge.weights.layout import NotPrunableError, agreed_axis, pruning_layout, summing_uses
+from onnxforge.weights.prune_axis import NotPrunableError, agreed_axis, pruning_layout, summing_uses
 from onnxforge.weights.pruning import Energy, has_pattern, prune
-from onnxforge.weights.report import PathLike, TensorReport, WeightsResult, deliver, describe
+from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, deliver, describe
 from onnxforge.weights.roles import Role
 from onnxforge.weights.selection import Files, Patterns, Selection, select_names
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxforge.model.dtypes import DType
-from onnxforge.model.payloads import Payload
-from onnxforge.model.tensors import decode
+from onnxforge.system.payloads import Payload
+from onnxforge.tensors.dtypes import DType
+from onnxforge.tensors.encoding import decode
 
 # The sample is this many runs of this many elements, spread over the tensor.
 _RUNS = 8

@@ -6,23 +6,23 @@ from typing import Literal
 
 from onnx import AttributeProto, TensorProto
 
-from onnxforge.errors import ForgeError, suggest
+from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, ModelSource, load_model, markers
-from onnxforge.model.collector import paused_gc
-from onnxforge.model.dtypes import dtype_of
-from onnxforge.model.payloads import MemoryPayload
-from onnxforge.model.text import as_text
+from onnxforge.system.garbage_collection import paused_gc
+from onnxforge.system.payloads import MemoryPayload
+from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.weights import learned
 from onnxforge.weights.analysis import Analysis, Weight, analyse
 from onnxforge.weights.kernel import TWO_OF_FOUR
-from onnxforge.weights.layout import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.polygraphy import PolygraphySelection
+from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.pruning import has_pattern
 from onnxforge.weights.record import Record, mark, read_record
-from onnxforge.weights.report import PathLike, WeightsResult, deliver, describe
+from onnxforge.weights.results import PathLike, WeightsResult, deliver, describe
 from onnxforge.weights.selection import Files, Patterns, select_names
 from onnxforge.weights.statistics import measure
-from onnxforge.weights.stored import Stored, is_constant
+from onnxforge.weights.stored_values import Stored, is_constant
+from onnxforge.wording import as_text, suggest
 
 _SELECTIONS = ("all", "polygraphy")
 

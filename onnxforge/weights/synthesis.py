@@ -12,13 +12,13 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxforge.model import seeded
-from onnxforge.model.dtypes import DType, dtype_of
-from onnxforge.model.payloads import Buffer, Payload
-from onnxforge.model.tensors import encode
+from onnxforge.system.allocator import keep_freed_memory
+from onnxforge.system.payloads import Buffer, Payload
+from onnxforge.tensors import seeded
+from onnxforge.tensors.dtypes import DType, dtype_of
+from onnxforge.tensors.encoding import encode
 from onnxforge.weights.analysis import Analysis, Parameter, Weight
-from onnxforge.weights.heap import keep_freed_memory
-from onnxforge.weights.layout import stored_parameter, summing_uses
+from onnxforge.weights.prune_axis import stored_parameter, summing_uses
 from onnxforge.weights.roles import QUANTIZATION_ROLES, Flow, Role
 from onnxforge.weights.statistics import Statistics, sample
 

@@ -9,7 +9,7 @@ from onnx.defs import OpSchema
 
 from onnxforge.graph.attributes import DTYPE_ATTRIBUTES
 
-PATH = "onnxforge/graph/operators.py"
+PATH = "onnxforge/graph/operator_helpers.py"
 DOMAINS = ("", "ai.onnx.ml")
 WRITTEN_BY_HAND = ("If", "Loop", "Scan", "SequenceMap", "Split")
 
@@ -45,7 +45,7 @@ from typing import Any, TypeAlias, overload
 import numpy.typing as npt
 import onnx
 
-from onnxforge.graph.core import GraphCore, Outputs
+from onnxforge.graph.add_node import GraphCore, Outputs
 from onnxforge.graph.values import DTypeLike, Operand, Value
 
 Ints: TypeAlias = Sequence[int] | npt.NDArray[Any]

@@ -5,7 +5,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from onnxforge.bundle import pack, unpack
-from onnxforge.model.dtypes import dtype_of
+from onnxforge.tensors.dtypes import dtype_of
 from tests.bundle.helpers import NUMPY_DTYPES, assert_same, run_in_onnxruntime
 
 RANDOM = np.random.default_rng(0)

@@ -6,7 +6,7 @@ from onnx import AttributeProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from onnxforge import Graph
-from onnxforge.model.versions import opsets
+from onnxforge.model.opsets import opsets
 
 
 def essence(node):

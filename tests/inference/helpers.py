@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxforge.inference import UNKNOWN, Value, infer_node
+from onnxforge.inference import UNKNOWN, ValueFacts, infer_node
 
 DTYPES = {
     "f": TensorProto.FLOAT,
@@ -22,23 +22,23 @@ DTYPES = {
 
 def value(spec):
     """Read "f[n,?,3]" or "f" as a tensor, and a number, list or array as a constant."""
-    if isinstance(spec, Value):
+    if isinstance(spec, ValueFacts):
         return spec
     if not isinstance(spec, str):
-        return Value.from_array(_constant(spec))
+        return ValueFacts.from_array(_constant(spec))
     if not spec:
         return UNKNOWN
     dtype, dims = re.fullmatch(r"(\w+)(?:\[(.*)\])?", spec).groups()
     if dims is None:
-        return Value.tensor(DTYPES[dtype])
+        return ValueFacts.tensor(DTYPES[dtype])
     words = filter(None, dims.split(","))
     shape = [int(word) if word.isdigit() else None if word == "?" else word for word in words]
-    return Value.tensor(DTYPES[dtype], shape)
+    return ValueFacts.tensor(DTYPES[dtype], shape)
 
 
 def sizes(*items):
     """A computed shape: an int64 vector whose items may be symbols or unknown."""
-    return Value("tensor", TensorProto.INT64, (len(items),), contents=items)
+    return ValueFacts("tensor", TensorProto.INT64, (len(items),), contents=items)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
 import onnxforge
-from onnxforge.inference import Value
+from onnxforge.inference import ValueFacts
 from tests.inference.helpers import node, sizes
 
 GRID = np.arange(6).reshape(2, 3)
@@ -42,7 +42,7 @@ GRID = np.arange(6).reshape(2, 3)
 def test_small_results_are_those_of_the_reference_evaluator(call):
     model, feeds = call.model_and_feeds()
     expected = ReferenceEvaluator(model).run(None, feeds)
-    assert call.infer().outputs == tuple(Value.from_array(np.asarray(x)) for x in expected)
+    assert call.infer().outputs == tuple(ValueFacts.from_array(np.asarray(x)) for x in expected)
 
 
 @given(st.integers(-5, 7), st.integers(-7, 7), st.sampled_from([-2, -1, 1, 3]))

@@ -1,15 +1,15 @@
 import pytest
 from onnx import GraphProto
 
-from onnxforge.inference import UNKNOWN, Body, Value, body_inputs
+from onnxforge.inference import UNKNOWN, BodyFacts, ValueFacts, body_inputs
 from tests.inference.helpers import node, value
 
 EMPTY = GraphProto(name="unread")
-SEQUENCE = Value("sequence", element=value("f[2]"))
+SEQUENCE = ValueFacts("sequence", element=value("f[2]"))
 
 
 def body(inputs, outputs):
-    return Body(tuple(map(value, inputs)), tuple(map(value, outputs)))
+    return BodyFacts(tuple(map(value, inputs)), tuple(map(value, outputs)))
 
 
 def branches(condition, then, otherwise):

@@ -11,11 +11,11 @@ from onnx import TensorProto, defs, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from benchmarks import mutants
-from onnxforge.inference import UNKNOWN, Value, conflict, infer_node
+from onnxforge.inference import UNKNOWN, ValueFacts, conflict, infer_node
 from onnxforge.inference.attribute_values import ALLOWED
 from onnxforge.inference.expressions import FUNCTIONS
+from onnxforge.inference.ops import OPERANDS
 from onnxforge.inference.rows import Holds, Let, Shapes
-from onnxforge.inference.tables import OPERANDS
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def cases():
                 for side in case.data_sets[0]
                 for data in side
             )
-            real = {v.name: Value.from_array(a) for v, a in zip(declared, arrays, strict=True)}
+            real = {v.name: ValueFacts.from_array(a) for v, a in zip(declared, arrays, strict=True)}
             opsets = {entry.domain: entry.version for entry in case.model.opset_import}
             found.append((case.name, graph.node[0], opsets, real))
     assert len(found) > 1000
@@ -45,8 +45,8 @@ def forget(value, chance):
     if value.shape is None:
         return value
     blurred = [chance.choice([size, size, None, f"size{size}"]) for size in value.shape]
-    choices = [value, value.without_contents(), Value.tensor(value.dtype, blurred)]
-    return chance.choice([*choices, value.without_shape(), Value.tensor(0, blurred), UNKNOWN])
+    choices = [value, value.without_contents(), ValueFacts.tensor(value.dtype, blurred)]
+    return chance.choice([*choices, value.without_shape(), ValueFacts.tensor(0, blurred), UNKNOWN])
 
 
 @pytest.mark.parametrize("seed", [None, 1, 2, 3])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import AttributeProto, GraphProto, TensorProto, defs, helper, numpy_helper
 
-from onnxforge.inference import UNKNOWN, Value, infer_node
+from onnxforge.inference import UNKNOWN, ValueFacts, infer_node
 from onnxforge.inference.attribute_values import ALLOWED
 from tests.inference.helpers import node, value
 
@@ -58,9 +58,9 @@ IMAGE = "f[1,1,4,4]"
         (node("Add", "f[2]", "i[2]"), "type-mismatch", "A 'a' is float32[2] and B 'b' is int64[2]"),
         (node("Relu", "i32[2]", opset=13), "type-mismatch", "opset 14 allows it"),
         (node("Reshape", "f[2,3]", [2.0, -1.0]), "type-mismatch", "takes int64"),
-        (node("Relu", Value("sequence", element=value("f[2]"))), "type-mismatch", "sequence<"),
+        (node("Relu", ValueFacts("sequence", element=value("f[2]"))), "type-mismatch", "sequence<"),
         (
-            node("SequenceInsert", Value("sequence", element=value("f")), "i[2]"),
+            node("SequenceInsert", ValueFacts("sequence", element=value("f")), "i[2]"),
             "type-mismatch",
             "int64",
         ),

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxforge.inference import UNKNOWN, Value, conflict, differ, merge, symbols, union
+from onnxforge.inference import UNKNOWN, ValueFacts, conflict, differ, merge, symbols, union
 from tests.inference.helpers import value
 
 FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, ["batch", None, 3])
@@ -23,26 +23,26 @@ FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, ["batch", None, 3])
     ],
 )
 def test_a_type_is_read_worded_and_written_back(proto, text):
-    assert str(Value.from_type(proto)) == text
-    assert Value.from_type(proto).to_type() == proto
+    assert str(ValueFacts.from_type(proto)) == text
+    assert ValueFacts.from_type(proto).to_type() == proto
 
 
 def test_placeholders_for_a_size_are_not_symbols():
     proto = helper.make_tensor_type_proto(TensorProto.FLOAT, ["?", "", -1])
-    assert Value.from_type(proto).shape == (None, None, None)
+    assert ValueFacts.from_type(proto).shape == (None, None, None)
 
 
 def test_only_small_constants_keep_their_items():
-    assert Value.from_array(np.array([[1, 2], [3, 4]])).contents == (1, 2, 3, 4)
-    assert Value.from_array(np.zeros((8, 8), np.float32)).contents is None
-    long = Value.from_tensor(numpy_helper.from_array(np.arange(-3, 5000)))
+    assert ValueFacts.from_array(np.array([[1, 2], [3, 4]])).contents == (1, 2, 3, 4)
+    assert ValueFacts.from_array(np.zeros((8, 8), np.float32)).contents is None
+    long = ValueFacts.from_tensor(numpy_helper.from_array(np.arange(-3, 5000)))
     assert (long.contents, long.bounds) == (None, (-3, 4999))
 
 
 @pytest.mark.parametrize("dims", [[3], [2**62, 2**62], [0, 2**62, 2**62]])
 def test_a_tensor_without_the_data_that_it_claims_still_has_a_type(dims):
     tensor = TensorProto(data_type=TensorProto.INT64, dims=dims, raw_data=b"abc")
-    assert Value.from_tensor(tensor) == Value.tensor(TensorProto.INT64, dims)
+    assert ValueFacts.from_tensor(tensor) == ValueFacts.tensor(TensorProto.INT64, dims)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_tensor_without_the_data_that_it_claims_still_has_a_type(dims):
 )
 def test_a_conflict_tells_types_from_shapes(declared, inferred, verdict):
     assert conflict(value(declared), value(inferred)) == verdict
-    wrapped = [Value("sequence", element=value(spec)) for spec in (declared, inferred)]
+    wrapped = [ValueFacts("sequence", element=value(spec)) for spec in (declared, inferred)]
     assert conflict(*wrapped) == verdict
 
 

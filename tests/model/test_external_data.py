@@ -6,9 +6,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from onnxforge.errors import ForgeError
-from onnxforge.model import ExternalData, ExternalDataError, layout, load_model, write_model
+from onnxforge.model import ExternalData, ExternalDataError, data_layout, load_model, write_model
 from onnxforge.model.external import external_entries, point_to
-from onnxforge.model.payloads import StreamedPayload
+from onnxforge.system.payloads import StreamedPayload
 from tests.model.helpers import adder, model_of, save_external, values_of, vector, weight
 
 
@@ -129,7 +129,7 @@ def test_a_model_past_two_gigabytes_becomes_external_by_itself(tmp_path):
     model = load_model(adder())
     for tensor in model.proto.graph.initializer:
         model.set_payload(tensor, StreamedPayload(2**30 + 1, never_read))
-    files = layout.render(model, tmp_path / "m.onnx").files
+    files = data_layout.render(model, tmp_path / "m.onnx").files
     assert files[tmp_path / "m.onnx.data"].size == 2**30 + 4096 + 2**30 + 1
     proto = onnx.ModelProto.FromString(bytes(files[tmp_path / "m.onnx"].read()))
     assert external_entries(proto.graph.initializer[1])["offset"] == str(2**30 + 4096)

@@ -9,8 +9,8 @@ import pytest
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, load_model, write_model
-from onnxforge.model.files import write_file
-from onnxforge.model.payloads import StreamedPayload
+from onnxforge.system.atomic_files import write_file
+from onnxforge.system.payloads import StreamedPayload
 from tests.model.helpers import adder, save_external, values_of
 
 

@@ -17,7 +17,7 @@ import torch
 import transformers
 
 import onnxforge
-from onnxforge.catalog.arch.table import all_architectures
+from onnxforge.architectures.table import all_architectures
 from onnxforge.model.walk import scopes
 
 TOLERANCE = 1e-4

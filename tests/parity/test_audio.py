@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from safetensors.torch import load_file, save_file
 
-from onnxforge.catalog.arch.audio import sew, waveform
+from onnxforge.architectures.audio import sew, waveform
 from tests.parity import harness
 from tests.parity.harness import (
     Pair,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxforge.catalog.arch.table import family_members
+from onnxforge.architectures.table import family_members
 from tests.parity.harness import (
     Case,
     Pair,

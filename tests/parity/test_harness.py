@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import transformers
 
-from onnxforge.catalog.arch.blocks import activations, masks, positions
-from onnxforge.catalog.arch.decoders import family
-from onnxforge.catalog.arch.table import all_architectures
+from onnxforge.architectures.blocks import activations, masks, positions
+from onnxforge.architectures.decoders import family
+from onnxforge.architectures.table import all_architectures
 from tests.parity.harness import Case, assert_same_outputs, prepare
 
 

@@ -7,8 +7,8 @@ import pytest
 import transformers
 from optimum import onnxruntime as optimum
 
-from onnxforge.catalog.arch.architecture import Sizes
-from onnxforge.catalog.arch.multimodal import clip, image_to_text
+from onnxforge.architectures.architecture import Sizes
+from onnxforge.architectures.multimodal import clip, image_to_text
 from tests.parity import harness
 from tests.parity.harness import Case, assert_same_scores, build, every_task, for_each, prepare
 from tests.parity.seq2seq import assert_same_steps

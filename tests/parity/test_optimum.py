@@ -6,8 +6,8 @@ import torch
 import transformers
 from optimum import onnxruntime as optimum
 
-from onnxforge.catalog.arch.architecture import Sizes
-from onnxforge.catalog.arch.table import family_members
+from onnxforge.architectures.architecture import Sizes
+from onnxforge.architectures.table import family_members
 from tests.parity.harness import Case, assert_close, assert_same_scores, build, for_each, prepare
 
 DEFAULT_SIZES = vars(Sizes())

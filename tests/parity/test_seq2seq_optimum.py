@@ -5,7 +5,7 @@ import pytest
 import transformers
 from optimum import onnxruntime as optimum
 
-from onnxforge.catalog.arch.architecture import Sizes
+from onnxforge.architectures.architecture import Sizes
 from tests.parity.harness import Case, assert_same_scores, build, for_each, prepare
 from tests.parity.test_seq2seq import TEXT_KEYS, speech
 

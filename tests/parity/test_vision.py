@@ -6,8 +6,8 @@ import transformers
 from optimum import onnxruntime as optimum
 from PIL import Image
 
-from onnxforge.catalog.arch.table import all_architectures, family_members
-from onnxforge.catalog.arch.vision import mobilenet, vit
+from onnxforge.architectures.table import all_architectures, family_members
+from onnxforge.architectures.vision import mobilenet, vit
 from tests.parity import harness
 from tests.parity.harness import (
     Case,

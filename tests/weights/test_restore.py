@@ -8,8 +8,8 @@ import pytest
 from onnx import TensorProto
 
 from onnxforge.errors import ForgeError
-from onnxforge.model.dtypes import dtype_of
-from onnxforge.model.tensors import decode
+from onnxforge.tensors.dtypes import dtype_of
+from onnxforge.tensors.encoding import decode
 from onnxforge.weights import pruning, restore_weights, sparsify, strip_weights
 from onnxforge.weights.synthesis import SeededPayload
 from tests.weights.helpers import (

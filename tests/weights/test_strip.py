@@ -9,8 +9,8 @@ from onnx import TensorProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import markers
-from onnxforge.model.dtypes import DTYPES, known_to_onnx
-from onnxforge.model.tensors import make_tensor
+from onnxforge.tensors.dtypes import DTYPES, known_to_onnx
+from onnxforge.tensors.encoding import make_tensor
 from onnxforge.weights import restore_weights, sparsify, strip_weights
 from tests.weights.helpers import (
     PLACES,

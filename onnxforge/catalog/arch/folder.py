@@ -9,16 +9,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnxforge.catalog.arch.architecture import Architecture, Files, Sizes, Task
-from onnxforge.catalog.arch.blocks.shapes import UnknownSizeError
-from onnxforge.catalog.arch.checkpoint import Checkpoint, open_checkpoint
-from onnxforge.catalog.arch.net import Job
-from onnxforge.catalog.arch.preprocessors import with_published_files
-from onnxforge.catalog.arch.table import all_architectures
-from onnxforge.catalog.arch.weights import Weights
+from onnxforge.architectures.architecture import Architecture, Files, Sizes, Task
+from onnxforge.architectures.blocks.shapes import UnknownSizeError
+from onnxforge.architectures.checkpoint import Checkpoint, open_checkpoint
+from onnxforge.architectures.net import Job
+from onnxforge.architectures.preprocessors import with_published_files
+from onnxforge.architectures.table import all_architectures
+from onnxforge.architectures.weights import Weights
+from onnxforge.errors import TooNewError, UnsupportedError
 from onnxforge.graph import Graph
-from onnxforge.recipes import Context, Recipe, UnsupportedError, recipe
-from onnxforge.recipes.errors import TooNewError
+from onnxforge.recipes import Context, Recipe, recipe
 
 OPSET = 18
 _OLDEST_OPSET_FOR_ALL = 11

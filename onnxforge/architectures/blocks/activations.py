@@ -1,0 +1,54 @@
+"""Activation functions, by the names that configurations give them."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from onnxforge.architectures.net import Net
+from onnxforge.graph import Value
+
+
+def gelu(net: Net, x: Value) -> Value:
+    """x times the normal distribution's probability of a value below x."""
+    g = net.g
+    return g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, math.sqrt(2))), 1.0)), 0.5)
+
+
+def gelu_tanh(net: Net, x: Value) -> Value:
+    """The approximation of `gelu` by a hyperbolic tangent."""
+    g = net.g
+    cubic = g.Add(x, g.Mul(g.Mul(g.Mul(x, x), x), 0.044715))
+    return g.Mul(g.Mul(x, 0.5), g.Add(g.Tanh(g.Mul(cubic, math.sqrt(2 / math.pi))), 1.0))
+
+
+def silu(net: Net, x: Value) -> Value:
+    """x times its sigmoid."""
+    return net.g.Mul(x, net.g.Sigmoid(x))
+
+
+ACTIVATIONS: Mapping[str, Callable[[Net, Value], Value]] = {
+    "gelu": gelu,
+    "gelu_10": lambda net, x: net.g.Clip(gelu(net, x), -10.0, 10.0),
+    "gelu_accurate": gelu_tanh,
+    "gelu_fast": gelu_tanh,
+    "gelu_new": gelu_tanh,
+    "gelu_python": gelu,
+    "gelu_pytorch_tanh": gelu_tanh,
+    "leaky_relu": lambda net, x: net.g.LeakyRelu(x, alpha=0.01),
+    "linear": lambda net, x: x,
+    "mish": lambda net, x: net.g.Mul(x, net.g.Tanh(net.g.Softplus(x))),
+    "quick_gelu": lambda net, x: net.g.Mul(x, net.g.Sigmoid(net.g.Mul(x, 1.702))),
+    "relu": lambda net, x: net.g.Relu(x),
+    "relu2": lambda net, x: net.g.Mul(net.g.Relu(x), x),
+    "relu6": lambda net, x: net.g.Clip(x, 0.0, 6.0),
+    "sigmoid": lambda net, x: net.g.Sigmoid(x),
+    "silu": silu,
+    "swish": silu,
+    "tanh": lambda net, x: net.g.Tanh(x),
+}
+
+
+def activation(net: Net, x: Value, setting: str = "hidden_act") -> Value:
+    """Apply the function that a setting names."""
+    function = net.config.choice(setting, ACTIVATIONS)
+    with net.scope():
+        return function(net, x)

@@ -1,0 +1,63 @@
+"""A learned attention bias for each bucket of distances between two tokens, as T5 has it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxforge.architectures.blocks import exact
+from onnxforge.architectures.blocks.layers import embedding
+from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.net import Net
+from onnxforge.graph import Value
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Near distances have a bucket each, and far ones share buckets that widen geometrically.
+
+    Attributes:
+        count: The number of buckets.
+        max_distance: From this distance on, all share the last bucket.
+        causal: Whether only earlier keys count. Otherwise later keys take half of the buckets.
+    """
+
+    count: int = 32
+    max_distance: int = 128
+    causal: bool = False
+
+    def by_offset(self) -> list[int]:
+        """The bucket of each key, from `max_distance` before the query to as far after it."""
+        one_way = self.count if self.causal else self.count // 2
+        back = [self._bucket(distance, one_way) for distance in range(self.max_distance + 1)]
+        ahead = [0 if self.causal else one_way + bucket for bucket in back[1:]]
+        return [*reversed(back), *ahead]
+
+    def _bucket(self, distance: int, count: int) -> int:
+        near = count // 2
+        if distance < near:
+            return distance
+        grown = exact.log_in_float32(distance / near)
+        share = grown / np.float32(exact.log(self.max_distance / near))
+        return min(near + int(share * np.float32(count - near)), count - 1)
+
+
+def relative_bias(net: Net, text: Text, buckets: Buckets, rows: int | None = None) -> Value:
+    """The bias of [1, heads, queries, keys], from the embedding `net`.
+
+    That has a row for each bucket, unless `rows` says that it has more.
+    """
+    g, reach = net.g, buckets.max_distance
+    queries = g.Unsqueeze(text.query_indices(net), axes=[0, 2])
+    offsets = g.Sub(g.Add(text.key_indices(net), reach), queries)
+    table = np.array(buckets.by_offset(), np.int64)
+    indices = g.Gather(table, clamped(net, offsets, 2 * reach), axis=0)
+    heads = net.config.size("num_attention_heads")
+    return g.Transpose(embedding(net, indices, rows or buckets.count, heads), perm=[0, 3, 1, 2])
+
+
+def clamped(net: Net, indices: Value, last: int) -> Value:
+    """Indices held between 0 and `last`. Before opset 12, Clip takes only floats."""
+    g = net.g
+    if g.opset >= 12:
+        return g.Clip(indices, 0, last)
+    return g.Cast(g.Clip(g.Cast(indices, to=np.float32), 0, last), to=np.int64)

@@ -1,0 +1,225 @@
+"""A checkpoint folder: its `config.json`, and its safetensors files read a block at a time."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from onnxforge.errors import ForgeError, UnsupportedError
+from onnxforge.model.sniff import foreign_format
+from onnxforge.system.payloads import FileSpan
+from onnxforge.system.text_files import read_text
+
+_SINGLE_FILE = "model.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
+_SHARD = re.compile(r"(?P<stem>.+)-\d+-of-(?P<count>\d+)\.safetensors")
+_OTHER_FORMATS = ("pytorch_model*.bin", "tf_model*.h5", "flax_model*.msgpack", "*.gguf")
+
+# What torch.compile and DistributedDataParallel put before the name of every weight.
+_WRAPPERS = re.compile(r"^(_orig_mod\.|module\.)+")
+
+_FLOATS: Mapping[str, Any] = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+}
+_BLOCK_ELEMENTS = 1 << 19
+# A transposed matrix is gathered in bands of this size, with one pass over the file for each.
+_BAND_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """Where one tensor lies in a safetensors file."""
+
+    name: str
+    path: Path
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Refuse a tensor that is not of floats in this shape."""
+        if self.shape != shape:
+            raise UnsupportedError(
+                f"{self.path}: the weight '{self.name}' has the shape {list(self.shape)}, "
+                f"but config.json calls for {list(shape)}"
+            )
+        if self.dtype not in _FLOATS:
+            raise UnsupportedError(
+                f"{self.path}: the weight '{self.name}' is {self.dtype}, "
+                f"and only {', '.join(_FLOATS)} are supported"
+            )
+
+    def blocks(self, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+        """The values in order, converted to `dtype`."""
+        for block in self._stored_blocks(_BLOCK_ELEMENTS):
+            yield self._convert(block, dtype)
+
+    def transposed_blocks(self, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+        """The values of this matrix's transpose in order, converted to `dtype`."""
+        rows, columns = self.shape
+        stored = np.dtype(_FLOATS[self.dtype])
+        # numpy moves plain integers much faster than it moves the types of ml_dtypes.
+        bits = np.dtype(f"u{stored.itemsize}")
+        band_columns = max(1, _BAND_BYTES // (rows * stored.itemsize))
+        block_rows = max(1, _BLOCK_ELEMENTS // columns)
+        for first in range(0, columns, band_columns):
+            last = min(first + band_columns, columns)
+            band = np.empty((last - first, rows), bits)
+            for index, block in enumerate(self._stored_blocks(block_rows * columns)):
+                part = block.view(bits).reshape(-1, columns)[:, first:last]
+                band[:, index * block_rows : (index + 1) * block_rows] = part.T
+            values = band.reshape(-1).view(stored)
+            for start in range(0, values.size, _BLOCK_ELEMENTS):
+                yield self._convert(values[start : start + _BLOCK_ELEMENTS], dtype)
+
+    def _stored_blocks(self, elements: int) -> Iterator[NDArray[Any]]:
+        # The library's own slices read the whole tensor, and one embedding can be a gigabyte.
+        stored = np.dtype(_FLOATS[self.dtype])
+        span = FileSpan.of(self.path, self.offset, math.prod(self.shape) * stored.itemsize)
+        for block in span.blocks(elements * stored.itemsize):
+            yield np.frombuffer(block, stored)
+
+    def _convert(self, block: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        if block.dtype == dtype:
+            return block
+        try:
+            with np.errstate(over="raise"):
+                # Only numpy's own types report an overflow, so go by way of float32.
+                return block.astype(np.float32, copy=False).astype(dtype, copy=False)
+        except FloatingPointError:
+            raise UnsupportedError(
+                f"{self.path}: the weight '{self.name}' has values too large for {dtype.name}"
+            ) from None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A folder as transformers saves it. `tensors` is None when it has no safetensors file."""
+
+    folder: Path
+    config: dict[str, Any]
+    tensors: Mapping[str, StoredTensor] | None
+
+    def why_seeded(self) -> str | None:
+        """A warning, if the folder seems meant to have weights but has no safetensors file."""
+        if self.tensors is not None:
+            return None
+        for pattern in _OTHER_FORMATS:
+            if paths := sorted(self.folder.glob(pattern)):
+                return f"{paths[0]} is not read, so the weights are seeded; save it as safetensors"
+        if (index := self.folder / _SHARD_INDEX).exists():
+            return f"none of the shards that {index} lists is there, so the weights are seeded"
+        return None
+
+
+def open_checkpoint(folder: Path) -> Checkpoint:
+    """Read a folder's configuration and the headers of its weight files."""
+    if not folder.is_dir():
+        problem = "not a folder" if folder.exists() else "no such folder"
+        raise UnsupportedError(
+            f"{folder}: {problem}; checkpoint must be a local folder with a config.json"
+        )
+    config = _read_object(folder / "config.json")
+    paths = _weight_files(folder)
+    if not paths:
+        return Checkpoint(folder, config, None)
+    tensors: dict[str, StoredTensor] = {}
+    for path in paths:
+        for tensor in _list_tensors(path):
+            first = tensors.setdefault(_WRAPPERS.sub("", tensor.name), tensor)
+            if first is not tensor:
+                raise UnsupportedError(
+                    f"{folder}: both {first.path.name} and {path.name} hold '{tensor.name}'"
+                )
+    return Checkpoint(folder, config, tensors)
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(read_text(path))
+    except ForgeError as error:
+        raise UnsupportedError(str(error)) from error
+    except (ValueError, RecursionError) as error:
+        raise UnsupportedError(f"{path}: not valid JSON: {error}") from error
+    if not isinstance(document, dict):
+        raise UnsupportedError(f"{path}: not a JSON object")
+    return document
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    """The files that should hold the weights, of which some may be missing."""
+    # A copy from macOS may have a hidden file of attributes beside each file.
+    present = sorted(folder.glob("[!.]*.safetensors"))
+    if folder / _SINGLE_FILE in present:
+        return [folder / _SINGLE_FILE]
+    index = folder / _SHARD_INDEX
+    if not present or not index.exists():
+        _check_numbering(present)
+        return present
+    shards = _read_object(index).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise UnsupportedError(f"{index}: it has no weight_map")
+    for name in shards.values():
+        if not isinstance(name, str) or Path(name).name != name:
+            raise UnsupportedError(f"{index}: the shard {name!r} is not a file of this folder")
+    return [folder / name for name in sorted(set(shards.values()))]
+
+
+def _check_numbering(paths: list[Path]) -> None:
+    """Without an index, only the names of the shards tell that one is missing."""
+    series = Counter(
+        (match["stem"], match["count"]) for path in paths if (match := _SHARD.fullmatch(path.name))
+    )
+    for (stem, count), found in series.items():
+        if found < int(count):
+            raise UnsupportedError(
+                f"{paths[0].parent}: it has only {found} of the {int(count)} shards "
+                f"{stem}-*-of-{count}.safetensors"
+            )
+
+
+def _why_unreadable(path: Path, error: SafetensorError) -> str:
+    span = FileSpan.of(path)
+    # A safetensors file starts with the length of its header, whose upper half is zero.
+    starts_well = span.size >= 8 and not any(span.read(4, 4))
+    other_kind = None if starts_well else foreign_format(span)
+    return other_kind or f"it is cut short or damaged ({error})"
+
+
+def _list_tensors(path: Path) -> list[StoredTensor]:
+    if not path.is_file():
+        raise UnsupportedError(f"{path}: this weight file is missing")
+    try:
+        with safe_open(path, framework="numpy", backend="pread") as file:
+            views = {name: file.get_slice(name) for name in file.offset_keys()}
+            entries = [(name, v.get_dtype(), tuple(v.get_shape())) for name, v in views.items()]
+    except (SafetensorError, OSError) as error:
+        cause = _why_unreadable(path, error) if isinstance(error, SafetensorError) else error
+        raise UnsupportedError(f"{path}: cannot be read as safetensors: {cause}") from error
+    # The library has checked that the tensors follow each other, with no gap, up to the end.
+    offset = path.stat().st_size
+    tensors = []
+    for name, dtype, shape in reversed(entries):
+        offset -= math.prod(shape) * _bits(dtype) // 8
+        tensors.append(StoredTensor(name, path, offset, dtype, shape))
+    return tensors
+
+
+def _bits(dtype: str) -> int:
+    """The width of a safetensors dtype: the first number in its name, which only BOOL lacks."""
+    number = re.search(r"\d+", dtype)
+    return int(number[0]) if number else 8

@@ -1,0 +1,113 @@
+"""A ViT or a DeiT as the encoder of a decoder of text, which may be TrOCR's."""
+
+from dataclasses import replace
+from functools import partial
+
+from onnxforge.architectures.architecture import Architecture, Files, Sizes
+from onnxforge.architectures.blocks.sinusoids import sinusoids_without_padding
+from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.config import Config, Schema
+from onnxforge.architectures.net import Net
+from onnxforge.architectures.preprocessors import Tokenizer
+from onnxforge.architectures.seq2seq import composed, family
+from onnxforge.architectures.tasks import seq2seq
+from onnxforge.architectures.tasks.image import ImageModel, ImageProcessor
+from onnxforge.architectures.tasks.text import TextModel, vocabulary_head
+from onnxforge.architectures.vision import vit
+from onnxforge.graph import Value
+
+TROCR_SCHEMA = Schema(
+    "trocr",
+    defaults={
+        "vocab_size": 50265,
+        "d_model": 1024,
+        "decoder_layers": 12,
+        "decoder_attention_heads": 16,
+        "decoder_ffn_dim": 4096,
+        "activation_function": "gelu",
+        "max_position_embeddings": 512,
+        "scale_embedding": False,
+        "use_learned_position_embeddings": True,
+        "layernorm_embedding": True,
+        "cross_attention_hidden_size": None,
+        "bos_token_id": 0,
+        "pad_token_id": 1,
+        "eos_token_id": 2,
+        "decoder_start_token_id": 2,
+    },
+    aliases={
+        **family.ALIASES,
+        "num_hidden_layers": "decoder_layers",
+        "num_attention_heads": "decoder_attention_heads",
+        "intermediate_size": "decoder_ffn_dim",
+    },
+)
+
+
+def _trocr_body(net: Net, text: Text) -> Value:
+    """BART's decoder, in which the settings decide how tokens are embedded."""
+    is_learned = net.config.flag("use_learned_position_embeddings")
+    learned = partial(family.learned_positions, offset=2)
+    x = family.embed(learned if is_learned else sinusoids_without_padding, net, text)
+    if net.config.flag("layernorm_embedding"):
+        x = family.norm(net["layernorm_embedding"], x)
+    return family.NORM_LAST.decode(net, x, text)
+
+
+_TROCR_DECODER = composed.Decoder(
+    TROCR_SCHEMA,
+    Sizes.text_settings,
+    TextModel(
+        base="model.decoder",
+        body=_trocr_body,
+        lm_head=vocabulary_head("output_projection"),
+        embeddings=("model.decoder.embed_tokens.weight", "output_projection.weight"),
+    ),
+    needs=(),
+    layout=seq2seq.Layout(caches_memory=True, takes_states=False),
+)
+
+
+def _encode(model: ImageModel, net: Net) -> seq2seq.Encoded:
+    states, (tokens, _) = model.body(net, model.image(net))
+    return seq2seq.Encoded(states, None, tokens)
+
+
+_VIT = composed.Encoder(vit.VIT.schema, vit.tiny, partial(_encode, vit.VIT_MODEL))
+_DEIT = composed.Encoder(vit.DEIT.schema, vit.tiny, partial(_encode, vit.DEIT_MODEL))
+
+_ANY = composed.Composition(
+    {"vit": _VIT, "deit": _DEIT}, {**composed.DECODERS, "trocr": _TROCR_DECODER}
+)
+_TROCR = composed.Composition({"deit": _DEIT, "vit": _VIT}, {"trocr": _TROCR_DECODER})
+
+
+def _side_files(config: Config) -> Files:
+    decoder = _ANY.decoder_config(config)
+    processor = ImageProcessor("ViTImageProcessor").settings(_ANY.encoder_config(config))
+    if decoder.schema is TROCR_SCHEMA:
+        processor["processor_class"] = "TrOCRProcessor"
+    tokenizer = Tokenizer("bos $A eos", "bos $A eos $B eos")
+    return {**tokenizer(decoder), "preprocessor_config.json": processor}
+
+
+VISION_ENCODER_DECODER = Architecture(
+    key="vision-encoder-decoder",
+    summary="ViT or DeiT as the encoder of GPT-2, of a causal BERT or of TrOCR's decoder.",
+    schema=composed.schema("vision-encoder-decoder"),
+    tiny=_ANY.tiny,
+    tasks=seq2seq.generation("image-to-text", _ANY.model),
+    preprocessors=[_side_files],
+    choices=_ANY.choices,
+)
+
+TROCR = replace(
+    VISION_ENCODER_DECODER,
+    key="trocr",
+    summary="TrOCR: DeiT or ViT as the encoder of a decoder like BART's, to read text in images.",
+    tiny=partial(_TROCR.tiny, decoder="trocr"),
+    tasks=seq2seq.generation("image-to-text", _TROCR.model),
+    choices={"encoder": _TROCR.choices["encoder"]},
+)
+
+ARCHITECTURES = [TROCR, VISION_ENCODER_DECODER]

@@ -1,0 +1,175 @@
+"""`Net`, which every block takes: a graph, the settings, and a place among the weights."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from onnxforge.architectures.config import Config
+from onnxforge.architectures.weights import Weights
+from onnxforge.graph import Graph, Value
+
+Axes = Sequence[int | str]
+# Gives the test data of one input, from its shape.
+Example = Callable[[tuple[int, ...]], NDArray[Any]]
+
+# Biases of zero and scales of one would hide a runtime's mistakes with them.
+BIAS_RANGE = (-0.25, 0.25)
+SCALE_RANGE = (0.75, 1.25)
+
+_EXAMPLE_AXES = {
+    "batch_size": 2,
+    "text_batch_size": 3,
+    "num_choices": 3,
+    "sequence_length": 5,
+    "past_sequence_length": 3,
+    "past_sequence_length + sequence_length": 8,
+    "encoder_sequence_length": 7,
+    "decoder_sequence_length": 4,
+    "past_decoder_sequence_length": 3,
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One build of one folder.
+
+    Attributes:
+        config: The model's settings.
+        dtype: The type of its weights and activations.
+        weights: Where the weights come from.
+        new_graph: Makes an empty graph with the build's seed and opset.
+        axes: The size of each symbolic axis in test data. A task adds those that it introduces.
+        examples: The test data of each input, by name, for which seeded noise will not do.
+    """
+
+    config: Config
+    dtype: np.dtype[Any]
+    weights: Weights
+    new_graph: Callable[[], Graph]
+    axes: dict[str, int] = field(default_factory=_EXAMPLE_AXES.copy)
+    examples: dict[str, Example] = field(default_factory=dict)
+
+    def net(self) -> "Net":
+        """The root of a new model file."""
+        return Net(self, self.new_graph(), self.config)
+
+
+@dataclass(frozen=True)
+class Net:
+    """A module of the model: `net["encoder.layer"][0]` holds the weights under that name.
+
+    An initializer is a checkpoint's tensor under its checkpoint name. Only a matrix that MatMul
+    needs the other way round is changed: it is stored transposed, and its name ends in `.T`.
+    """
+
+    job: Job
+    g: Graph
+    config: Config
+    prefix: str = ""
+    _made: dict[str, Value] = field(default_factory=dict)
+
+    def __getitem__(self, name: str | int) -> "Net":
+        prefix = self.prefix if name == "" else f"{self.prefix}{name}."
+        return Net(self.job, self.g, self.config, prefix, self._made)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the weights and activations."""
+        return self.job.dtype
+
+    def base(self, name: str) -> "Net":
+        """The base model, whose prefix a checkpoint that was saved without a head lacks."""
+        module = self[name]
+        self.job.weights.allow_without(module.prefix, self.prefix)
+        return module
+
+    def layers(self) -> list["Net"]:
+        """The module of each of the `num_hidden_layers` layers that are numbered under this one."""
+        return [self[index] for index in range(self.config.size("num_hidden_layers"))]
+
+    def with_config(self, config: Config) -> "Net":
+        """This module, reading other settings."""
+        return replace(self, config=config)
+
+    def on(self, branch: Graph) -> "Net":
+        """This module, adding its nodes to a subgraph. The weights stay shared."""
+        return replace(self, g=branch)
+
+    def scope(self) -> AbstractContextManager[object]:
+        """Name the nodes that are added meanwhile after this module. Fetch weights before it."""
+        return self.g.scope(self.prefix[:-1]) if self.prefix else nullcontext()
+
+    def input(
+        self, name: str, dtype: DTypeLike, axes: Axes, example: Example | None = None
+    ) -> Value:
+        """Add a graph input."""
+        if example is not None:
+            self.job.examples[name] = example
+        return self.g.input(name, dtype, list(axes))
+
+    def output(self, name: str, value: Value, axes: Axes) -> None:
+        """Add a graph output of the model's dtype."""
+        self.g.output(name, value, self.dtype, list(axes))
+
+    def tie(self, *names: str) -> None:
+        """Make these weights one, before any of them is used. A checkpoint needs only one."""
+        self.job.weights.tie([self.prefix + name for name in names])
+
+    def stores(self, name: str) -> bool:
+        """Whether a checkpoint has this weight. With seeded weights, it has none."""
+        return self.job.weights.stores(self.prefix + name)
+
+    def weight(self, name: str, shape: Sequence[int], fan_in: int | None = None) -> Value:
+        """A weight in torch's layout, where each output sums over all axes but the first."""
+        return self.parameter(name, shape, _fan_in_range(fan_in or math.prod(shape[1:])))
+
+    def bias(self, name: str, shape: Sequence[int]) -> Value:
+        """A weight that is added, seeded around zero."""
+        return self.parameter(name, shape, BIAS_RANGE)
+
+    def scale(self, name: str, shape: Sequence[int]) -> Value:
+        """A weight that multiplies, seeded around one."""
+        return self.parameter(name, shape, SCALE_RANGE)
+
+    def parameter(self, name: str, shape: Sequence[int], between: tuple[float, float]) -> Value:
+        """The checkpoint's tensor of this name and shape, or values seeded in a range."""
+        name = self.job.weights.names(self.prefix + name)[0]
+        stored = self.job.weights.find(name, tuple(shape))
+        data = None if stored is None else partial(stored.blocks, self.dtype)
+        return self._initializer(name, shape, between, data)
+
+    def transposed(self, name: str, rows: int, columns: int) -> Value:
+        """The transpose of the checkpoint's matrix of `rows` by `columns`."""
+        full_name = self.prefix + name
+        if len(self.job.weights.names(full_name)) > 1:
+            return self.g.Transpose(self.weight(name, [rows, columns]), perm=[1, 0])
+        stored = self.job.weights.find(full_name, (rows, columns))
+        data = None if stored is None else partial(stored.transposed_blocks, self.dtype)
+        return self._initializer(f"{full_name}.T", [columns, rows], _fan_in_range(columns), data)
+
+    def _initializer(
+        self,
+        name: str,
+        shape: Sequence[int],
+        between: tuple[float, float],
+        data: Callable[[], Any] | None,
+    ) -> Value:
+        if name not in self._made:
+            self._made[name] = (
+                self.g.weight(name, self.dtype, list(shape), between=between)
+                if data is None
+                else self.g.weight(name, self.dtype, list(shape), data=data)
+            )
+        return self._made[name]
+
+
+def _fan_in_range(fan_in: int) -> tuple[float, float]:
+    """The range in which uniform weights keep the variance of their input."""
+    bound = math.sqrt(3 / fan_in)
+    return -bound, bound

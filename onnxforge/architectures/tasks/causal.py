@@ -1,0 +1,130 @@
+"""Tasks of one model file that continues a text, with or without a cache."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from onnxforge.architectures.architecture import Files, Task
+from onnxforge.architectures.blocks.shapes import width
+from onnxforge.architectures.blocks.text import Cache, KeyValue, Text
+from onnxforge.architectures.config import Config
+from onnxforge.architectures.net import Axes, Job, Net
+from onnxforge.architectures.tasks.text import TOKENS, TextModel, text_of, token_input
+from onnxforge.graph import Value
+
+# Output name -> its value and its axes.
+Outputs = dict[str, tuple[Value, Axes]]
+
+CACHE = "past_key_values"
+_PAST = "past_sequence_length"
+_TOTAL = "past_sequence_length + sequence_length"
+
+_SPECIAL_TOKENS = ("bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id")
+# Older checkpoints keep these in config.json, which a generation_config.json overrules.
+_SEARCH_SETTINGS = (
+    "bad_words_ids",
+    "begin_suppress_tokens",
+    "do_sample",
+    "early_stopping",
+    "encoder_no_repeat_ngram_size",
+    "exponential_decay_length_penalty",
+    "forced_bos_token_id",
+    "forced_eos_token_id",
+    "length_penalty",
+    "max_length",
+    "min_length",
+    "no_repeat_ngram_size",
+    "num_beams",
+    "num_return_sequences",
+    "repetition_penalty",
+    "suppress_tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "typical_p",
+)
+
+
+def text_generation(model: TextModel) -> dict[str, Task]:
+    """`text-generation-with-past` and `text-generation`."""
+    return {
+        "text-generation-with-past": partial(_generation, model, True),
+        "text-generation": partial(_generation, model, False),
+    }
+
+
+def causal_features(model: TextModel) -> dict[str, Task]:
+    """`feature-extraction` and `feature-extraction-with-past`."""
+    return {
+        "feature-extraction": partial(_features, model, False),
+        "feature-extraction-with-past": partial(_features, model, True),
+    }
+
+
+def generation_config(config: Config) -> dict[str, Any]:
+    """The `generation_config.json` that names the model's special tokens, and how it searches."""
+    settings = {name: config.stated(name) for name in (*_SPECIAL_TOKENS, *_SEARCH_SETTINGS)}
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def cache_input(net: Net, name: str, axes: Axes) -> KeyValue:
+    """Add the inputs `<name>.key` and `<name>.value`. Loaders bind them in this order."""
+    return KeyValue(*(net.input(f"{name}.{part}", net.dtype, axes) for part in KeyValue._fields))
+
+
+def cache_outputs(name: str, pair: KeyValue, tokens: str) -> Outputs:
+    """The outputs `<name>.key` and `<name>.value`, which hold `tokens` tokens."""
+    return {
+        f"{name}.{part}": (value, ["batch_size", width(value, 1), tokens, width(value)])
+        for part, value in pair._asdict().items()
+    }
+
+
+def add_outputs(net: Net, outputs: Outputs) -> None:
+    """Add these graph outputs in order."""
+    for name, (value, axes) in outputs.items():
+        net.output(name, value, axes)
+
+
+def _generation(model: TextModel, with_past: bool, job: Job) -> Files:
+    net = job.net()
+    text = _inputs(net, model, with_past)
+    logits = model.token_logits(net, text)
+    net.output("logits", logits, [*TOKENS, width(logits)])
+    _add_present(net, text.cache)
+    return {"model.onnx": net.g, "generation_config.json": generation_config(job.config)}
+
+
+def _features(model: TextModel, with_past: bool, job: Job) -> Files:
+    net = job.net()
+    text = _inputs(net, model, with_past)
+    hidden = model.hidden_states(net, text)
+    net.output("last_hidden_state", hidden, [*TOKENS, width(hidden)])
+    _add_present(net, text.cache)
+    return {"model.onnx": net.g}
+
+
+def _inputs(net: Net, model: TextModel, with_past: bool) -> Text:
+    inputs = {}
+    past: Sequence[KeyValue] = ()
+    for name in model.inputs:
+        if name == CACHE:
+            past = _cache_inputs(net, model) if with_past else ()
+        elif name == "attention_mask" and with_past:
+            inputs[name] = token_input(net, name, ["batch_size", _TOTAL])
+        else:
+            inputs[name] = token_input(net, name, TOKENS)
+    return text_of(inputs, cache=Cache(past))
+
+
+def _cache_inputs(net: Net, model: TextModel) -> list[KeyValue]:
+    config = net.config
+    axes: Axes = ["batch_size", model.cache_heads(config), _PAST, config.head_size]
+    layers = range(config.size("num_hidden_layers"))
+    return [cache_input(net, f"{CACHE}.{layer}", axes) for layer in layers]
+
+
+def _add_present(net: Net, cache: Cache) -> None:
+    if cache.past:
+        for layer, pair in enumerate(cache.present):
+            add_outputs(net, cache_outputs(f"present.{layer}", pair, _TOTAL))

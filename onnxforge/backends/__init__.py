@@ -1,0 +1,1 @@
+"""Runs models. A runtime is imported in a worker process only."""

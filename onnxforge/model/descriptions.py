@@ -1,0 +1,104 @@
+"""Short texts for the parts of a model, for `show` and for differences."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, TensorShapeProto, TypeProto
+
+from onnxforge.tensors.dtypes import describe_dtype
+from onnxforge.tensors.encoding import describe_tensor
+from onnxforge.wording import as_text, count_of
+
+_LONGEST_STRING = 80
+_LONGEST_LIST = 16
+
+
+def describe_type(value_type: TypeProto) -> str:
+    """Return a type as "float32[batch,3]" or "sequence<int64[?]>". An unknown rank is "[...]"."""
+    match value_type.WhichOneof("value"):
+        case "tensor_type":
+            return _tensor_type(value_type.tensor_type)
+        case "sparse_tensor_type":
+            return f"sparse<{_tensor_type(value_type.sparse_tensor_type)}>"
+        case "sequence_type":
+            return f"sequence<{describe_type(value_type.sequence_type.elem_type)}>"
+        case "optional_type":
+            return f"optional<{describe_type(value_type.optional_type.elem_type)}>"
+        case "map_type":
+            key = describe_dtype(value_type.map_type.key_type)
+            return f"map<{key},{describe_type(value_type.map_type.value_type)}>"
+        case None:
+            return "untyped"
+    return "opaque"
+
+
+def _tensor_type(tensor: TypeProto.Tensor | TypeProto.SparseTensor) -> str:
+    sizes = ",".join(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else "..."
+    return f"{describe_dtype(tensor.elem_type)}[{sizes}]"
+
+
+def _dimension(dimension: TensorShapeProto.Dimension) -> str:
+    if dimension.HasField("dim_value"):
+        return str(dimension.dim_value)
+    return as_text(dimension.dim_param) or "?"
+
+
+def quote(value: object) -> str:
+    """Return a field's value, a number, a string or a list of them, cut short if it is long."""
+    if isinstance(value, str | bytes):
+        text = as_text(value)
+        return repr(text) if len(text) <= _LONGEST_STRING else f"{text[:_LONGEST_STRING]!r}..."
+    if isinstance(value, float):
+        return str(np.float32(value))  # Every float field that gets here has 32 bits.
+    if isinstance(value, Iterable):
+        items = list(value)
+        rest = f", ... {len(items):,} in all" if len(items) > _LONGEST_LIST else ""
+        return f"[{', '.join(map(quote, items[:_LONGEST_LIST]))}{rest}]"
+    return str(value)
+
+
+_SIMPLE_ATTRIBUTE_FIELDS = {
+    AttributeProto.FLOAT: "f",
+    AttributeProto.INT: "i",
+    AttributeProto.STRING: "s",
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.INTS: "ints",
+    AttributeProto.STRINGS: "strings",
+}
+
+
+def is_cut_short(attribute: AttributeProto) -> bool:
+    """Tell whether `describe_attribute` leaves out part of a string or a list."""
+    lists = (attribute.floats, attribute.ints, attribute.strings)
+    return any(len(items) > _LONGEST_LIST for items in lists) or any(
+        len(as_text(text)) > _LONGEST_STRING for text in (attribute.s, *attribute.strings)
+    )
+
+
+def describe_attribute(attribute: AttributeProto) -> str:
+    """Return an attribute's value. Of a tensor this gives the type alone, of a graph its size."""
+    if attribute.ref_attr_name:
+        return f"@{as_text(attribute.ref_attr_name)}"
+    if attribute.type in _SIMPLE_ATTRIBUTE_FIELDS:
+        return quote(getattr(attribute, _SIMPLE_ATTRIBUTE_FIELDS[attribute.type]))
+    match attribute.type:
+        case AttributeProto.TENSOR:
+            return describe_tensor(attribute.t)
+        case AttributeProto.GRAPH:
+            return f"graph of {count_of(len(attribute.g.node), 'node')}"
+        case AttributeProto.TYPE_PROTO:
+            return describe_type(attribute.tp)
+    return f"<{AttributeProto.AttributeType.Name(attribute.type).lower()}>"
+
+
+def operator_name(node: NodeProto) -> str:
+    """Return the node's operator, after its domain unless that is the default one."""
+    domain = "" if node.domain in ("", "ai.onnx") else f"{as_text(node.domain)}."
+    overload = f":{as_text(node.overload)}" if node.overload else ""
+    return f"{domain}{as_text(node.op_type)}{overload}"
+
+
+def describe_node(node: NodeProto) -> str:
+    """Return a node as "c = MatMul(a, b)"."""
+    outputs, inputs = (", ".join(map(as_text, names)) for names in (node.output, node.input))
+    return f"{outputs} = {operator_name(node)}({inputs})"

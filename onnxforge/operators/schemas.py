@@ -1,0 +1,211 @@
+"""onnx's operator schemas, read once into plain Python, and why one cannot be found."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from onnx import AttributeProto, TensorProto, defs
+from onnx.defs import OpSchema
+
+from onnxforge.inference.facts import ValueFacts
+from onnxforge.inference.problems import DEPRECATED_OPERATOR, UNKNOWN_OPERATOR, Problem
+from onnxforge.operators import onnxruntime_operators
+from onnxforge.wording import suggest
+
+#: The newest opset of each domain that the installed onnx describes.
+NEWEST_OPSETS: Mapping[str, int] = {
+    domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()
+}
+
+_LEAST_LIKENESS = 0.76
+_SUCCESSORS = {
+    "Upsample": "use Resize",
+    "Scatter": "use ScatterElements",
+    "GroupNormalization": "use opset 21, where its scale and bias are per channel",
+    "TreeEnsembleClassifier": "use TreeEnsemble",
+    "TreeEnsembleRegressor": "use TreeEnsemble",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """A formal input or output."""
+
+    name: str
+    #: Its type variable, shared by all that must have one type; None if it shares none.
+    variable: str | None
+    #: The types that it may have, without shapes.
+    types: frozenset[ValueFacts]
+    required: bool
+    variadic: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operator:
+    """One version of an operator. Reading these from onnx's bindings per node would be slow."""
+
+    name: str
+    domain: str
+    since: int
+    schema: OpSchema
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    attribute_types: Mapping[str, int]
+    required_attributes: tuple[str, ...]
+    defaults: Mapping[str, AttributeProto]
+
+    def input(self, index: int) -> Parameter:
+        """The parameter that a node's input binds to."""
+        return self.inputs[min(index, len(self.inputs) - 1)]
+
+    def output(self, index: int) -> Parameter:
+        """The parameter that a node's output binds to."""
+        return self.outputs[min(index, len(self.outputs) - 1)]
+
+
+def find_schema(op_type: str, domain: str, opsets: Mapping[str, int]) -> OpSchema | None:
+    """The schema that a node is held to under these imports, if onnx has one."""
+    version = opset_of(domain, opsets)
+    operator = None if version is None else find_operator(op_type, domain, version)
+    return None if operator is None else operator.schema
+
+
+def opset_of(domain: str, opsets: Mapping[str, int]) -> int | None:
+    """The imported version of a domain. The default one has two names."""
+    if domain in ("", "ai.onnx"):
+        return opsets.get("", opsets.get("ai.onnx"))
+    return opsets.get(domain)
+
+
+@lru_cache(maxsize=4096)
+def find_operator(op_type: str, domain: str, opset: int) -> Operator | None:
+    """The version of an operator that is in force at an opset."""
+    domain = _canonical(domain)
+    # protobuf gives bytes for a name that is not UTF-8.
+    if domain not in NEWEST_OPSETS or not isinstance(op_type, str) or opset < 1:
+        return None
+    try:
+        schema = defs.get_schema(op_type, min(opset, NEWEST_OPSETS[domain]), domain)
+    except defs.SchemaError:
+        return None
+    attributes: dict[str, Any] = schema.attributes  # The stubs do not say that types are enums.
+    return Operator(
+        name=op_type,
+        domain=domain,
+        since=schema.since_version,
+        schema=schema,
+        inputs=tuple(map(_parameter, schema.inputs)),
+        outputs=tuple(map(_parameter, schema.outputs)),
+        attribute_types={name: int(formal.type) for name, formal in attributes.items()},
+        required_attributes=tuple(sorted(n for n, formal in attributes.items() if formal.required)),
+        defaults={
+            name: default
+            for name, formal in attributes.items()
+            if (default := formal.default_value).type
+        },
+    )
+
+
+def is_described(domain: str, opset: int) -> bool:
+    """Whether the installed onnx knows every operator of this opset."""
+    return 1 <= opset <= NEWEST_OPSETS.get(_canonical(domain), 0)
+
+
+@lru_cache(maxsize=256)
+def unknown_operator(op_type: str, domain: str, opset: int) -> Problem:
+    """Say that an opset lacks an operator, and where it can be had."""
+    domain = _canonical(domain)
+    where = f"opset {opset} of {domain or 'ai.onnx'}"
+    if not op_type:
+        return Problem(UNKNOWN_OPERATOR, f"the node has no op_type: name an operator of {where}")
+    message = f"{where} has no operator {op_type!r}"
+    homes = {home: versions for (name, home), versions in _history().items() if name == op_type}
+    hints = []
+    if domain in homes:
+        hints.append(f"it came with opset {homes[domain][0]}, so import that or a later one")
+    elif homes:
+        hints.append(f"it belongs to the domain '{min(homes) or 'ai.onnx'}'")
+    if not domain and op_type in onnxruntime_operators.IN_DEFAULT_DOMAIN:
+        hints.append("onnxruntime has one of its own here, which other runtimes may lack")
+    elif op_type in onnxruntime_operators.IN_MICROSOFT_DOMAIN:
+        hints.append("onnxruntime has one in the domain 'com.microsoft'")
+    if hints:
+        return Problem(UNKNOWN_OPERATOR, f"{message}: {'; '.join(hints)}")
+    # Among hundreds of short names, one is always somewhat like any word.
+    names = [name for name, home in _history() if home == domain]
+    nearest = suggest(str(op_type), names, _LEAST_LIKENESS)
+    advice = f".{nearest}" if nearest else ": a custom operator needs a domain of its own"
+    return Problem(UNKNOWN_OPERATOR, message + advice)
+
+
+def deprecated_operator(operator: Operator) -> Problem:
+    """Say that an operator was withdrawn, and what took its place."""
+    advice = _SUCCESSORS.get(operator.name, "import another opset")
+    message = f"{operator.name} is deprecated as of opset {operator.since}: {advice}"
+    return Problem(DEPRECATED_OPERATOR, message)
+
+
+def versions_of(operator: Operator) -> list[Operator]:
+    """All versions of an operator, oldest first."""
+    versions = _history()[operator.name, operator.domain]
+    found = (find_operator(operator.name, operator.domain, version) for version in versions)
+    return [version for version in found if version is not None]
+
+
+def first_opset(op_type: str, domain: str) -> int | None:
+    """The opset that an operator came with, if onnx has it in this domain at all."""
+    versions = _history().get((op_type, _canonical(domain)))
+    return versions[0] if versions else None
+
+
+def _canonical(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+@cache
+def _history() -> dict[tuple[str, str], list[int]]:
+    """The versions of each operator, by name and domain. Only messages need them."""
+    history: dict[tuple[str, str], list[int]] = {}
+    for schema in sorted(defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
+        history.setdefault((schema.name, schema.domain), []).append(schema.since_version)
+    return history
+
+
+def _parameter(formal: OpSchema.FormalParameter) -> Parameter:
+    options = OpSchema.FormalParameterOption
+    shares_type = formal.is_homogeneous and "(" not in formal.type_str
+    return Parameter(
+        name=formal.name,
+        variable=formal.type_str if shares_type else None,
+        types=frozenset(map(_parse_type, formal.types)),
+        required=formal.option == options.Single,
+        variadic=formal.option == options.Variadic,
+    )
+
+
+@cache
+def _parse_type(text: str) -> ValueFacts:
+    """Read a schema's notation for a type, such as "seq(map(int64,tensor(float)))"."""
+    nested = re.fullmatch(r"(\w+)\((.*)\)", text.strip())
+    outer, inner = nested.groups() if nested else ("tensor", text)
+    match outer:
+        case "tensor":
+            return ValueFacts("tensor", _parse_dtype(inner))
+        case "sparse_tensor":
+            return ValueFacts("sparse_tensor", _parse_dtype(inner))
+        case "seq":
+            return ValueFacts("sequence", element=_parse_type(inner))
+        case "optional":
+            return ValueFacts("optional", element=_parse_type(inner))
+        case "map":
+            key, element = inner.split(",", 1)
+            return ValueFacts("map", _parse_dtype(key), element=_parse_type(element))
+    return ValueFacts("opaque")
+
+
+def _parse_dtype(name: str) -> int:
+    return int(TensorProto.DataType.Value(name.strip().upper()))

@@ -1,0 +1,166 @@
+"""The inputs and expected outputs of a model, in the layout of ONNX's backend tests."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, TypeProto, ValueInfoProto, numpy_helper
+
+from onnxforge import inference
+from onnxforge.backends.engine import OnnxRuntime
+from onnxforge.backends.expected import expected_outputs
+from onnxforge.errors import ForgeError
+from onnxforge.model import Model
+from onnxforge.recipes.product import Sample, Values
+from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.testdata.inputs import InputSpec, input_sets
+from onnxforge.testdata.runtime_values import DataSet, data_files
+from onnxforge.wording import suggest
+
+
+class NoDataError(ForgeError):
+    """Nothing can run the model. The message says why."""
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """One `.pb` file. An output is compared within a tolerance, an input exactly."""
+
+    name: str
+    content: bytes
+    output_type: TypeProto | None
+
+
+def make_test_data(
+    model: Model, samples: Sequence[Sample], seed: int, runtime: OnnxRuntime
+) -> Iterator[DataFile]:
+    """The files of every `test_data_set_<i>` of one model."""
+    data_sets = [
+        data_set
+        for sample in samples or [Sample()]
+        for data_set in _data_sets(model, sample, seed, runtime)
+    ]
+    types = {f"output_{i}.pb": output.type for i, output in enumerate(model.proto.graph.output)}
+    for name, content in data_files(model, data_sets).items():
+        yield DataFile(name, content, types.get(name.rpartition("/")[2]))
+
+
+def share_samples(
+    samples: Sequence[Sample], models: Mapping[str, Model]
+) -> dict[str, list[Sample]]:
+    """Give each model, by file name, the part of each sample that concerns it."""
+    shares: dict[str, list[Sample]] = {name: [] for name in models}
+    for sample in samples:
+        if sample.model is not None:
+            _check_known("model", [sample.model], models)
+        chosen = {name: model for name, model in models.items() if sample.model in (None, name)}
+        parts = {name: _known_part(sample, model) for name, model in chosen.items()}
+        for name, part in parts.items():
+            shares[name].append(part)
+        for what, given in (("input", sample.inputs), ("output", sample.outputs)):
+            if isinstance(given, Mapping):
+                ends = (getattr(model.proto.graph, what) for model in chosen.values())
+                _check_known(what, given, {value.name for end in ends for value in end})
+        dims = {dim for model in chosen.values() for dim in _symbolic_dims(model)}
+        _check_known("dimension", sample.dims, dims)
+    return shares
+
+
+def _check_known(what: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ForgeError(f"ctx.test_data: there is no {what} {name!r}.{suggest(name, known)}")
+
+
+def _known_part(sample: Sample, model: Model) -> Sample:
+    """The sample with its values by name, and without what this model does not have."""
+    graph = model.proto.graph
+    defaults = {tensor.name for tensor in graph.initializer}
+    fed = [value for value in graph.input if value.name not in defaults]
+    by_position = not isinstance(sample.inputs, Mapping) and len(sample.inputs) <= len(fed)
+    dims = _symbolic_dims(model)
+    return replace(
+        sample,
+        inputs=_by_name(sample.inputs, fed if by_position else list(graph.input), "inputs"),
+        outputs=_by_name(sample.outputs, list(graph.output), "outputs"),
+        dims={name: size for name, size in sample.dims.items() if name in dims},
+    )
+
+
+def _symbolic_dims(model: Model) -> set[str]:
+    return {dim for value in model.proto.graph.input for dim in _dims_of(value.type)}
+
+
+def _dims_of(declared: TypeProto) -> set[str]:
+    if declared.HasField("sequence_type"):
+        return _dims_of(declared.sequence_type.elem_type)
+    if declared.HasField("optional_type"):
+        return _dims_of(declared.optional_type.elem_type)
+    return {dim.dim_param for dim in declared.tensor_type.shape.dim if dim.dim_param}
+
+
+def _by_name(values: Values, declared: list[ValueInfoProto], what: str) -> dict[str, Any]:
+    if not isinstance(values, Mapping):
+        if len(values) > len(declared):
+            raise ForgeError(
+                f"ctx.test_data got {len(values)} {what}, and the model has {len(declared)}."
+            )
+        values = {info.name: value for info, value in zip(declared, values, strict=False)}
+    return {
+        info.name: _as_value(values[info.name], info.type)
+        for info in declared
+        if info.name in values
+    }
+
+
+def _as_value(value: Any, declared: TypeProto) -> Any:
+    """Arrays of the declared dtype, in place of numbers, lists and TensorProtos."""
+    if isinstance(value, TensorProto):
+        return numpy_helper.to_array(value)
+    if value is not None and declared.HasField("optional_type"):
+        return _as_value(value, declared.optional_type.elem_type)
+    if value is not None and declared.HasField("sequence_type"):
+        return [_as_value(item, declared.sequence_type.elem_type) for item in value]
+    if declared.tensor_type.elem_type in DTYPES:
+        return _cast(value, np.dtype(DTYPES[declared.tensor_type.elem_type].numpy))
+    return value
+
+
+def _cast(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Floats are rounded, as any literal is, but a whole number must keep its value."""
+    cast = np.asarray(value, dtype)
+    if dtype.kind == "b" or "int" in dtype.name:  # The kind of int4 and int2 says nothing.
+        given = np.asarray(value)
+        if (changed := given[given != cast]).size:
+            raise ForgeError(f"ctx.test_data: {dtype.name} cannot hold the value {changed[0]}.")
+    return cast
+
+
+def _data_sets(model: Model, sample: Sample, seed: int, runtime: OnnxRuntime) -> list[DataSet]:
+    inputs, outputs = dict(sample.inputs), dict(sample.outputs)
+    graph = model.proto.graph
+    _check_shapes("input", inputs, graph.input)
+    _check_shapes("output", outputs, graph.output)
+    spec = InputSpec(seed=seed, values=inputs, sizes=sample.dims)
+    if outputs and all(output.name in outputs for output in graph.output):
+        has_all = all(value.name in inputs for value in graph.input)
+        return [DataSet(inputs if has_all else input_sets(model, spec)[0].values, outputs)]
+    expected = expected_outputs(model, spec, runtime)
+    if not expected.data_sets:
+        raise NoDataError(expected.reason)
+    return [DataSet(data.inputs, {**data.outputs, **outputs}) for data in expected.data_sets]
+
+
+def _check_shapes(what: str, values: Mapping[str, Any], declared: Iterable[ValueInfoProto]) -> None:
+    for info in declared:
+        if isinstance(array := values.get(info.name), np.ndarray):
+            kind = inference.ValueFacts.from_type(info.type)
+            if inference.conflict(kind, inference.ValueFacts.tensor(0, array.shape)) == "shape":
+                raise ForgeError(
+                    f"the {what} {info.name!r} is {kind}, so it cannot have the shape "
+                    f"{list(array.shape)}"
+                )

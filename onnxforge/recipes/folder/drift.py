@@ -1,0 +1,143 @@
+"""Says in words how the files in a folder differ from those that a recipe makes now."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from onnx import TypeProto
+
+from onnxforge import progress
+from onnxforge.errors import ForgeError, file_errors
+from onnxforge.model import Model, load_model
+from onnxforge.model.compare import differences
+from onnxforge.model.index import INDEX_NAME, Entry, Expectation
+from onnxforge.recipes.folder.planned_files import Artifact
+from onnxforge.system.atomic_files import holds
+from onnxforge.system.payloads import FileSpan
+from onnxforge.testdata.runtime_values import decode_value, mismatch
+
+_MOST_DIFFERENCES = 10
+_LARGEST_EXPLAINED = 2**24
+
+
+def find_drift(folder: Path, artifacts: Sequence[Artifact]) -> tuple[dict[str, str], list[str]]:
+    """The hash that each file should have, and a line for each difference."""
+    with progress.task("Checking", sum(artifact.content.size for artifact in artifacts)) as advance:
+        hashes = {artifact.path: artifact.content.sha256(advance) for artifact in artifacts}
+        return _compare(folder, artifacts, hashes)
+
+
+def _compare(
+    folder: Path, artifacts: Sequence[Artifact], hashes: dict[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    stale = [a for a in artifacts if not holds(folder / a.path, a.content.size, hashes[a.path])]
+    # A weight is named by its model, also when only the data file changed.
+    suspects = {a.data_of or a.path for a in stale if (folder / a.path).is_file()}
+    lines = []
+    explained = set()
+    for artifact in artifacts:
+        path = folder / artifact.path
+        if artifact.model is not None and artifact.path in suspects and path.is_file():
+            found = _model_differences(path, artifact.model)
+            lines += [f"{artifact.path}: {difference}" for difference in found]
+            explained |= {artifact.path} if found else set()
+    for artifact in stale:
+        path = folder / artifact.path
+        if not path.is_file():
+            lines.append(f"{artifact.path}: the file is missing")
+        elif (artifact.data_of or artifact.path) in explained:
+            continue
+        elif difference := _file_difference(path, artifact):
+            lines.append(f"{artifact.path}: {difference}")
+        else:
+            hashes[artifact.path] = FileSpan.of(path).sha256()
+    return hashes, lines
+
+
+def output_difference(path: Path, artifact: Artifact) -> str | None:
+    """How an expected output on disk differs from the new one, or None if within the tolerance."""
+    assert artifact.output_type is not None
+    new = decode_value(bytes(artifact.content.read()), artifact.output_type)
+    with file_errors("read", path):
+        stored = path.read_bytes()
+    try:
+        return mismatch(new, decode_value(stored, artifact.output_type))
+    except ForgeError as error:
+        return str(error)
+
+
+def index_drift(
+    entry: Entry | None,
+    expect: tuple[Expectation, ...],
+    hashes: Mapping[str, str],
+    artifacts: Sequence[Artifact],
+) -> Iterator[str]:
+    """How the index differs from what a build would put in it."""
+    if entry is None:
+        yield f"{INDEX_NAME}: this model is not listed"
+        return
+    if entry.expect != expect:
+        yield f"{INDEX_NAME}: it expects {_listed(entry.expect)}, now {_listed(expect)}"
+    for artifact in artifacts:
+        if artifact.path not in entry.files:
+            yield f"{INDEX_NAME}: {artifact.path} is not listed"
+        elif artifact.output_type is None and entry.files[artifact.path] != hashes[artifact.path]:
+            yield f"{INDEX_NAME}: {artifact.path} is listed with another hash"
+
+
+def _listed(expect: tuple[Expectation, ...]) -> str:
+    return ", ".join(map(str, expect)) or "no error"
+
+
+def _model_differences(path: Path, new: Model) -> list[str]:
+    try:
+        found = differences(load_model(path), new)
+    except ForgeError as error:
+        return [str(error).removeprefix(f"{path}: ")]
+    if len(found) > _MOST_DIFFERENCES:
+        found[_MOST_DIFFERENCES:] = [f"and {len(found) - _MOST_DIFFERENCES:,} more differences"]
+    return found
+
+
+def _file_difference(path: Path, artifact: Artifact) -> str | None:
+    if artifact.output_type is not None:
+        return output_difference(path, artifact)
+    old, new = FileSpan.of(path), artifact.content
+    sizes = f"{old.size:,} bytes, now {new.size:,}" if old.size != new.size else "its bytes differ"
+    if artifact.model is not None:
+        return f"the same model is stored in another way ({sizes})"
+    if artifact.data_of is None and max(old.size, new.size) <= _LARGEST_EXPLAINED:
+        explain = _tensor_difference if path.suffix == ".pb" else _text_difference
+        return explain(bytes(old.read()), bytes(new.read())) or sizes
+    return sizes
+
+
+def _tensor_difference(old: bytes, new: bytes) -> str | None:
+    """How the values differ, if both are tensors."""
+    any_tensor = TypeProto(tensor_type=TypeProto.Tensor())
+    try:
+        tensors = decode_value(new, any_tensor), decode_value(old, any_tensor)
+        return mismatch(*tensors, rtol=0, atol=0)
+    except ForgeError:
+        return None
+
+
+def _text_difference(old: bytes, new: bytes) -> str | None:
+    """The first line that differs, if both are text."""
+    try:
+        texts = old.decode(), new.decode()
+    except UnicodeDecodeError:
+        return None
+    if not all("".join(text.split()).isprintable() for text in texts):
+        return None
+    pairs = itertools.zip_longest(*(text.splitlines() for text in texts))
+    for number, (before, after) in enumerate(pairs, start=1):
+        if before != after:
+            return f"line {number} was {_quoted(before)}, now {_quoted(after)}"
+    return "only its line ends differ"
+
+
+def _quoted(line: str | None) -> str:
+    return "absent" if line is None else repr(line if len(line) <= 80 else f"{line[:77]}...")

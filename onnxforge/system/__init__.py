@@ -1,0 +1,1 @@
+"""What the operating system does for us: atomic files, locks, worker processes and memory."""

@@ -1,0 +1,256 @@
+"""Writes files so that each is, at any moment, either the old one or the new one."""
+
+import hashlib
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import BinaryIO, Self
+
+from onnxforge import progress
+from onnxforge.errors import ForgeError, file_errors
+from onnxforge.system.payloads import Buffer, FileSpan, JoinedPayload, MemoryPayload, Payload
+
+if sys.platform != "win32":
+    import fcntl
+
+_KERNEL_COPY_STEP = 2**26
+_KERNEL_COPY_MINIMUM = 2**16
+
+
+@dataclass(frozen=True)
+class WrittenFile:
+    """A file that now holds what it was asked to."""
+
+    path: Path
+    size: int
+    sha256: str | None
+    """Known only when `keep_unchanged` asked for it, because hashing is slower than the disk."""
+    changed: bool
+
+
+class StagedFile:
+    """The next content of `path`, kept beside it until `commit` moves it into place.
+
+    The temporary name follows from the final one, and is locked while in use. So two writers of
+    one file take turns, and what a killed process left is taken over by the next run.
+    """
+
+    def __init__(self, path: Path, slot: str = "") -> None:
+        """`slot` tells apart two contents that one process stages for the same path."""
+        self.path = path
+        self._slot = slot
+        self._temporary: Path | None = None
+
+    def __enter__(self) -> Self:
+        with file_errors("write", self.path):
+            if self.path.is_dir():
+                raise ForgeError(f"{self.path}: cannot write: it is a folder")
+            if is_stream(self.path):
+                self.file: BinaryIO = self.path.open("wb")
+            else:
+                make_folder(self.path.parent)
+                temporary = _temporary_path(self.path, self._slot)
+                self.file = _open_alone(temporary)
+                self._temporary = temporary
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # Unless it was committed the content is unwanted, so a failure to flush it is no news.
+        with suppress(OSError), self.file:
+            self._close_if_windows()
+            if self._temporary is not None:
+                self._temporary.unlink()
+
+    def fill(self, payload: Payload, *, hashed: bool = False) -> str | None:
+        """Write `payload`, and return its SHA-256 if `hashed`."""
+        digest = hashlib.sha256() if hashed else None
+        parts = payload.parts if isinstance(payload, JoinedPayload) else (payload,)
+        with (
+            file_errors("write", self.path),
+            progress.task(f"Writing {self.path.name}", payload.size) as advance,
+        ):
+            for part in parts:
+                if digest is None and self._copy_in_kernel(part, advance):
+                    continue
+                for chunk in part.chunks():
+                    self.file.write(chunk)
+                    if digest is not None:
+                        digest.update(chunk)
+                    advance(len(chunk))
+            self.file.flush()
+        return None if digest is None else digest.hexdigest()
+
+    def written(self) -> Payload:
+        """Return what has been written so far."""
+        return FileSpan.of(self._temporary or self.path)
+
+    def commit(self) -> None:
+        """Replace the file at `path`. A link there is replaced, and its target left alone."""
+        with file_errors("write", self.path):
+            self.file.flush()
+            if self._temporary is not None:
+                self._close_if_windows()
+                os.replace(self._temporary, self.path)
+                self._temporary = None
+
+    def _close_if_windows(self) -> None:
+        """Windows cannot move an open file. Elsewhere it stays open, to hold the lock."""
+        if sys.platform == "win32":
+            self.file.close()
+
+    def _copy_in_kernel(self, part: Payload, advance: progress.Advance) -> bool:
+        """Copy a span of another file without reading it, where the system can."""
+        if not isinstance(part, FileSpan) or part.size < _KERNEL_COPY_MINIMUM:
+            return False
+        if sys.platform != "linux" or self._temporary is None:
+            return False
+        self.file.flush()
+        with part.file.open() as source:
+            done = 0
+            while done < part.size:
+                step = min(part.size - done, _KERNEL_COPY_STEP)
+                try:
+                    copied = os.sendfile(
+                        self.file.fileno(), source.fileno(), part.offset + done, step
+                    )
+                except OSError:
+                    if done:
+                        raise
+                    return False  # The plain copy works, or else meets the same error.
+                if not copied:
+                    raise part.file.changed_error()
+                done += copied
+                advance(copied)
+        return True
+
+
+def is_stream(path: Path) -> bool:
+    """Tell whether `path` is a device or a pipe, which is written to and never replaced."""
+    try:
+        mode = path.stat().st_mode
+    except OSError:
+        return False
+    # /dev/stdout is a link that looks like a plain file while the output is redirected to one.
+    names_descriptor = path.is_symlink() and path.absolute().parent in (
+        Path("/dev"),
+        Path("/dev/fd"),
+        Path("/proc/self/fd"),
+    )
+    return names_descriptor or not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
+
+def make_folder(folder: Path) -> None:
+    """Make `folder` and its parents where they are missing."""
+    with file_errors("make this folder", folder):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except FileExistsError as error:
+            raise ForgeError(f"{error.filename}: it is a file, but must be a folder") from error
+
+
+def hidden_sibling(path: Path, ending: str) -> Path:
+    """Return a name of our own beside `path`, which is the same on every run."""
+    # A hash, because the name itself may be as long as the file system allows.
+    key = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
+    return path.with_name(f".onnxforge-{key}{ending}")
+
+
+def _temporary_path(path: Path, slot: str) -> Path:
+    owner = f"-{os.getpid()}" if sys.platform == "win32" else ""
+    return hidden_sibling(path, f"{slot}{owner}.tmp")
+
+
+def _open_alone(path: Path) -> BinaryIO:
+    """Create `path` afresh, once no other process is writing it."""
+    if sys.platform == "win32":
+        return path.open("wb")
+    while True:
+        try:
+            descriptor, fresh = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), True
+        except FileExistsError:
+            try:
+                descriptor, fresh = os.open(path, os.O_WRONLY | os.O_NOFOLLOW), False
+            except FileNotFoundError:
+                continue
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # While we waited, the other writer may have moved this file into place.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(descriptor), path.lstat()):
+                    if fresh:
+                        return open(os.dup(descriptor), "wb")
+                    path.unlink()
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file to write, which takes the place of `path` if the block ends well."""
+    with StagedFile(path) as staged:
+        with file_errors("write", path):
+            yield staged.file
+        staged.commit()
+
+
+def holds(path: Path, size: int, sha256: str | None) -> bool:
+    """Tell whether `path` is a file with this size and hash."""
+    if not os.path.isfile(path):
+        return False
+    existing = FileSpan.of(path)
+    return existing.size == size and existing.sha256() == sha256
+
+
+def write_file(
+    path: Path, content: Buffer | Payload, *, keep_unchanged: bool = False
+) -> WrittenFile:
+    """Write a file atomically. With `keep_unchanged`, one that holds this content is left as is."""
+    payload = content if isinstance(content, Payload) else MemoryPayload(content)
+    if keep_unchanged and os.path.isfile(path) and path.stat().st_size == payload.size:
+        # Compare before staging, so that an up-to-date folder need not even be writable.
+        known_hash = payload.sha256()
+        if holds(path, payload.size, known_hash):
+            discard_leftover(path)
+            return WrittenFile(path, payload.size, known_hash, changed=False)
+    with StagedFile(path) as staged:
+        sha256 = staged.fill(payload, hashed=keep_unchanged)
+        staged.commit()
+    return WrittenFile(path, payload.size, sha256, changed=True)
+
+
+def discard_leftover(path: Path, slot: str = "") -> None:
+    """Remove the temporary file that a killed writer of `path` left, if there is one."""
+    if _temporary_path(path, slot).exists():
+        with StagedFile(path, slot):
+            pass
+
+
+@contextmanager
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Make `folder`, and keep other onnxforge processes that want to lock it waiting.
+
+    The lock is on the folder itself, so it leaves no file, and it ends with the process.
+    Windows cannot lock a folder, and is not protected.
+    """
+    make_folder(folder)
+    if sys.platform == "win32":
+        yield
+        return
+    with file_errors("open", folder):
+        descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with file_errors("lock", folder):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

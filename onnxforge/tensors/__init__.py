@@ -1,0 +1,1 @@
+"""Element types, stored and seeded values, and the files that hold tensors."""

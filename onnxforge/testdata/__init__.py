@@ -1,0 +1,1 @@
+"""Makes inputs for a model, reads and writes data sets, and compares outputs."""

@@ -1,0 +1,254 @@
+"""Makes inputs that suit a model: sizes that its nodes can take, and values that they need."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxforge import inference
+from onnxforge.errors import ForgeError
+from onnxforge.model import Model
+from onnxforge.system.limits import MAX_RANK
+from onnxforge.tensors.dtypes import DTYPES, DType
+from onnxforge.tensors.seeded import DEFAULT_SEED
+from onnxforge.testdata import conditions
+from onnxforge.testdata.categories import fill_categories
+from onnxforge.testdata.dims import Dimensions, Sizes
+from onnxforge.testdata.operands import choose_operands
+from onnxforge.testdata.ranges import input_needs
+from onnxforge.testdata.runtime_values import RuntimeValue, describe
+from onnxforge.testdata.sampling import Drawing, Style, filled, sizes_of
+from onnxforge.testdata.sizes import SizeSearch
+from onnxforge.testdata.trace import Position, Trace, Tracer, Wire
+from onnxforge.wording import as_text, describe_size, suggest
+
+MAX_INPUT_BYTES = 2**31
+"""The most that the made-up inputs of one run may take."""
+
+_MAX_RETRY_BYTES = 2**26
+# For a second try, where inference could not see what a model needs: the batch, and all the rest.
+_OTHER_SIZES = ((1, 1), (4, 4), (1, 8), (1, 32), (1, 64), (1, 128), (1, 224), (1, 512), (1, 16000))
+_MAX_DESCRIBED = 6
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """What the caller fixes about a model's inputs. The rest is chosen by the seed."""
+
+    seed: int = DEFAULT_SEED
+    values: Mapping[str, Any] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """By the name of a symbolic dimension."""
+
+
+@dataclass(frozen=True)
+class InputSet:
+    """The inputs of one run, in the order of the graph."""
+
+    values: dict[str, RuntimeValue]
+    label: str = ""
+    """What sets it apart from the model's other sets, such as "cond=False"."""
+
+    def describe(self) -> str:
+        """Return the inputs' types and shapes, for a message."""
+        parts = [f"'{as_text(name)}' {describe(value)}" for name, value in self.values.items()]
+        if len(parts) > _MAX_DESCRIBED:
+            parts[_MAX_DESCRIBED:] = [f"{len(parts) - _MAX_DESCRIBED} more"]
+        return ", ".join(parts) + (f", with {self.label}" if self.label else "")
+
+
+class NoInputsError(ForgeError):
+    """The model's inputs are such that none can be made."""
+
+
+def input_sets(model: Model, spec: InputSpec | None = None) -> tuple[InputSet, ...]:
+    """Return one set of inputs, or one for each setting of the inputs that choose a branch."""
+    return tuple(next(attempts) for attempts in input_attempts(model, spec))
+
+
+def input_attempts(model: Model, spec: InputSpec | None = None) -> list[Iterator[InputSet]]:
+    """Return, for each of `input_sets`, that set and then others to try if it is refused."""
+    maker = _InputMaker(model, spec or InputSpec())
+    return [maker.attempts(setting) for setting in maker.settings()]
+
+
+class _InputMaker:
+    def __init__(self, model: Model, spec: InputSpec) -> None:
+        graph = model.proto.graph
+        declared = {info.name: inference.ValueFacts.from_type(info.type) for info in graph.input}
+        for name in (*spec.values, *spec.shapes):
+            if name not in declared:
+                hint = suggest(name, map(as_text, declared))
+                raise ForgeError(f"{model.label} has no input '{name}'.{hint}")
+        stored = {tensor.name for tensor in graph.initializer}
+        stored.update(sparse.values.name for sparse in graph.sparse_initializer)
+        self._seed = spec.seed
+        self._given = {name: _as_value(name, v, declared[name]) for name, v in spec.values.items()}
+        self._names = [name for name in declared if name not in stored or name in self._given]
+        self._dimensions = Dimensions(declared)
+        self._pin(spec)
+        self._tracer = Tracer(model, choose_operands)
+        for name in self._names:
+            if name not in self._given:
+                _check_type(name, declared[name])
+
+    def _pin(self, spec: InputSpec) -> None:
+        for symbol, size in spec.sizes.items():
+            self._dimensions.pin_size(symbol, size)
+        for name, shape in spec.shapes.items():
+            self._dimensions.pin_shape(name, shape)
+        for name, value in self._given.items():
+            if isinstance(value, np.ndarray):
+                self._dimensions.pin_shape(name, value.shape)
+        self._dimensions.solve_formulas()
+
+    def settings(self) -> list[conditions.Setting]:
+        """Return the values of the switches for each set of inputs."""
+        if not self._tracer.has_branches():
+            return [{}]
+        # With no size known, no branch is ruled out.
+        return conditions.settings(self._trace({}, {}))
+
+    def attempts(self, setting: conditions.Setting) -> Iterator[InputSet]:
+        """Yield the best inputs with these switches, and then plainer and other-sized ones."""
+        sizes, trace = SizeSearch(self._dimensions, partial(self._trace, setting)).run()
+        if (size := self._bytes(sizes)) > MAX_INPUT_BYTES:
+            raise NoInputsError(
+                f"its inputs would take {describe_size(size)}, "
+                f"and the limit is {describe_size(MAX_INPUT_BYTES)}"
+            )
+        yield self._draw(setting, sizes, trace, "varied")
+        if any(wire.free for wire in trace.inputs.values()):
+            yield self._draw(setting, sizes, trace, "ones")
+            yield self._draw(setting, sizes, trace, "zeros")
+        for other in self._other_sizes(sizes):
+            other_trace = self._trace(setting, other)
+            if len(other_trace.misfits) <= len(trace.misfits):
+                yield self._draw(setting, other, other_trace, "varied")
+
+    def _other_sizes(self, best: Sizes) -> Iterator[Sizes]:
+        roles = self._dimensions.roles
+        tried = [best]
+        for batch, rest in _OTHER_SIZES:
+            changes = {"batch": batch, "spatial": rest, "other": rest}
+            # A size that the search moved from its default had to be so.
+            usual = self._dimensions.defaults()
+            for kept in ({s for s in best if best[s] != usual[s]}, set()):
+                sizes = {s: n if s in kept else changes.get(roles[s], n) for s, n in best.items()}
+                if sizes not in tried and self._bytes(sizes) <= _MAX_RETRY_BYTES:
+                    tried.append(sizes)
+                    yield sizes
+
+    def _bytes(self, sizes: Sizes) -> int:
+        total = 0
+        for name in self._names:
+            kind = self._dimensions.value(name, sizes)
+            while kind.element is not None:
+                kind = kind.element
+            if name not in self._given:
+                # numpy refuses a huge size even beside a size of 0.
+                count = math.prod(size or 1 for size in sizes_of(kind))
+                total += count * DTYPES[kind.dtype].numpy.itemsize
+        return total
+
+    def _trace(
+        self, setting: conditions.Setting, sizes: Sizes, until: Position | None = None
+    ) -> Trace:
+        wires = {}
+        for name in self._names:
+            kind, given = self._dimensions.value(name, sizes), self._given.get(name)
+            if isinstance(given, np.ndarray) and kind.kind == "tensor":
+                kind = inference.ValueFacts.from_array(given)
+            elif name in setting and kind.shape is not None and set(kind.shape) <= {1}:
+                kind = inference.ValueFacts.from_array(_switch(setting[name], kind))
+            wires[name] = Wire(kind, free=name not in self._given and name not in setting)
+        return self._tracer.trace(wires, until)
+
+    def _draw(
+        self, setting: conditions.Setting, sizes: Sizes, trace: Trace, style: Style
+    ) -> InputSet:
+        kinds = {name: self._dimensions.value(name, sizes) for name in self._names}
+        known = {**sizes, **self._dimensions.pinned}
+        past = next((size for symbol, size in known.items() if symbol.startswith("past_")), 0)
+        drawing = Drawing(self._seed, style, self._sequence_length(sizes), past)
+        needs = input_needs(trace)
+        values: dict[str, RuntimeValue] = {}
+        for name, kind in kinds.items():
+            chosen = trace.inputs[name].chosen
+            if name in self._given:
+                values[name] = self._given[name]
+            elif name in setting:
+                values[name] = _switch(setting[name], kind)
+            elif chosen is not None:
+                values[name] = np.reshape(chosen, sizes_of(kind)).astype(DTYPES[kind.dtype].numpy)
+            else:
+                values[name] = drawing.value(as_text(name), kind, needs[name])
+        fill_categories(trace, {name: values[name] for name in values if trace.inputs[name].free})
+        shown = (f"{as_text(n)}={_switch(v, kinds[n]).flat[0]}" for n, v in setting.items())
+        return InputSet(values, ", ".join(shown))
+
+    def _sequence_length(self, sizes: Sizes) -> int:
+        """Return the size that an input of lengths most likely counts along."""
+        lengths: list[int] = []
+        for name in self._names:
+            shape = sizes_of(self._dimensions.value(name, sizes))
+            symbols = self._dimensions.symbols(name)
+            open_sizes = [sizes[s] for s in symbols if self._dimensions.roles[s] == "other"]
+            lengths += (open_sizes or shape[1:])[:1] if len(shape) > 1 else []
+        return min(lengths, default=1)
+
+
+def _switch(value: float, kind: inference.ValueFacts) -> NDArray[Any]:
+    return filled(value, DTYPES[kind.dtype], tuple(size or 1 for size in sizes_of(kind)))
+
+
+def _check_type(name: str, kind: inference.ValueFacts) -> None:
+    """Refuse an input that no value can be made for."""
+    if kind.kind in ("sequence", "optional") or (kind.kind == "map" and kind.dtype in DTYPES):
+        _check_type(name, kind.element or inference.UNKNOWN)
+    elif kind.kind in ("sparse_tensor", "opaque"):
+        raise NoInputsError(f"the input '{as_text(name)}' is {kind}, which cannot be made")
+    elif kind.dtype not in DTYPES:
+        raise NoInputsError(f"the input '{as_text(name)}' has no known type")
+    elif len(kind.shape or ()) > MAX_RANK:
+        raise NoInputsError(f"the input '{as_text(name)}' has more than {MAX_RANK} axes")
+
+
+def _as_value(name: str, given: Any, kind: inference.ValueFacts) -> RuntimeValue:
+    """Return the caller's own value as the type that the input declares."""
+    element = kind.element or inference.UNKNOWN
+    if kind.kind == "optional":
+        return None if given is None else _as_value(name, given, element)
+    if kind.kind == "sequence" and isinstance(given, list | tuple):
+        return [_as_value(name, item, element) for item in given]
+    if kind.kind == "map" and isinstance(given, Mapping):
+        return {key: _as_value(name, item, element) for key, item in given.items()}
+    array = None
+    if kind.element is None and given is not None:
+        array = _converted(given, DTYPES.get(kind.dtype))
+    if array is None:
+        raise ForgeError(f"the input '{name}' is {kind}, which cannot hold the value given for it")
+    return array
+
+
+def _converted(given: Any, dtype: DType | None) -> NDArray[Any] | None:
+    """Return `given` as an array of this dtype, or None if more than precision would be lost."""
+    try:
+        array = np.asarray(given)
+        if dtype is None or array.dtype == dtype.numpy:
+            return array
+        if (array.dtype.kind in "OSUT") != (dtype.kind == "string") and array.size:
+            return None
+        if array.dtype.kind == "c" and dtype.kind != "complex":
+            return None
+        with np.errstate(all="ignore"):
+            result = array.astype(dtype.numpy)
+    except (TypeError, ValueError):
+        return None
+    exact = dtype.kind in ("int", "uint", "bool")
+    return None if exact and not np.array_equal(result, array) else result

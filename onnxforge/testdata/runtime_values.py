@@ -1,0 +1,201 @@
+"""The values that models take and give: how they are stored in files, and compared."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import MapProto, ModelProto, OptionalProto, SequenceProto, TensorProto, TypeProto
+
+from onnxforge.errors import ForgeError
+from onnxforge.inference.facts import format_shape
+from onnxforge.model import Model
+from onnxforge.system.limits import MAX_PROTOBUF_BYTES
+from onnxforge.tensors.dtypes import DType, dtype_of
+from onnxforge.tensors.encoding import make_tensor
+
+RuntimeValue: TypeAlias = "NDArray[Any] | list[RuntimeValue] | dict[Any, RuntimeValue] | None"
+"""A tensor, a sequence, a map, or an optional that is empty."""
+
+_Message = TensorProto | SequenceProto | MapProto | OptionalProto
+
+# By the kind of a type: its message, its number in a container, and its field in an optional.
+_KINDS: dict[str | None, tuple[type[_Message], str, str]] = {
+    "tensor_type": (TensorProto, "TENSOR", "tensor_value"),
+    "sequence_type": (SequenceProto, "SEQUENCE", "sequence_value"),
+    "map_type": (MapProto, "MAP", "map_value"),
+    "optional_type": (OptionalProto, "OPTIONAL", "optional_value"),
+}
+
+# By the bits of a float: the relative and the absolute tolerance.
+_TOLERANCES = {64: (1e-6, 1e-9), 32: (1e-3, 1e-5)}
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """One run's inputs and outputs, each in the order of the graph."""
+
+    inputs: Mapping[str, RuntimeValue]
+    outputs: Mapping[str, RuntimeValue]
+
+
+def data_files(model: Model, data_sets: Sequence[DataSet]) -> dict[str, bytes]:
+    """Return the files of ONNX's backend tests, by their paths from the model's folder."""
+    graph = model.proto.graph
+    files = {}
+    for number, data_set in enumerate(data_sets):
+        sides = ("input", graph.input, data_set.inputs), ("output", graph.output, data_set.outputs)
+        for side, infos, values in sides:
+            for index, info in enumerate(info for info in infos if info.name in values):
+                content = encode_value(info.name, values[info.name], info.type)
+                files[f"test_data_set_{number}/{side}_{index}.pb"] = content
+    return files
+
+
+def encode_value(name: str, value: RuntimeValue, value_type: TypeProto) -> bytes:
+    """Return the content of the .pb file that holds `value`."""
+    if isinstance(value, np.ndarray) and value.nbytes > MAX_PROTOBUF_BYTES:
+        raise ForgeError(f"'{name}' is too large for a .pb file, which ends at 2 GB")
+    message = _to_message(value, value_type)
+    if name and isinstance(name, str):
+        message.name = name
+    return message.SerializeToString()
+
+
+def _kind(value_type: TypeProto) -> tuple[type[_Message], str, str]:
+    return _KINDS.get(value_type.WhichOneof("value"), _KINDS["tensor_type"])
+
+
+def _to_message(value: Any, value_type: TypeProto) -> _Message:
+    message = _kind(value_type)[0]()
+    if isinstance(message, TensorProto):
+        return make_tensor("", np.asarray(value))
+    if isinstance(message, MapProto):
+        message.key_type = value_type.map_type.key_type
+        if message.key_type == TensorProto.STRING:
+            message.string_keys.extend(key.encode("utf-8", "surrogateescape") for key in value)
+        else:
+            message.keys.extend(value)
+        _fill_sequence(message.values, list(value.values()), value_type.map_type.value_type)
+    elif isinstance(message, SequenceProto):
+        _fill_sequence(message, value, value_type.sequence_type.elem_type)
+    else:
+        element = value_type.optional_type.elem_type
+        _, kind, field = _kind(element)
+        message.elem_type = OptionalProto.DataType.Value(kind)
+        if value is not None:
+            getattr(message, field).CopyFrom(_to_message(value, element))
+    return message
+
+
+def _fill_sequence(
+    message: SequenceProto, items: Sequence[RuntimeValue], element: TypeProto
+) -> None:
+    _, kind, field = _kind(element)
+    message.elem_type = SequenceProto.DataType.Value(kind)
+    getattr(message, f"{field}s").extend(_to_message(item, element) for item in items)
+
+
+def decode_value(data: bytes, value_type: TypeProto) -> RuntimeValue:
+    """Return the value in the content of a .pb file, which does not say its own kind."""
+    message_type = _kind(value_type)[0]
+    try:
+        return from_message(message_type.FromString(data))
+    except (DecodeError, ForgeError) as error:
+        raise ForgeError(f"it does not hold a whole {message_type.__name__}") from error
+
+
+def from_message(message: _Message) -> RuntimeValue:
+    """Return the value that a message holds in itself."""
+    if isinstance(message, TensorProto):
+        return Model(ModelProto()).array(message)
+    if isinstance(message, SequenceProto):
+        fields = (getattr(message, f"{field}s") for _, _, field in _KINDS.values())
+        return [from_message(item) for items in fields for item in items]
+    if isinstance(message, OptionalProto):
+        filled = [field for _, _, field in _KINDS.values() if message.HasField(field)]
+        return from_message(getattr(message, filled[0])) if filled else None
+    keys = [*message.keys, *(key.decode("utf-8", "surrogateescape") for key in message.string_keys)]
+    values = from_message(message.values)
+    if not isinstance(values, list) or len(values) != len(keys):
+        raise ForgeError("the map's keys and values differ in number")
+    return dict(zip(keys, values, strict=True))
+
+
+def describe(value: RuntimeValue) -> str:
+    """Return a value's type as messages give it."""
+    if isinstance(value, np.ndarray):
+        return dtype_of(value.dtype).name + format_shape(value.shape)
+    if value is None:
+        return "an empty optional"
+    return f"a {'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+
+
+def mismatch(
+    expected: RuntimeValue,
+    actual: RuntimeValue,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> str | None:
+    """Say how `actual` differs from `expected`, or return None if it is within the tolerance.
+
+    Only floats have one, by default according to their precision. NaN equals NaN.
+    """
+    if describe(expected) != describe(actual):
+        return f"it is {describe(actual)}, not {describe(expected)}"
+    if isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
+        return _tensor_mismatch(expected, actual, rtol, atol)
+    wanted, found = _items(expected), _items(actual)
+    for key, item in wanted.items():
+        if key not in found:
+            return f"it lacks the key {key!r}"
+        if difference := mismatch(item, found[key], rtol=rtol, atol=atol):
+            return f"in item {key!r}, {difference}"
+    return None
+
+
+def _items(value: RuntimeValue) -> dict[Any, RuntimeValue]:
+    if isinstance(value, list):
+        return dict(enumerate(value))
+    return value if isinstance(value, dict) else {}
+
+
+def _tensor_mismatch(
+    expected: NDArray[Any], actual: NDArray[Any], rtol: float | None, atol: float | None
+) -> str | None:
+    dtype = dtype_of(expected.dtype)
+    extent = ""
+    if dtype.kind in ("float", "complex"):
+        wide = np.complex128 if dtype.kind == "complex" else np.float64
+        usual_rtol, usual_atol = _tolerance(dtype)
+        with np.errstate(all="ignore"):
+            wanted, found = expected.astype(wide).ravel(), actual.astype(wide).ravel()
+            wrong = ~np.isclose(
+                found,
+                wanted,
+                usual_rtol if rtol is None else rtol,
+                usual_atol if atol is None else atol,
+                equal_nan=True,
+            )
+            gaps = np.abs(found[wrong] - wanted[wrong])
+        if gaps.size and np.isfinite(gaps).all():
+            extent = f", by up to {gaps.max():.3g}"
+    else:
+        wrong = np.asarray(expected != actual)
+    count = np.count_nonzero(wrong)
+    return f"{count:,} of {expected.size:,} values differ{extent}" if count else None
+
+
+def _tolerance(dtype: DType) -> tuple[float, float]:
+    bits = dtype.bits // 2 if dtype.kind == "complex" else dtype.bits
+    if bits in _TOLERANCES:
+        return _TOLERANCES[bits]
+    if bits <= 8:
+        # With so few values, neighbours are far apart, and results must be the same.
+        return 0, 0
+    step = float(ml_dtypes.finfo(dtype.numpy).eps)  # type: ignore[no-untyped-call]
+    return 4 * step, step

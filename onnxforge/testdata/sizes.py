@@ -1,0 +1,146 @@
+"""Searches for sizes of the open dimensions that every node of a model can take."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from onnxforge.testdata.dims import MAX_GUESSED_RANK, Dimensions, Sizes
+from onnxforge.testdata.trace import Position, Step, Trace, ancestors
+
+# The search ends after this many inferred nodes: a count, so that every machine gives one answer.
+_BUDGET = 400_000
+_MAX_SIZE = 2**20
+_COMMON_SIZES = (
+    *range(1, 33),
+    *(36, 40, 48, 49, 56, 60, 64, 72, 77, 80, 96, 100, 112, 128, 160, 192, 196, 200, 224, 227),
+    *(240, 256, 288, 299, 320, 384, 400, 416, 448, 480, 512, 518, 640, 768, 800, 1024, 1500),
+    *(2048, 3000, 4096, 8000, 16000, 32000),
+)
+
+
+class SizeSearch:
+    """Mends the first node that the sizes do not suit, then the next, until none is left."""
+
+    def __init__(
+        self, dimensions: Dimensions, trace: Callable[[Sizes, Position | None], Trace]
+    ) -> None:
+        self._dimensions = dimensions
+        self._run_trace = trace
+        self._spent = 0
+        self._hopeless: set[Position] = set()
+
+    def run(self) -> tuple[dict[str, int], Trace]:
+        """Return the best sizes found, and the model's trace with them."""
+        sizes = self._dimensions.defaults()
+        trace = self._trace(sizes)
+        if trace.misfits and sizes:
+            # What fails whatever the sizes is the model's own fault.
+            self._hopeless = {step.position for step in self._trace({}).misfits}
+        while sizes and self._spent < _BUDGET:
+            step = next((s for s in trace.misfits if s.position not in self._hopeless), None)
+            if step is None:
+                break
+            mended = self._mend(sizes, trace, step)
+            if mended is None:
+                self._hopeless.add(step.position)
+            else:
+                sizes, trace = mended, self._trace(mended)
+        return sizes, trace
+
+    def _trace(self, sizes: Sizes, until: Position | None = None) -> Trace:
+        trace = self._run_trace(sizes, until)
+        self._spent += len(trace.steps) + len(trace.inputs)
+        return trace
+
+    def _suits(self, sizes: Sizes, step: Step) -> bool:
+        """Tell whether the model gets past `step` with these sizes."""
+        if self._spent >= _BUDGET:
+            return False
+        # A node's subgraphs come before it, though their positions sort after its own.
+        end = (*step.position, math.inf)
+        return not any(
+            (*misfit.position, math.inf) <= end and misfit.position not in self._hopeless
+            for misfit in self._trace(sizes, step.position).misfits
+        )
+
+    def _mend(self, sizes: Sizes, trace: Trace, step: Step) -> dict[str, int] | None:
+        upstream = ancestors(step)
+        names = [name for name, wire in trace.inputs.items() if wire in upstream]
+        symbols = list(dict.fromkeys(s for name in names for s in self._dimensions.symbols(name)))
+        candidates = list(dict.fromkeys((*_hints(step, sizes), *_COMMON_SIZES)))
+        groups = self._groups(symbols)
+        alone = [[symbol] for symbol in symbols]
+        moves = [list(group) for group in dict.fromkeys(map(tuple, (*groups, *alone, symbols)))]
+        return (
+            self._choose_in_turn(sizes, step, groups, candidates, keep=True)
+            or self._change_one(sizes, step, moves, candidates)
+            or self._choose_in_turn(sizes, step, alone, candidates, keep=True)
+            or self._choose_in_turn(sizes, step, alone, [1, *candidates], keep=False)
+        )
+
+    def _groups(self, symbols: Sequence[str]) -> list[list[str]]:
+        """Group what usually changes together: the ranks, and the sides of an image."""
+        roles = self._dimensions.roles
+        groups: dict[tuple[str, str], list[str]] = {}
+        for symbol in sorted(symbols, key=lambda symbol: roles[symbol] != "rank"):
+            key = roles[symbol], "" if roles[symbol] in ("rank", "spatial") else symbol
+            groups.setdefault(key, []).append(symbol)
+        return list(groups.values())
+
+    def _allowed(self, group: Sequence[str], size: int) -> bool:
+        roles = [self._dimensions.roles[symbol] for symbol in group]
+        if "rank" in roles:
+            return size <= MAX_GUESSED_RANK
+        # Sizes that change together multiply.
+        return bool(size ** min(len(group), 2) <= 4 * _MAX_SIZE)
+
+    def _choose_in_turn(
+        self,
+        sizes: Sizes,
+        step: Step,
+        groups: Sequence[Sequence[str]],
+        candidates: Sequence[int],
+        *,
+        keep: bool,
+    ) -> dict[str, int] | None:
+        """Settle one group after another, with the later ones unknown meanwhile.
+
+        That way several sizes can be wrong at once. With `keep`, a size stays if it can.
+        """
+        undecided = {symbol for group in groups for symbol in group}
+        chosen = {symbol: size for symbol, size in sizes.items() if symbol not in undecided}
+        for group in groups:
+            options = [dict.fromkeys(group, n) for n in candidates if self._allowed(group, n)]
+            if keep:
+                options.insert(0, {symbol: sizes[symbol] for symbol in group})
+            choice = next((o for o in options if self._suits({**chosen, **o}, step)), None)
+            if choice is None:
+                return None
+            chosen.update(choice)
+        return chosen if groups else None
+
+    def _change_one(
+        self, sizes: Sizes, step: Step, moves: Sequence[Sequence[str]], candidates: Sequence[int]
+    ) -> dict[str, int] | None:
+        for size in candidates:
+            for group in moves:
+                changed = {**sizes, **dict.fromkeys(group, size)}
+                if changed != sizes and self._allowed(group, size) and self._suits(changed, step):
+                    return changed
+        return None
+
+
+def _hints(step: Step, sizes: Sizes) -> Iterator[int]:
+    """Yield the sizes that the numbers around a step point to."""
+    values = [wire.value for wire in step.inputs] + [wire.declared for wire in step.outputs]
+    lists = [value.shape or () for value in values] + [(v.contents or ())[:8] for v in values]
+    lists += [(attribute.i, *attribute.ints[:8]) for attribute in step.node.attribute]
+    numbers = [[n for n in items if isinstance(n, int) and n > 0] for items in lists]
+    plain = [number for items in numbers for number in items]
+    products = [math.prod(items) for items in numbers]
+    # A size may have to make up the difference between two counts, or a multiple of the groups.
+    ratios = [a * size // b for a in products for b in products for size in set(sizes.values())]
+    grouped = [number * step.integer("group", 1) for number in plain]
+    roots = [math.isqrt(number) for number in (*plain, *products, *ratios)]
+    for size in (*grouped, *plain, *products, *ratios, *roots, *map(sum, numbers)):
+        if 0 < size <= _MAX_SIZE:
+            yield size

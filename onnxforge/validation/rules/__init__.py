@@ -1,0 +1,1 @@
+"""The rules of validation, each beside its check."""

@@ -1,0 +1,217 @@
+"""Rules on the types and shapes that a model declares for its values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
+
+from onnxforge.inference import ValueFacts, conflict, differ, merge, union
+from onnxforge.model.outline import Body, Outline
+from onnxforge.validation.findings import Finding, Rule, make_finding
+from onnxforge.validation.rules.storage import NEGATIVE_DIMENSION
+from onnxforge.wording import quoted
+
+MISSING_TYPE = Rule(
+    "missing-type",
+    "error",
+    "structure",
+    "An input or output of the model has no type, or no known element type.",
+    why="They are the model's interface, from which callers make their buffers. Only subgraphs "
+    "may leave types out.",
+    fix="Declare the type. `onnx.shape_inference.infer_shapes` fills in those of outputs.",
+)
+MISSING_SHAPE = Rule(
+    "missing-shape",
+    "error",
+    "structure",
+    "A tensor input or output of the model has no shape, not even a rank.",
+    why="The spec requires the rank, and onnx's checker refuses the model, though onnxruntime "
+    "runs it.",
+    fix="Declare the shape. Sizes may be named or unset, and a scalar has the empty shape.",
+)
+DECLARED_TYPE_MISMATCH = Rule(
+    "declared-type-mismatch",
+    "error",
+    "shapes",
+    "A value is declared with one type and has another.",
+    why="Runtimes refuse the model, or pick kernels for the wrong type. It is common after a "
+    "conversion to float16 that left outputs or `value_info` as they were.",
+    fix="Correct the declaration, drop the stale `value_info`, or add a Cast.",
+)
+DECLARED_SHAPE_MISMATCH = Rule(
+    "declared-shape-mismatch",
+    "error",
+    "shapes",
+    "A value is declared with one rank or size and has another.",
+    why="Compilers and callers allocate by the declared shape. onnxruntime often only logs the "
+    "difference, which hides it until another tool meets the model.",
+    fix="Correct the declaration, or drop the stale `value_info`.",
+)
+SYMBOLIC_DIMENSION_CONFLICT = Rule(
+    "symbolic-dimension-conflict",
+    "warning",
+    "shapes",
+    "One symbolic dimension stands for two different sizes.",
+    why="Dimensions of one name are equal. Runtimes rely on that to share buffers, and compilers "
+    "to build profiles.",
+    fix="Give the second size a name of its own.",
+)
+
+_TENSOR_KINDS = ("tensor_type", "sparse_tensor_type")
+_DTYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
+
+
+def check_declarations(outline: Outline) -> Iterator[Finding]:
+    """Check that the model's interface is fully declared, and that no size is negative."""
+    main, graph = outline.main, outline.proto.graph
+    faults = {
+        value.name: (*fault, value.type)
+        for value in (*graph.output, *graph.input)
+        if (fault := _incomplete(value.type))
+    }
+    for name, (rule, lack, declared) in faults.items():
+        # An output that nothing produces is a fault already.
+        if name in main.definitions:
+            if _has_unknown_dtype(declared):
+                main.unsound.add(name)
+            yield make_finding(rule, f"{quoted(name)} {lack}", main, name)
+    for body in outline.bodies:
+        negative = {
+            value.name: sizes for value in _all_of(body) if (sizes := _negative(value.type))
+        }
+        for name, sizes in negative.items():
+            message = (
+                f"{quoted(name)} is declared with the size {sizes[0]}: name it or leave it unset"
+            )
+            yield make_finding(NEGATIVE_DIMENSION, message, body, name)
+
+
+def with_inferred_type(finding: Finding, outputs: Mapping[str, ValueFacts]) -> Finding:
+    """Add to a finding of a missing shape what the output would rightly be declared as."""
+    inferred = outputs.get(finding.tensor or "") if finding.rule == MISSING_SHAPE.name else None
+    if inferred is None or inferred.shape is None:
+        return finding
+    return replace(finding, message=f"{finding.message}; inference gives {inferred}")
+
+
+def _all_of(body: Body) -> list[ValueInfoProto]:
+    if isinstance(body.proto, GraphProto):
+        return [*body.proto.input, *body.proto.value_info, *body.proto.output]
+    return list(body.proto.value_info)
+
+
+def _negative(declared: TypeProto) -> list[int]:
+    # A negative size takes ten bytes that end like this, so most types need no closer look.
+    if b"\xff\x01" not in declared.SerializeToString():
+        return []
+    kind = declared.WhichOneof("value")
+    if kind in _TENSOR_KINDS:
+        return [dim.dim_value for dim in getattr(declared, kind).shape.dim if dim.dim_value < 0]
+    element = _element_of(declared)
+    return [] if element is None else _negative(element)
+
+
+def _element_of(declared: TypeProto) -> TypeProto | None:
+    match declared.WhichOneof("value"):
+        case "sequence_type":
+            return declared.sequence_type.elem_type
+        case "optional_type":
+            return declared.optional_type.elem_type
+        case "map_type":
+            return declared.map_type.value_type
+    return None
+
+
+def _has_unknown_dtype(declared: TypeProto) -> bool:
+    """Whether the element type is a number without meaning, which every user would refuse."""
+    value = ValueFacts.from_type(declared)
+    while value.element is not None:
+        value = value.element
+    return bool(value.dtype) and value.dtype not in _DTYPES
+
+
+def _incomplete(declared: TypeProto, *, nested: bool = False) -> tuple[Rule, str] | None:
+    kind = declared.WhichOneof("value")
+    if kind is None:
+        return MISSING_TYPE, "does not say what it holds" if nested else "has no type: declare one"
+    if kind in _TENSOR_KINDS:
+        tensor = getattr(declared, kind)
+        if tensor.elem_type not in _DTYPES:
+            number = f" that onnx knows: it is {tensor.elem_type}" if tensor.elem_type else ""
+            return MISSING_TYPE, f"has no element type{number}"
+        if not nested and not tensor.HasField("shape"):
+            return MISSING_SHAPE, "has an element type but no shape: declare at least its rank"
+    element = _element_of(declared)
+    return None if element is None else _incomplete(element, nested=True)
+
+
+def declared_values(body: Body) -> dict[str, list[ValueFacts]]:
+    """Return what the outputs and the `value_info` of `body` say of each name."""
+    entries = list(body.proto.value_info)
+    if isinstance(body.proto, GraphProto):
+        entries[:0] = body.proto.output
+    declared: dict[str, list[ValueFacts]] = {}
+    by_bytes: dict[bytes, ValueFacts] = {}  # Few types are distinct, and reading one is slow.
+    for entry in entries:
+        key = entry.type.SerializeToString()
+        if key not in by_bytes:
+            by_bytes[key] = ValueFacts.from_type(entry.type)
+        known = declared.setdefault(entry.name, [])
+        if by_bytes[key] not in known:
+            known.append(by_bytes[key])
+    return declared
+
+
+class Reconciler:
+    """Holds what is declared of values against what is inferred of them."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[str, tuple[int, str]] = {}
+        self._conflicting: set[str] = set()
+
+    def reconcile(
+        self,
+        body: Body,
+        name: str,
+        declared: ValueFacts,
+        actual: ValueFacts,
+        findings: list[Finding],
+    ) -> ValueFacts:
+        """Return what the two say together, and add a finding where they disagree."""
+        kind = conflict(declared, actual)
+        if kind is None:
+            # In a subgraph or function, a size may hold for just one branch or call.
+            if body.owner is None and body.function is None and declared.shape != actual.shape:
+                findings.extend(self._check_symbols(body, name, declared, actual))
+            return merge(declared, actual)
+        producer = body.definitions.get(name)
+        source = "this node gives" if producer else "it is"
+        rule = DECLARED_TYPE_MISMATCH if kind == "type" else DECLARED_SHAPE_MISMATCH
+        message = f"{quoted(name)} is declared as {declared}, but {source} {actual}"
+        findings.append(make_finding(rule, message, producer or body, name))
+        # Either may be the wrong one, so what follows is held only to what both say.
+        return union(declared, actual)
+
+    def _check_symbols(
+        self, body: Body, name: str, declared: ValueFacts, actual: ValueFacts
+    ) -> Iterator[Finding]:
+        for said, size in zip(declared.shape or (), actual.shape or (), strict=False):
+            symbol, other = (said, size) if isinstance(said, str) else (size, said)
+            if not isinstance(symbol, str) or other is None or symbol in self._conflicting:
+                continue
+            if isinstance(other, int):
+                first_size, first_name = self._sizes.setdefault(symbol, (other, name))
+                if first_size == other:
+                    continue
+                message = f"is {first_size} in {quoted(first_name)} and {other} in {quoted(name)}"
+            elif differ(symbol, other):
+                message = f"stands for {other} in {quoted(name)}, which is declared as {declared}"
+            else:
+                continue
+            self._conflicting.add(symbol)
+            message = f"the dimension {quoted(symbol)} {message}"
+            yield make_finding(
+                SYMBOLIC_DIMENSION_CONFLICT, message, body.definitions.get(name) or body, name
+            )

@@ -1,0 +1,164 @@
+"""Rules on a model's IR version and its opset imports."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import onnx
+from onnx import FunctionProto, ModelProto, helper
+
+from onnxforge.model.opsets import canonical_domain, opsets
+from onnxforge.model.outline import Body, Node, Outline
+from onnxforge.validation.findings import Finding, Rule, make_finding
+from onnxforge.wording import first_few, quoted
+
+UNSUPPORTED_IR_VERSION = Rule(
+    "unsupported-ir-version",
+    "error",
+    "file",
+    "The IR version is not set, is too old for opset imports, or is newer than the installed onnx.",
+    why="The IR version says which fields the file may use. A reader refuses one that it does not "
+    "know, since it cannot tell what it would miss.",
+    fix="Set `ir_version` to the lowest that the model's opset needs. If the model really is that "
+    "new, upgrade onnx.",
+)
+IR_VERSION_TOO_LOW = Rule(
+    "ir-version-too-low",
+    "warning",
+    "file",
+    "The IR version is older than the one that the model's opset came with.",
+    why="Most tools take such a model, but a reader of that IR version cannot know its operators, "
+    "and may not know its types.",
+    fix="Raise `ir_version` to the one that the message gives.",
+)
+UNSUPPORTED_OPSET = Rule(
+    "unsupported-opset",
+    "error",
+    "file",
+    "A standard domain is imported at a version that the installed onnx does not define.",
+    why="The opset fixes what every operator means. Its nodes cannot be checked, and runtimes "
+    "refuse an opset that they do not know.",
+    fix="Export for an opset in the range that the message gives, or upgrade onnx.",
+)
+MISSING_OPSET_IMPORT = Rule(
+    "missing-opset-import",
+    "error",
+    "file",
+    "Nodes use a domain that the model, or their function, does not import.",
+    why="Without a version there is no telling which definition of an operator is meant. Custom "
+    "domains and those of local functions need an import too.",
+    fix="Add the domain to `opset_import`. A function has a list of its own.",
+)
+DUPLICATE_OPSET_IMPORT = Rule(
+    "duplicate-opset-import",
+    "error",
+    "file",
+    "One domain is imported at two different versions.",
+    why='Readers differ on which of the imports counts. The domains "" and "ai.onnx" are one.',
+    fix="Keep one import for each domain.",
+)
+REDUNDANT_OPSET_IMPORT = Rule(
+    "redundant-opset-import",
+    "warning",
+    "file",
+    "One domain is imported twice at the same version.",
+    why="The meaning is clear, and skl2onnx writes such models. But a tool that changes the opset "
+    "may change only one of the imports.",
+    fix="Keep one import for each domain.",
+)
+
+STANDARD_OPSETS: dict[str, tuple[int, int]] = onnx.defs.C.schema_version_map()
+"""The first and the last version of each domain that onnx defines."""
+
+_FIRST_IR_WITH_IMPORTS = 3
+
+
+def imports_of(model: ModelProto, body: Body) -> dict[str, int]:
+    """Return the version of each domain that the nodes of `body` may use."""
+    imports = opsets(_importer(model, body))
+    if not imports and 0 < model.ir_version < _FIRST_IR_WITH_IMPORTS:
+        return {"": 1}
+    return imports
+
+
+def usable_imports(model: ModelProto, body: Body) -> dict[str, int]:
+    """Return the imports to check nodes against: not those with two versions to choose from."""
+    imports = imports_of(model, body)
+    for entry in _importer(model, body).opset_import:
+        if imports.get(canonical_domain(entry.domain), entry.version) != entry.version:
+            del imports[canonical_domain(entry.domain)]
+    return imports
+
+
+def check_versions(outline: Outline) -> Iterator[Finding]:
+    """Check the IR version, and the imports of the model and of each function."""
+    yield from _check_ir_version(outline)
+    for root in (outline.main, *outline.functions.values()):
+        yield from _check_imports(outline.proto, root)
+        yield from _check_domains_used(outline.proto, root)
+
+
+def _importer(model: ModelProto, body: Body) -> ModelProto | FunctionProto:
+    return body.root.proto if isinstance(body.root.proto, FunctionProto) else model
+
+
+def _describe(domain: str) -> str:
+    return f"the domain {quoted(domain)}" if domain else "the default domain"
+
+
+def _check_ir_version(outline: Outline) -> Iterator[Finding]:
+    version = outline.proto.ir_version
+    opset = imports_of(outline.proto, outline.main).get("", 0)
+    needed = helper.OP_SET_ID_VERSION_MAP.get(("ai.onnx", opset), 0)
+    if not 1 <= version <= onnx.IR_VERSION:
+        actual = f"is {version}" if version else "is not set"
+        advice = f", and opset {opset} needs {needed}" if needed else ""
+        known = f"onnx {onnx.__version__} knows 1 to {onnx.IR_VERSION}"
+        yield make_finding(UNSUPPORTED_IR_VERSION, f"the IR version {actual}: {known}{advice}")
+    elif version < _FIRST_IR_WITH_IMPORTS and outline.proto.opset_import:
+        advice = f"set it to {max(needed, _FIRST_IR_WITH_IMPORTS)}"
+        message = f"the IR version is {version}, which has no opset imports yet: {advice}"
+        yield make_finding(UNSUPPORTED_IR_VERSION, message)
+    elif _FIRST_IR_WITH_IMPORTS <= version < needed:
+        message = f"the IR version is {version}, but opset {opset} came with IR version {needed}"
+        yield make_finding(IR_VERSION_TOO_LOW, message)
+
+
+def _check_imports(model: ModelProto, root: Body) -> Iterator[Finding]:
+    at = root if root.function else None
+    entries = [(canonical_domain(e.domain), e.version) for e in _importer(model, root).opset_import]
+    for domain, count in Counter(domain for domain, _ in entries).items():
+        if count > 1:
+            versions = [version for other, version in entries if other == domain]
+            rule = REDUNDANT_OPSET_IMPORT if len(set(versions)) == 1 else DUPLICATE_OPSET_IMPORT
+            message = f"{_describe(domain)} is imported {count} times, at {first_few(versions)}"
+            yield make_finding(rule, f"{message}: keep one", at)
+    for domain, version in dict.fromkeys(entries):
+        first, last = STANDARD_OPSETS.get(domain, (version, version))
+        if not first <= version <= last:
+            message = (
+                f"{_describe(domain)} is imported at version {version}, but onnx "
+                f"{onnx.__version__} defines {first} to {last}, so its nodes are not checked"
+            )
+            yield make_finding(UNSUPPORTED_OPSET, message, at)
+
+
+def _check_domains_used(model: ModelProto, root: Body) -> Iterator[Finding]:
+    at = root if root.function else None
+    imports = imports_of(model, root)
+    users: dict[str, list[Node]] = {}
+    for body in root.with_subgraphs():
+        for node in body.nodes:
+            if node.domain not in imports and canonical_domain(node.domain) not in imports:
+                users.setdefault(canonical_domain(node.domain), []).append(node)
+    for domain, nodes in users.items():
+        message = (
+            f"{_describe(domain)} is used by {first_few(nodes)}, but the "
+            f"{'function' if at else 'model'} does not import it: add it to opset_import"
+        )
+        yield make_finding(MISSING_OPSET_IMPORT, message, at)
+    if not imports and not users and at is None:
+        yield make_finding(
+            MISSING_OPSET_IMPORT, "the model imports no opset, and needs at least one"
+        )

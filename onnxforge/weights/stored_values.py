@@ -1,0 +1,135 @@
+"""Finds everything in a model that stores values: tensors, and lists in attributes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, NodeProto, SparseTensorProto, TensorProto
+
+from onnxforge.model import Model, markers, walk
+from onnxforge.system.payloads import MemoryPayload, Payload
+from onnxforge.tensors.dtypes import DTYPES, DType
+from onnxforge.tensors.encoding import encode
+from onnxforge.wording import as_text
+
+# Attributes of integers or text are never changed, but from this size on a report names them.
+_NOTABLE_BYTES = 1024
+
+
+@dataclass(eq=False)
+class Stored:
+    """One tensor of a model, or a list attribute seen as a vector."""
+
+    model: Model
+    name: str
+    graph: str
+    holder: TensorProto | AttributeProto
+    data_type: int
+    dims: tuple[int, ...]
+    node: NodeProto | None = None  # the node whose attribute this is
+    sparse: SparseTensorProto | None = None
+    is_indices: bool = False
+
+    @property
+    def dtype(self) -> DType | None:
+        """The element type, unless the model gives one that does not exist."""
+        return DTYPES.get(self.data_type)
+
+    @property
+    def count(self) -> int:
+        """The number of stored elements."""
+        return math.prod(self.dims)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape that operators see, which for a sparse tensor is not that of its values."""
+        return self.dims if self.sparse is None or self.is_indices else tuple(self.sparse.dims)
+
+    @property
+    def has_several_axes(self) -> bool:
+        """Whether it is more than a vector, however that may be unsqueezed."""
+        return sum(length > 1 for length in self.shape) > 1
+
+    @property
+    def size(self) -> int:
+        """The bytes that the values take in `raw_data`."""
+        if self.data_type != TensorProto.STRING:
+            return max(self.dtype.raw_size(self.count), 0) if self.dtype else 0
+        if isinstance(self.holder, TensorProto):
+            return sum(map(len, self.holder.string_data))
+        return len(self.holder.s) + sum(map(len, self.holder.strings))
+
+    @property
+    def is_stripped(self) -> bool:
+        """Whether the values were taken out."""
+        if isinstance(self.holder, TensorProto):
+            return markers.is_stripped(self.holder)
+        return markers.has_marker(self.holder)
+
+    @cached_property
+    def payload(self) -> Payload:
+        """The values, laid out as in `raw_data`."""
+        if isinstance(self.holder, TensorProto):
+            return self.model.whole_payload(self.holder)
+        if self.data_type == TensorProto.INT64:
+            return MemoryPayload(encode(np.array(self.holder.ints, np.int64)))
+        return MemoryPayload(encode(np.array(self.holder.floats, np.float32)))
+
+    def replace(self, payload: Payload, *, keep_field: bool = True) -> None:
+        """Store new values."""
+        if isinstance(self.holder, TensorProto):
+            self.model.set_payload(self.holder, payload, keep_field=keep_field)
+        else:
+            self.holder.floats[:] = np.frombuffer(payload.read(), np.float32).tolist()
+        self.payload = payload
+
+
+def find_stored(model: Model) -> Iterator[Stored]:
+    """Yield all that stores values, scope by scope."""
+    for scope in walk.scopes(model.proto):
+        for site in walk.scope_tensors(scope):
+            tensor = site.tensor
+            name = f"{site.name}.indices" if site.is_indices else site.name
+            yield Stored(
+                model, name, scope.path, tensor, tensor.data_type, tuple(tensor.dims),
+                site.node, site.sparse, site.is_indices,
+            )  # fmt: skip
+        yield from _lists(model, scope)
+
+
+def is_constant(node: NodeProto | None) -> bool:
+    """Whether a node is the standard Constant."""
+    return node is not None and node.op_type == "Constant" and node.domain in ("", "ai.onnx")
+
+
+def _lists(model: Model, scope: walk.Scope) -> Iterator[Stored]:
+    if isinstance(scope.body, FunctionProto):
+        for default in scope.body.attribute_proto:
+            if found := _list_type(default):
+                name = f"{scope.path}.{as_text(default.name)}"
+                yield Stored(model, name, scope.path, default, *found)
+    for index, node in enumerate(scope.body.node):
+        for attribute in node.attribute:
+            if found := _list_type(attribute):
+                name = f"{walk.node_label(node, index)}.{as_text(attribute.name)}"
+                if is_constant(node) and node.output:
+                    name = as_text(node.output[0])
+                yield Stored(model, name, scope.path, attribute, *found, node)
+
+
+def _list_type(attribute: AttributeProto) -> tuple[int, tuple[int, ...]] | None:
+    kind = attribute.type
+    # The oldest models give their attributes no type.
+    if kind in (AttributeProto.FLOATS, AttributeProto.UNDEFINED) and attribute.floats:
+        return TensorProto.FLOAT, (len(attribute.floats),)
+    if kind == AttributeProto.INTS and 8 * len(attribute.ints) >= _NOTABLE_BYTES:
+        return TensorProto.INT64, (len(attribute.ints),)
+    if kind == AttributeProto.STRING and len(attribute.s) >= _NOTABLE_BYTES:
+        return TensorProto.STRING, ()
+    if kind == AttributeProto.STRINGS and sum(map(len, attribute.strings)) >= _NOTABLE_BYTES:
+        return TensorProto.STRING, (len(attribute.strings),)
+    return None
