@@ -1,25 +1,30 @@
 """The outline of a model: its graphs and nodes, read once, with every name tied to its scope.
 
-Reading a protobuf field is slow, and every check needs the same few. So the checks work on these
-plain objects, which also know where they lie and can therefore place a finding.
+Reading a protobuf field is slow, and every command needs the same few. So they work on these plain
+objects. An outline is read-only, and holds for invalid models too. After an edit, make a new one.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
+from onnxforge.model.calls import CallGraph
+from onnxforge.model.components import components
 from onnxforge.model.walk import (
     MAIN,
     Scope,
     TensorSite,
+    attribute_graphs,
     function_label,
     node_label,
     scope_tensors,
     subgraphs,
+    training_graphs,
 )
 from onnxforge.wording import as_text
 
@@ -89,7 +94,7 @@ class Node:
 
     def _read_bodies(self) -> None:
         self.bodies = [
-            Body(graph, f"{self.body.path}/{self.label}/{name}", self, name)
+            Body(graph, f"{self.body.path}/{self.label}/{name}", self.body, self, name)
             for name, graph in subgraphs(self.proto)
         ]
         self.captures = list({name: None for body in self.bodies for name in body.free})
@@ -98,6 +103,17 @@ class Node:
     def reads(self) -> list[str]:
         """Every name that the node depends on, through its subgraphs too; "" may be among them."""
         return [*self.inputs, *self.captures] if self.captures else self.inputs
+
+    @property
+    def producers(self) -> list[Node]:
+        """The nodes of the same body that make what this one reads."""
+        definitions = self.body.definitions
+        return [producer for name in self.reads if (producer := definitions.get(name))]
+
+    @property
+    def op_type(self) -> str:
+        """The operator's name, without its domain."""
+        return self.proto.op_type
 
     @property
     def label(self) -> str:
@@ -128,14 +144,18 @@ class Body:
         self,
         proto: GraphProto | FunctionProto,
         path: str,
+        outer: Body | None = None,
         owner: Node | None = None,
         attribute: str = "",
     ) -> None:
         self.proto = proto
         self.path = path
+        self.outer = outer
+        """The body whose names this one sees. A function sees none."""
         self.owner = owner
+        """With `attribute`: the node that holds this subgraph."""
         self.attribute = attribute
-        self.root: Body = owner.body.root if owner else self
+        self.root: Body = outer.root if outer else self
         self.function: FunctionKey | None = None
         self.inputs: list[str]
         self.outputs: list[str]
@@ -153,12 +173,8 @@ class Body:
         """The first node that makes each name; None for inputs and initializers."""
         self.free = self._free_names()
         """The names that are read here and not defined here, each with its first reader."""
-        self.order = self.nodes
-        """The nodes with producers first, as far as cycles allow. The order check sets it."""
         self.unsound: set[str] = set()
         """Names with a fault of their own. Nothing is assumed of them, so no user is blamed."""
-        self.redefined: set[str] = set()
-        """Names that are defined twice. Only what the definitions have in common is assumed."""
 
     def _definitions(self) -> dict[str, Node | None]:
         definitions: dict[str, Node | None] = dict.fromkeys([*self.inputs, *self.initializers])
@@ -178,6 +194,87 @@ class Body:
         return free
 
     @cached_property
+    def redefined(self) -> set[str]:
+        """The names that are defined twice. An input may have one initializer, its default."""
+        made = [name for node in self.nodes for name in node.outputs]
+        given = {*self.inputs, *self.initializers}
+        return {
+            name
+            for names in (self.inputs, self.initializers, [*given, *made])
+            if len(set(names)) < len(names)
+            for name, count in Counter(names).items()
+            if count > 1 and name
+        }
+
+    @cached_property
+    def early_reads(self) -> list[tuple[Node, str, Node]]:
+        """Each reader, name and producer where the producer is not listed first."""
+        early = []
+        definitions = self.definitions
+        for node in self.nodes:
+            for name in node.reads:
+                producer = definitions.get(name)
+                # A name that is read before it shadows an outer one means the outer value.
+                if producer and producer.index >= node.index and not self.visible_outside(name):
+                    early.append((node, name, producer))
+        return early
+
+    @cached_property
+    def _groups(self) -> list[list[Node]]:
+        groups = components(self.nodes, lambda node: node.producers)
+        return [sorted(group, key=lambda node: node.index) for group in groups]
+
+    @cached_property
+    def order(self) -> list[Node]:
+        """The nodes with producers first, as far as cycles allow. Sorted ones stay as they are."""
+        if not self.early_reads:
+            return self.nodes
+        return [node for group in self._groups for node in group]
+
+    @cached_property
+    def cycles(self) -> list[list[Node]]:
+        """Each group of nodes that depend on their own outputs."""
+        if not self.early_reads:
+            return []
+        group_of = {node: group for group in self._groups for node in group}
+        closing = {
+            node for node, _, producer in self.early_reads if group_of[node] is group_of[producer]
+        }
+        return [group for group in self._groups if not closing.isdisjoint(group)]
+
+    @cached_property
+    def needed(self) -> set[str]:
+        """The names that the outputs depend on, themselves included."""
+        needed = set(self.outputs)
+        for node in reversed(self.order):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.reads)
+                needed.discard("")
+        return needed
+
+    @cached_property
+    def _direct_readers(self) -> dict[str, list[Node]]:
+        readers: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for name in dict.fromkeys(node.reads):
+                readers.setdefault(name, []).append(node)
+        return readers
+
+    def readers(self, name: str) -> Iterator[Node]:
+        """Yield each node, here or in a subgraph, that has this body's `name` as an input."""
+        for node in self._direct_readers.get(name, ()):
+            if name in node.inputs:
+                yield node
+            for body in node.bodies:
+                if name in body.free:
+                    yield from body.readers(name)
+
+    def producer(self, name: str) -> Node | None:
+        """Return the node that makes what `name` means here, if a node does."""
+        scope = self.scope_of(name)
+        return scope.definitions[name] if scope else None
+
+    @cached_property
     def tensors(self) -> list[TensorSite]:
         """The tensors that are stored here, leaving out those of subgraphs."""
         return list(scope_tensors(Scope(self.proto, self.path)))
@@ -186,7 +283,18 @@ class Body:
         """Return the nearest body, this one or one around it, that defines `name`."""
         if name in self.definitions:
             return self
-        return self.owner.body.scope_of(name) if self.owner else None
+        return self.outer.scope_of(name) if self.outer else None
+
+    def visible_outside(self, name: str) -> Body | None:
+        """Return the outer body that defines `name` before the node that holds this subgraph."""
+        if self.owner is None:
+            return None
+        outer = self.owner.body
+        if name in outer.definitions:
+            producer = outer.definitions[name]
+            if producer is None or producer.index < self.owner.index:
+                return outer
+        return outer.visible_outside(name)
 
     def with_subgraphs(self) -> Iterator[Body]:
         """Yield this body and every graph inside it, outer ones first."""
@@ -198,12 +306,14 @@ class Body:
 
 @dataclass(frozen=True)
 class Outline:
-    """A whole model. `functions` holds the first of each name, and `bodies` holds everything."""
+    """A whole model."""
 
     proto: ModelProto
     main: Body
     functions: dict[FunctionKey, Body]
+    """The first function of each name."""
     bodies: list[Body]
+    """The main graph and every function, each followed by its subgraphs."""
 
     @classmethod
     def of(cls, proto: ModelProto) -> Outline:
@@ -216,6 +326,27 @@ class Outline:
             functions.setdefault(function_key(function), roots[-1])
         bodies = [body for root in roots for body in root.with_subgraphs()]
         return cls(proto, main, functions, bodies)
+
+    @cached_property
+    def all_bodies(self) -> list[Body]:
+        """`bodies`, then the graphs that are defaults of functions, and the training graphs."""
+        extra = [
+            Body(graph, f"{body.path}/{name}", body)
+            for body in self.bodies
+            if isinstance(body.proto, FunctionProto)
+            for name, graph in attribute_graphs(body.proto.attribute_proto)
+        ]
+        extra += [Body(graph, path, self.main) for path, graph in training_graphs(self.proto)]
+        return [*self.bodies, *(inner for body in extra for inner in body.with_subgraphs())]
+
+    @cached_property
+    def call_graph(self) -> CallGraph:
+        """Which function calls which."""
+        return CallGraph(self, self.bodies)
+
+    def nodes(self) -> Iterator[Node]:
+        """Yield the nodes of all `bodies`."""
+        return (node for body in self.bodies for node in body.nodes)
 
     def close(self) -> None:
         """Free the outline at once. It is full of cycles, which the collector is slow to find."""

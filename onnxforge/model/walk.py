@@ -1,4 +1,7 @@
-"""The one walk over a model: its graphs at any depth, its functions and all their tensors."""
+"""Iterates over the protos of a model: its graphs at any depth, its functions and all tensors.
+
+This keeps no index. To resolve a name or follow a call, use an `Outline`.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -72,10 +75,11 @@ def function_label(function: FunctionProto) -> str:
 
 def subgraphs(node: NodeProto) -> list[tuple[str, GraphProto]]:
     """Return the graphs in the node's attributes, each with the attribute's name."""
-    return _attribute_graphs(node.attribute)
+    return attribute_graphs(node.attribute)
 
 
-def _attribute_graphs(attributes: Iterable[AttributeProto]) -> list[tuple[str, GraphProto]]:
+def attribute_graphs(attributes: Iterable[AttributeProto]) -> list[tuple[str, GraphProto]]:
+    """Return the graphs in `attributes`, each with its attribute's name."""
     found = []
     for attribute in attributes:
         if attribute.type not in _PLAIN_ATTRIBUTES:
@@ -93,13 +97,18 @@ def scopes(proto: ModelProto) -> Iterator[Scope]:
     for function in proto.functions:
         scope = Scope(function, function_label(function), function=function)
         yield from nested_scopes(scope)
-        for name, graph in _attribute_graphs(function.attribute_proto):
+        for name, graph in attribute_graphs(function.attribute_proto):
             yield from nested_scopes(Scope(graph, f"{scope.path}/{name}", scope, function=function))
+    for path, graph in training_graphs(proto):
+        yield from nested_scopes(Scope(graph, path, main))
+
+
+def training_graphs(proto: ModelProto) -> Iterator[tuple[str, GraphProto]]:
+    """Yield each graph of the model's training information, with its path."""
     for index, training in enumerate(proto.training_info):
         for part in ("initialization", "algorithm"):
             if training.HasField(part):
-                path = f"training[{index}]/{part}"
-                yield from nested_scopes(Scope(getattr(training, part), path, main))
+                yield f"training[{index}]/{part}", getattr(training, part)
 
 
 def nested_scopes(scope: Scope) -> Iterator[Scope]:
