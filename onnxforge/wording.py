@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-_NAMES_SHOWN = 3
-
 
 def as_text(value: str | bytes) -> str:
     """Return a string field of a proto as text: protobuf gives bytes where it is not UTF-8."""
@@ -30,11 +28,16 @@ def quoted(name: str | bytes) -> str:
     return f"'{as_text(name)}'"
 
 
-def first_few(items: Sequence[object]) -> str:
-    """List the first few of `items`, and count the rest."""
-    shown = ", ".join(str(item) for item in items[:_NAMES_SHOWN])
-    rest = len(items) - _NAMES_SHOWN
-    return f"{shown} and {rest:,} more" if rest > 0 else shown
+def listed(words: Iterable[str], conjunction: str = "and") -> str:
+    """Join one or more words as a sentence does: "a, b and c"."""
+    *first, last = words
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
+
+
+def first_few(items: Sequence[object], most: int = 3) -> str:
+    """List up to `most` of `items`, and count the rest: "a, b, c and 2 more"."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
 def suggest(name: str, candidates: Iterable[str], least_likeness: float = 0.5) -> str:
