@@ -21,12 +21,17 @@ def contents(result):
     return {**models, **result.files}
 
 
-def run(model, inputs):
-    """The outputs of a model's bytes or path in onnxruntime, by name."""
+def open_session(model):
+    """A session of onnxruntime for a model's bytes or path."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model, options)
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def run(model, inputs):
+    """The outputs of a model's bytes or path in onnxruntime, by name."""
+    session = open_session(model)
     names = [value.name for value in session.get_outputs()]
     return dict(zip(names, session.run(None, inputs), strict=True))
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 import transformers
@@ -19,6 +18,7 @@ import transformers
 import onnxforge
 from onnxforge.architectures.table import all_architectures
 from onnxforge.model.walk import scopes
+from tests.architectures.helpers import open_session
 
 TOLERANCE = 1e-4
 OTHER_SIZES = {"hidden_size": 48, "layers": 3, "heads": 6, "vocab_size": 131}
@@ -107,13 +107,16 @@ def load_reference(case, folder, **options):
     return _reference_class(case).from_pretrained(folder, dtype=torch.float32, **options).eval()
 
 
-def prepare(case, scratch):
-    """Build a case with seeded weights, and give transformers the same."""
+def recipe_parameters(case):
+    """The parameters that a case is built with."""
     without = all_architectures()[case.key].without
     sizes = {name: size for name, size in OTHER_SIZES.items() if name not in without}
-    folder = build(
-        case.key, scratch / "seeded", task=case.task_name, **{**sizes, **case.parameters}
-    )
+    return {"task": case.task_name, **sizes, **case.parameters}
+
+
+def prepare(case, scratch):
+    """Build a case with seeded weights, and give transformers the same."""
+    folder = build(case.key, scratch / "seeded", **recipe_parameters(case))
     if case.settings:
         document = {**json.loads((folder / "config.json").read_text()), **case.settings}
         (scratch / "settings").mkdir()
@@ -136,7 +139,7 @@ def check(case, scratch):
 def assert_same_outputs(pair, tolerance=TOLERANCE):
     """Compare on a padded batch and, if the model has a cache, on further steps."""
     session = open_session(pair.folder / "model.onnx")
-    axes = {**AXES, **_image_axes(pair.config), **pair.case.axes}
+    axes = input_axes(pair)
     if any(value.name.startswith("past_key_values") for value in session.get_inputs()):
         _compare_cached_steps(pair, session, axes, tolerance)
         return
@@ -172,12 +175,6 @@ def assert_close(name, actual, expected, tolerance=TOLERANCE):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, err_msg=name)
 
 
-def open_session(path):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
 def run(session, inputs, **axes):
     """The outputs by name. Each must have the shape that its declared axes work out to."""
     inputs = {value.name: inputs[value.name] for value in session.get_inputs()}
@@ -204,6 +201,11 @@ def run_reference(model, inputs, **options):
 
     with torch.no_grad():
         return model(**{name: tensor(array) for name, array in inputs.items()}, **options)
+
+
+def input_axes(pair):
+    """The size of each symbolic axis of the inputs."""
+    return {**AXES, **_image_axes(pair.config), **pair.case.axes}
 
 
 def make_inputs(session, config, axes, pad_left=False):

@@ -1,8 +1,6 @@
 """The parity tests cover every key, and fail when a model is wrong."""
 
-import importlib
 import json
-from pathlib import Path
 
 import pytest
 import transformers
@@ -11,15 +9,11 @@ from onnxforge.architectures.blocks import activations, masks, positions
 from onnxforge.architectures.decoders import family
 from onnxforge.architectures.table import all_architectures
 from tests.parity.harness import Case, assert_same_outputs, prepare
+from tests.parity.record import all_cases
 
 
 def test_every_key_has_a_case():
-    modules = [
-        importlib.import_module(f"tests.parity.{path.stem}")
-        for path in Path(__file__).parent.glob("test_*.py")
-    ]
-    covered = {case.key for module in modules for case in getattr(module, "CASES", ())}
-    assert covered == set(all_architectures())
+    assert {case.key for case, _ in all_cases()} == set(all_architectures())
 
 
 def all_settings(config):
