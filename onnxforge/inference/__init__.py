@@ -1,6 +1,6 @@
 """The types and shapes of one node, and what is wrong with it.
 
-The builder and the validator both call `infer_node`; walking a graph is their job.
+`infer_node` judges one node, and `propagate.propagate` calls it for every node of a model.
 """
 
 from onnxforge.inference.control import BodyFacts

@@ -4,17 +4,40 @@ from collections.abc import Iterator
 
 from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, helper
 
+from onnxforge.model.outline import Body
 from onnxforge.model.walk import Scope, scope_tensors, scopes
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.wording import as_text
 
-_FIRST_IR_WITH_OPSETS = 3
+FIRST_IR_WITH_OPSETS = 3
 _DTYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype"})
 
 
 def opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
     """Return the imported version of each domain. The default one is always spelt ""."""
     return {canonical_domain(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def importer(model: ModelProto, body: Body) -> ModelProto | FunctionProto:
+    """Return the model or function whose imports hold for `body`."""
+    return body.root.proto if isinstance(body.root.proto, FunctionProto) else model
+
+
+def imports_of(model: ModelProto, body: Body) -> dict[str, int]:
+    """Return the version of each domain that the nodes of `body` may use."""
+    imports = opsets(importer(model, body))
+    if not imports and 0 < model.ir_version < FIRST_IR_WITH_OPSETS:
+        return {"": 1}
+    return imports
+
+
+def usable_imports(model: ModelProto, body: Body) -> dict[str, int]:
+    """Return the imports to check nodes against: not those with two versions to choose from."""
+    imports = imports_of(model, body)
+    for entry in importer(model, body).opset_import:
+        if imports.get(canonical_domain(entry.domain), entry.version) != entry.version:
+            del imports[canonical_domain(entry.domain)]
+    return imports
 
 
 def canonical_domain(domain: str | bytes) -> str:
@@ -24,7 +47,7 @@ def canonical_domain(domain: str | bytes) -> str:
 
 def lowest_ir_version(proto: ModelProto) -> int:
     """Return the lowest IR version that allows the model's opsets and the features that it uses."""
-    needed = [_FIRST_IR_WITH_OPSETS]
+    needed = [FIRST_IR_WITH_OPSETS]
     importers: list[ModelProto | FunctionProto] = [proto, *proto.functions]
     for owner in importers:
         needed += [_opset_ir_version(*entry) for entry in opsets(owner).items()]
@@ -45,7 +68,7 @@ def _opset_ir_version(domain: str, version: int) -> int:
         if name == (domain or "ai.onnx")
     )
     if not released:
-        return _FIRST_IR_WITH_OPSETS
+        return FIRST_IR_WITH_OPSETS
     return int(next((ir for opset, ir in released if opset >= version), released[-1][1]))
 
 

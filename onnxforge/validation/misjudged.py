@@ -6,10 +6,9 @@ import onnx
 from onnx import GraphProto, ModelProto
 
 from onnxforge.inference import UNKNOWN, ValueFacts, infer_node, is_misjudged
-from onnxforge.model.opsets import opsets
+from onnxforge.model.opsets import opsets, usable_imports
 from onnxforge.model.outline import Node, Outline
 from onnxforge.model.walk import scopes
-from onnxforge.validation.rules.versions import usable_imports
 
 
 def misjudged_node(outline: Outline, checkable: ModelProto) -> Node | None:

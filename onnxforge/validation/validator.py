@@ -157,8 +157,7 @@ def _static_findings(model: Model, outline: Outline, settings: Settings) -> list
         *check_attributes(outline),
         *note_custom_operators(outline),
     ]
-    flow = Flow(model, outline, call_graph)
-    findings += flow.check_functions()
+    flow = Flow(model, outline, {body: body.unsound for body in outline.bodies})
     findings += flow.check_main(fixed)
     findings = [with_inferred_type(finding, flow.outputs) for finding in findings]
     findings += list(check_branches(outline, flow, fixed, findings))

@@ -106,7 +106,7 @@ def test_an_exponential_tree_of_calls_is_blamed_once_for_each_innermost_call():
 
 
 def test_calls_that_never_repeat_their_arguments_are_cut_short(monkeypatch):
-    monkeypatch.setattr("onnxforge.validation.flow._SPARE_VISITS", 500)
+    monkeypatch.setattr("onnxforge.inference.propagate._SPARE_VISITS", 500)
     grow = "k = Constant <value = float[1] {1}> ()  b = Concat <axis = 0> (a, k)"
     report = validate(tower(60, "t = NEXT(a)  b = NEXT(t)", grow))
     assert report.valid

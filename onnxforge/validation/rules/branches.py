@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from onnx import TensorProto
 
 from onnxforge.inference import ValueFacts
+from onnxforge.inference.propagate import MAX_DEPTH
 from onnxforge.model.outline import Body, Node, Outline
-from onnxforge.validation.calls import identity
 from onnxforge.validation.findings import Finding, Rule
-from onnxforge.validation.flow import MAX_DEPTH, Flow
+from onnxforge.validation.flow import Flow
 from onnxforge.wording import quoted
 
 BRANCH_MISMATCH = Rule(
@@ -74,7 +74,9 @@ def check_branches(
 
 
 def _site(finding: Finding) -> Hashable:
-    return (finding.callers[:1], finding.position) if finding.position else identity(finding)
+    if finding.position:
+        return finding.callers[:1], finding.position
+    return finding.rule, finding.tensor, finding.callers[-1:]
 
 
 def _is_condition(value: ValueFacts) -> bool:

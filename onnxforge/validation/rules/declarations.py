@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
 
-from onnxforge.inference import ValueFacts, conflict, differ, merge, union
+from onnxforge.inference import ValueFacts
 from onnxforge.model.outline import Body, Outline
 from onnxforge.validation.findings import Finding, Rule, make_finding
 from onnxforge.validation.rules.storage import NEGATIVE_DIMENSION
@@ -145,73 +145,3 @@ def _incomplete(declared: TypeProto, *, nested: bool = False) -> tuple[Rule, str
             return MISSING_SHAPE, "has an element type but no shape: declare at least its rank"
     element = _element_of(declared)
     return None if element is None else _incomplete(element, nested=True)
-
-
-def declared_values(body: Body) -> dict[str, list[ValueFacts]]:
-    """Return what the outputs and the `value_info` of `body` say of each name."""
-    entries = list(body.proto.value_info)
-    if isinstance(body.proto, GraphProto):
-        entries[:0] = body.proto.output
-    declared: dict[str, list[ValueFacts]] = {}
-    by_bytes: dict[bytes, ValueFacts] = {}  # Few types are distinct, and reading one is slow.
-    for entry in entries:
-        key = entry.type.SerializeToString()
-        if key not in by_bytes:
-            by_bytes[key] = ValueFacts.from_type(entry.type)
-        known = declared.setdefault(entry.name, [])
-        if by_bytes[key] not in known:
-            known.append(by_bytes[key])
-    return declared
-
-
-class Reconciler:
-    """Holds what is declared of values against what is inferred of them."""
-
-    def __init__(self) -> None:
-        self._sizes: dict[str, tuple[int, str]] = {}
-        self._conflicting: set[str] = set()
-
-    def reconcile(
-        self,
-        body: Body,
-        name: str,
-        declared: ValueFacts,
-        actual: ValueFacts,
-        findings: list[Finding],
-    ) -> ValueFacts:
-        """Return what the two say together, and add a finding where they disagree."""
-        kind = conflict(declared, actual)
-        if kind is None:
-            # In a subgraph or function, a size may hold for just one branch or call.
-            if body.owner is None and body.function is None and declared.shape != actual.shape:
-                findings.extend(self._check_symbols(body, name, declared, actual))
-            return merge(declared, actual)
-        producer = body.definitions.get(name)
-        source = "this node gives" if producer else "it is"
-        rule = DECLARED_TYPE_MISMATCH if kind == "type" else DECLARED_SHAPE_MISMATCH
-        message = f"{quoted(name)} is declared as {declared}, but {source} {actual}"
-        findings.append(make_finding(rule, message, producer or body, name))
-        # Either may be the wrong one, so what follows is held only to what both say.
-        return union(declared, actual)
-
-    def _check_symbols(
-        self, body: Body, name: str, declared: ValueFacts, actual: ValueFacts
-    ) -> Iterator[Finding]:
-        for said, size in zip(declared.shape or (), actual.shape or (), strict=False):
-            symbol, other = (said, size) if isinstance(said, str) else (size, said)
-            if not isinstance(symbol, str) or other is None or symbol in self._conflicting:
-                continue
-            if isinstance(other, int):
-                first_size, first_name = self._sizes.setdefault(symbol, (other, name))
-                if first_size == other:
-                    continue
-                message = f"is {first_size} in {quoted(first_name)} and {other} in {quoted(name)}"
-            elif differ(symbol, other):
-                message = f"stands for {other} in {quoted(name)}, which is declared as {declared}"
-            else:
-                continue
-            self._conflicting.add(symbol)
-            message = f"the dimension {quoted(symbol)} {message}"
-            yield make_finding(
-                SYMBOLIC_DIMENSION_CONFLICT, message, body.definitions.get(name) or body, name
-            )

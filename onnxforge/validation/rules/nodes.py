@@ -9,15 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from onnx import FunctionProto, GraphProto, NodeProto
+from onnx import FunctionProto, GraphProto
 
-from onnxforge.inference import Problem
-from onnxforge.model.opsets import canonical_domain
+from onnxforge.model.opsets import canonical_domain, imports_of
 from onnxforge.model.outline import Node, Outline
 from onnxforge.validation.findings import Finding, Rule, make_finding
 from onnxforge.validation.rules.names import repeated
 from onnxforge.validation.rules.storage import NAN_CONSTANT
-from onnxforge.validation.rules.versions import STANDARD_OPSETS, imports_of
+from onnxforge.validation.rules.versions import STANDARD_OPSETS
 from onnxforge.wording import as_text, first_few, quoted, suggest
 
 UNKNOWN_OPERATOR = Rule(
@@ -185,22 +184,6 @@ def _attribute_names(body: GraphProto | FunctionProto) -> list[str]:
     if isinstance(body, GraphProto):
         return []
     return [*body.attribute, *(default.name for default in body.attribute_proto)]
-
-
-def call_problems(call: NodeProto, function: FunctionProto) -> Iterator[Problem]:
-    """Hold a call against the signature of its function. It may leave trailing inputs out."""
-    name = as_text(function.name)
-    if len(call.input) > len(function.input):
-        message = f"it has {len(call.input)} inputs, but {name} takes {len(function.input)}"
-        yield Problem(WRONG_INPUT_COUNT.name, message)
-    if len(call.output) != len(function.output):
-        message = f"it has {len(call.output)} outputs, but {name} gives {len(function.output)}"
-        yield Problem(WRONG_OUTPUT_COUNT.name, message)
-    known = set(map(as_text, _attribute_names(function)))
-    for given in (as_text(attribute.name) for attribute in call.attribute):
-        if given not in known:
-            message = f"{name} has no attribute '{given}'.{suggest(given, known)}"
-            yield Problem(UNKNOWN_ATTRIBUTE.name, message)
 
 
 def note_custom_operators(outline: Outline) -> Iterator[Finding]:

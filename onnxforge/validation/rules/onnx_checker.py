@@ -11,6 +11,7 @@ from google.protobuf.message import EncodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from onnxforge.inference import ValueFacts
+from onnxforge.inference.propagate import MAX_DEPTH
 from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.external import is_external
 from onnxforge.model.markers import is_stripped
@@ -19,7 +20,7 @@ from onnxforge.model.tokens import TOKEN_PREFIX
 from onnxforge.model.walk import MAIN, Scope, TensorSite, scope_tensors, scopes
 from onnxforge.tensors.encoding import element_count
 from onnxforge.validation.findings import Finding, Rule, make_finding
-from onnxforge.validation.flow import CHECK_SKIPPED, MAX_DEPTH
+from onnxforge.validation.flow import CHECK_SKIPPED
 from onnxforge.validation.misjudged import misjudged_node
 from onnxforge.validation.rules import branches, declarations, names, nodes, storage
 from onnxforge.validation.rules.functions import CallGraph

@@ -6,9 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 import onnx
-from onnx import FunctionProto, ModelProto, helper
+from onnx import ModelProto, helper
 
-from onnxforge.model.opsets import canonical_domain, opsets
+from onnxforge.model.opsets import (
+    FIRST_IR_WITH_OPSETS,
+    canonical_domain,
+    importer,
+    imports_of,
+)
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.validation.findings import Finding, Rule, make_finding
 from onnxforge.wording import first_few, quoted
@@ -71,25 +76,6 @@ REDUNDANT_OPSET_IMPORT = Rule(
 STANDARD_OPSETS: dict[str, tuple[int, int]] = onnx.defs.C.schema_version_map()
 """The first and the last version of each domain that onnx defines."""
 
-_FIRST_IR_WITH_IMPORTS = 3
-
-
-def imports_of(model: ModelProto, body: Body) -> dict[str, int]:
-    """Return the version of each domain that the nodes of `body` may use."""
-    imports = opsets(_importer(model, body))
-    if not imports and 0 < model.ir_version < _FIRST_IR_WITH_IMPORTS:
-        return {"": 1}
-    return imports
-
-
-def usable_imports(model: ModelProto, body: Body) -> dict[str, int]:
-    """Return the imports to check nodes against: not those with two versions to choose from."""
-    imports = imports_of(model, body)
-    for entry in _importer(model, body).opset_import:
-        if imports.get(canonical_domain(entry.domain), entry.version) != entry.version:
-            del imports[canonical_domain(entry.domain)]
-    return imports
-
 
 def check_versions(outline: Outline) -> Iterator[Finding]:
     """Check the IR version, and the imports of the model and of each function."""
@@ -97,10 +83,6 @@ def check_versions(outline: Outline) -> Iterator[Finding]:
     for root in (outline.main, *outline.functions.values()):
         yield from _check_imports(outline.proto, root)
         yield from _check_domains_used(outline.proto, root)
-
-
-def _importer(model: ModelProto, body: Body) -> ModelProto | FunctionProto:
-    return body.root.proto if isinstance(body.root.proto, FunctionProto) else model
 
 
 def _describe(domain: str) -> str:
@@ -116,18 +98,18 @@ def _check_ir_version(outline: Outline) -> Iterator[Finding]:
         advice = f", and opset {opset} needs {needed}" if needed else ""
         known = f"onnx {onnx.__version__} knows 1 to {onnx.IR_VERSION}"
         yield make_finding(UNSUPPORTED_IR_VERSION, f"the IR version {actual}: {known}{advice}")
-    elif version < _FIRST_IR_WITH_IMPORTS and outline.proto.opset_import:
-        advice = f"set it to {max(needed, _FIRST_IR_WITH_IMPORTS)}"
+    elif version < FIRST_IR_WITH_OPSETS and outline.proto.opset_import:
+        advice = f"set it to {max(needed, FIRST_IR_WITH_OPSETS)}"
         message = f"the IR version is {version}, which has no opset imports yet: {advice}"
         yield make_finding(UNSUPPORTED_IR_VERSION, message)
-    elif _FIRST_IR_WITH_IMPORTS <= version < needed:
+    elif FIRST_IR_WITH_OPSETS <= version < needed:
         message = f"the IR version is {version}, but opset {opset} came with IR version {needed}"
         yield make_finding(IR_VERSION_TOO_LOW, message)
 
 
 def _check_imports(model: ModelProto, root: Body) -> Iterator[Finding]:
     at = root if root.function else None
-    entries = [(canonical_domain(e.domain), e.version) for e in _importer(model, root).opset_import]
+    entries = [(canonical_domain(e.domain), e.version) for e in importer(model, root).opset_import]
     for domain, count in Counter(domain for domain, _ in entries).items():
         if count > 1:
             versions = [version for other, version in entries if other == domain]
