@@ -17,9 +17,10 @@ from onnx import ModelProto, TensorProto, helper
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalDataError, Model, write_model
 from onnxforge.model.external import is_external
-from onnxforge.model.opsets import canonical_domain, opsets
+from onnxforge.model.opsets import opsets
 from onnxforge.model.text_formats import text_format_of
 from onnxforge.model.walk import scopes, tensors
+from onnxforge.operators.table import canonical_domain
 from onnxforge.system.child import Child, CrashError, RequestError, TimeLimitError
 from onnxforge.tensors.dtypes import DTYPES, DType, dtype_of
 from onnxforge.tensors.encoding import decode, encode

@@ -6,7 +6,7 @@ from onnxforge.faults import sites
 from onnxforge.faults.definition import CHECKER, RUNTIME, fault, first, require
 from onnxforge.faults.sites import Site, TensorSite
 from onnxforge.model.external import point_to
-from onnxforge.model.opsets import canonical_domain
+from onnxforge.operators.table import canonical_domain
 from onnxforge.system.payloads import JoinedPayload, MemoryPayload
 from onnxforge.tensors.dtypes import DTYPES
 

@@ -24,13 +24,8 @@ from onnxforge.inference.problems import (
     Inference,
     Problem,
 )
-from onnxforge.operators.schemas import (
-    Operator,
-    find_operator,
-    first_opset,
-    opset_of,
-    versions_of,
-)
+from onnxforge.operators.schemas import Operator, find_operator, first_opset, versions_of
+from onnxforge.operators.table import opset_of
 
 _ATTRIBUTE_RULES = frozenset(
     {

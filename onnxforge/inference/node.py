@@ -17,7 +17,13 @@ from onnxforge.inference.facts import UNKNOWN, ValueFacts
 from onnxforge.inference.onnx_inference import infer_with_onnx
 from onnxforge.inference.ops import OPERANDS
 from onnxforge.inference.output_shapes import with_shapes
-from onnxforge.inference.problems import INPUT_COUNT, Inference, Problem
+from onnxforge.inference.problems import (
+    DEPRECATED_OPERATOR,
+    INPUT_COUNT,
+    UNKNOWN_OPERATOR,
+    Inference,
+    Problem,
+)
 from onnxforge.inference.quirks import MISJUDGED
 from onnxforge.inference.relations import RELATIONS
 from onnxforge.inference.rows import check_rows
@@ -25,9 +31,9 @@ from onnxforge.operators.schemas import (
     deprecated_operator,
     find_operator,
     is_described,
-    opset_of,
     unknown_operator,
 )
+from onnxforge.operators.table import opset_of
 
 if TYPE_CHECKING:
     from onnxforge.model import Model
@@ -121,9 +127,10 @@ def _infer(
     if operator is None:
         if not is_described(node.domain, opset):
             return Inference(unknown, checked=False)
-        return Inference(unknown, (unknown_operator(node.op_type, node.domain, opset),))
+        message = unknown_operator(node.op_type, node.domain, opset)
+        return Inference(unknown, (Problem(UNKNOWN_OPERATOR, message),))
     if operator.schema.deprecated:
-        return Inference(unknown, (deprecated_operator(operator),))
+        return Inference(unknown, (Problem(DEPRECATED_OPERATOR, deprecated_operator(operator)),))
     result = _judge(Call(node, operator, inputs), bodies, model)
     if not result.problems:
         return result

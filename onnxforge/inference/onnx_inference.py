@@ -29,6 +29,7 @@ from onnxforge.inference.problems import (
     listed,
 )
 from onnxforge.inference.quirks import adapt
+from onnxforge.inference.schema_types import parse_types
 from onnxforge.operators.schemas import Parameter
 
 # onnx's bindings turn C++'s standard exceptions into Python's.
@@ -93,9 +94,10 @@ def _required_type(parameter: Parameter, bound: dict[str | None, ValueFacts]) ->
     """The type that the schema alone gives a parameter."""
     if parameter.variable in bound:
         return bound[parameter.variable]
-    if len(parameter.types) == 1:
-        return next(iter(parameter.types))
-    return ValueFacts("tensor") if all(t.kind == "tensor" for t in parameter.types) else UNKNOWN
+    types = parse_types(parameter.types)
+    if len(types) == 1:
+        return next(iter(types))
+    return ValueFacts("tensor") if all(t.kind == "tensor" for t in types) else UNKNOWN
 
 
 def _is_complete(value: ValueFacts) -> bool:
@@ -111,7 +113,7 @@ def _is_typed_and_ranked(value: ValueFacts) -> bool:
 def _stand_in(parameter: Parameter, value: ValueFacts) -> ValueFacts | None:
     if value.kind != "tensor":
         return None
-    dtypes = [allowed.dtype for allowed in parameter.types if allowed.kind == "tensor"]
+    dtypes = [allowed.dtype for allowed in parse_types(parameter.types) if allowed.kind == "tensor"]
     return value._replace(dtype=min(dtypes))
 
 

@@ -19,6 +19,7 @@ from onnxforge.inference.problems import (
     counted,
     listed,
 )
+from onnxforge.inference.schema_types import parse_types
 from onnxforge.operators.schemas import Operator, Parameter, versions_of
 from onnxforge.wording import suggest
 
@@ -126,13 +127,15 @@ def refuse_output_type(operator: Operator, index: int, value: ValueFacts) -> str
 def allows(parameter: Parameter, value: ValueFacts) -> bool:
     """Whether a value may be of one of a parameter's types."""
     bare = value.without_shape()
-    return bare in parameter.types or any(not conflict(t, bare) for t in parameter.types)
+    allowed = parse_types(parameter.types)
+    return bare in allowed or any(not conflict(t, bare) for t in allowed)
 
 
 def _describe_types(parameter: Parameter) -> str:
     """List a parameter's types for a message, a kind at a time."""
     names: dict[str, list[str]] = {}
-    for allowed in sorted(parameter.types, key=lambda value: (value.kind != "tensor", str(value))):
+    types = parse_types(parameter.types)
+    for allowed in sorted(types, key=lambda value: (value.kind != "tensor", str(value))):
         names.setdefault(allowed.kind, []).append(str(allowed).replace("[...]", ""))
     words = []
     for kind, group in names.items():

@@ -6,8 +6,8 @@ from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, helper
 
 from onnxforge.model.outline import Body
 from onnxforge.model.walk import Scope, scope_tensors, scopes
+from onnxforge.operators.table import canonical_domain
 from onnxforge.tensors.dtypes import DTYPES
-from onnxforge.wording import as_text
 
 FIRST_IR_WITH_OPSETS = 3
 _DTYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype"})
@@ -38,11 +38,6 @@ def usable_imports(model: ModelProto, body: Body) -> dict[str, int]:
         if imports.get(canonical_domain(entry.domain), entry.version) != entry.version:
             del imports[canonical_domain(entry.domain)]
     return imports
-
-
-def canonical_domain(domain: str | bytes) -> str:
-    """Return a domain's name, with "" for both spellings of the default one."""
-    return "" if domain == "ai.onnx" else as_text(domain)
 
 
 def lowest_ir_version(proto: ModelProto) -> int:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
-from onnx import AttributeProto, TensorProto, defs
+from onnx import AttributeProto, defs
 from onnx.defs import OpSchema
 
-from onnxforge.inference.facts import ValueFacts
-from onnxforge.inference.problems import DEPRECATED_OPERATOR, UNKNOWN_OPERATOR, Problem
 from onnxforge.operators import onnxruntime_operators
+from onnxforge.operators.table import canonical_domain, opset_of
 from onnxforge.wording import suggest
 
 #: The newest opset of each domain that the installed onnx describes.
@@ -38,8 +36,8 @@ class Parameter:
     name: str
     #: Its type variable, shared by all that must have one type; None if it shares none.
     variable: str | None
-    #: The types that it may have, without shapes.
-    types: frozenset[ValueFacts]
+    #: The types that it may have, in the schemas' notation: "seq(tensor(float))".
+    types: frozenset[str]
     required: bool
     variadic: bool
 
@@ -74,17 +72,10 @@ def find_schema(op_type: str, domain: str, opsets: Mapping[str, int]) -> OpSchem
     return None if operator is None else operator.schema
 
 
-def opset_of(domain: str, opsets: Mapping[str, int]) -> int | None:
-    """The imported version of a domain. The default one has two names."""
-    if domain in ("", "ai.onnx"):
-        return opsets.get("", opsets.get("ai.onnx"))
-    return opsets.get(domain)
-
-
 @lru_cache(maxsize=4096)
 def find_operator(op_type: str, domain: str, opset: int) -> Operator | None:
     """The version of an operator that is in force at an opset."""
-    domain = _canonical(domain)
+    domain = canonical_domain(domain)
     # protobuf gives bytes for a name that is not UTF-8.
     if domain not in NEWEST_OPSETS or not isinstance(op_type, str) or opset < 1:
         return None
@@ -112,16 +103,16 @@ def find_operator(op_type: str, domain: str, opset: int) -> Operator | None:
 
 def is_described(domain: str, opset: int) -> bool:
     """Whether the installed onnx knows every operator of this opset."""
-    return 1 <= opset <= NEWEST_OPSETS.get(_canonical(domain), 0)
+    return 1 <= opset <= NEWEST_OPSETS.get(canonical_domain(domain), 0)
 
 
 @lru_cache(maxsize=256)
-def unknown_operator(op_type: str, domain: str, opset: int) -> Problem:
+def unknown_operator(op_type: str, domain: str, opset: int) -> str:
     """Say that an opset lacks an operator, and where it can be had."""
-    domain = _canonical(domain)
+    domain = canonical_domain(domain)
     where = f"opset {opset} of {domain or 'ai.onnx'}"
     if not op_type:
-        return Problem(UNKNOWN_OPERATOR, f"the node has no op_type: name an operator of {where}")
+        return f"the node has no op_type: name an operator of {where}"
     message = f"{where} has no operator {op_type!r}"
     homes = {home: versions for (name, home), versions in _history().items() if name == op_type}
     hints = []
@@ -134,19 +125,18 @@ def unknown_operator(op_type: str, domain: str, opset: int) -> Problem:
     elif op_type in onnxruntime_operators.IN_MICROSOFT_DOMAIN:
         hints.append("onnxruntime has one in the domain 'com.microsoft'")
     if hints:
-        return Problem(UNKNOWN_OPERATOR, f"{message}: {'; '.join(hints)}")
+        return f"{message}: {'; '.join(hints)}"
     # Among hundreds of short names, one is always somewhat like any word.
     names = [name for name, home in _history() if home == domain]
     nearest = suggest(str(op_type), names, _LEAST_LIKENESS)
     advice = f".{nearest}" if nearest else ": a custom operator needs a domain of its own"
-    return Problem(UNKNOWN_OPERATOR, message + advice)
+    return message + advice
 
 
-def deprecated_operator(operator: Operator) -> Problem:
+def deprecated_operator(operator: Operator) -> str:
     """Say that an operator was withdrawn, and what took its place."""
     advice = _SUCCESSORS.get(operator.name, "import another opset")
-    message = f"{operator.name} is deprecated as of opset {operator.since}: {advice}"
-    return Problem(DEPRECATED_OPERATOR, message)
+    return f"{operator.name} is deprecated as of opset {operator.since}: {advice}"
 
 
 def versions_of(operator: Operator) -> list[Operator]:
@@ -158,12 +148,8 @@ def versions_of(operator: Operator) -> list[Operator]:
 
 def first_opset(op_type: str, domain: str) -> int | None:
     """The opset that an operator came with, if onnx has it in this domain at all."""
-    versions = _history().get((op_type, _canonical(domain)))
+    versions = _history().get((op_type, canonical_domain(domain)))
     return versions[0] if versions else None
-
-
-def _canonical(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
 
 
 @cache
@@ -181,31 +167,7 @@ def _parameter(formal: OpSchema.FormalParameter) -> Parameter:
     return Parameter(
         name=formal.name,
         variable=formal.type_str if shares_type else None,
-        types=frozenset(map(_parse_type, formal.types)),
+        types=frozenset(formal.types),
         required=formal.option == options.Single,
         variadic=formal.option == options.Variadic,
     )
-
-
-@cache
-def _parse_type(text: str) -> ValueFacts:
-    """Read a schema's notation for a type, such as "seq(map(int64,tensor(float)))"."""
-    nested = re.fullmatch(r"(\w+)\((.*)\)", text.strip())
-    outer, inner = nested.groups() if nested else ("tensor", text)
-    match outer:
-        case "tensor":
-            return ValueFacts("tensor", _parse_dtype(inner))
-        case "sparse_tensor":
-            return ValueFacts("sparse_tensor", _parse_dtype(inner))
-        case "seq":
-            return ValueFacts("sequence", element=_parse_type(inner))
-        case "optional":
-            return ValueFacts("optional", element=_parse_type(inner))
-        case "map":
-            key, element = inner.split(",", 1)
-            return ValueFacts("map", _parse_dtype(key), element=_parse_type(element))
-    return ValueFacts("opaque")
-
-
-def _parse_dtype(name: str) -> int:
-    return int(TensorProto.DataType.Value(name.strip().upper()))

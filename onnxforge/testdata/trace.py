@@ -28,8 +28,9 @@ from onnxforge.inference.problems import (
     SHAPE_MISMATCH,
 )
 from onnxforge.model import Model
-from onnxforge.model.opsets import canonical_domain, opsets
+from onnxforge.model.opsets import opsets
 from onnxforge.model.walk import scopes, subgraphs
+from onnxforge.operators.table import canonical_domain
 
 Position = tuple[int, ...]
 """A node's index in its graph, after those of the nodes and branches that it lies in."""

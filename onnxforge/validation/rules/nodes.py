@@ -11,8 +11,9 @@ from collections.abc import Iterator
 
 from onnx import FunctionProto, GraphProto
 
-from onnxforge.model.opsets import canonical_domain, imports_of
+from onnxforge.model.opsets import imports_of
 from onnxforge.model.outline import Node, Outline
+from onnxforge.operators.table import canonical_domain
 from onnxforge.validation.findings import Finding, Rule, make_finding
 from onnxforge.validation.rules.names import repeated
 from onnxforge.validation.rules.storage import NAN_CONSTANT

@@ -8,13 +8,9 @@ from collections.abc import Iterator
 import onnx
 from onnx import ModelProto, helper
 
-from onnxforge.model.opsets import (
-    FIRST_IR_WITH_OPSETS,
-    canonical_domain,
-    importer,
-    imports_of,
-)
+from onnxforge.model.opsets import FIRST_IR_WITH_OPSETS, importer, imports_of
 from onnxforge.model.outline import Body, Node, Outline
+from onnxforge.operators.table import canonical_domain
 from onnxforge.validation.findings import Finding, Rule, make_finding
 from onnxforge.wording import first_few, quoted
 
