@@ -1,8 +1,8 @@
-"""The golden hashes of the architectures: one file per family, one hash per key and task.
+"""The golden hashes of the architectures: one file for each, with one hash for each task.
 
-Changed bytes are a breaking change. When one is meant, rewrite the hashes with
+Changed bytes are a breaking change. To record a new architecture, or a change that is meant, run
 
-    python -m tests.architectures.golden [FAMILY...]
+    python -m tests.architectures.golden [NAME...]
 """
 
 import hashlib
@@ -10,7 +10,7 @@ import json
 import sys
 from pathlib import Path
 
-from onnxforge.architectures.table import FAMILIES, family_members
+from onnxforge.architectures.table import all_architectures
 from tests.architectures.helpers import built, contents
 
 FOLDER = Path(__file__).with_name("golden")
@@ -22,21 +22,18 @@ def digest(files):
     return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 
-def recorded(family):
-    return json.loads((FOLDER / f"{family}.json").read_text())
+def recorded(name):
+    path = FOLDER / f"{name}.json"
+    assert path.exists(), f"{name} has no hashes: python -m tests.architectures.golden {name}"
+    return json.loads(path.read_text())
 
 
-def rewrite(family):
-    hashes = {
-        architecture.key: {
-            task: digest(contents(built(architecture.key, task=task)))
-            for task in architecture.tasks
-        }
-        for architecture in family_members(family)
-    }
-    (FOLDER / f"{family}.json").write_text(json.dumps(hashes, indent=2, sort_keys=True) + "\n")
+def rewrite(name):
+    tasks = all_architectures()[name].tasks
+    hashes = {task: digest(contents(built(name, task=task))) for task in tasks}
+    (FOLDER / f"{name}.json").write_text(json.dumps(hashes, indent=2, sort_keys=True) + "\n")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or FAMILIES:
+    for name in sys.argv[1:] or all_architectures():
         rewrite(name)

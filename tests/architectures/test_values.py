@@ -13,10 +13,6 @@ def test_outputs_are_those_of_transformers(name):
     values.check(name)
 
 
-def test_no_values_are_left_from_a_former_architecture():
-    assert {path.stem for path in values.FOLDER.iterdir()} <= set(all_architectures())
-
-
 def test_an_architecture_without_values_fails(monkeypatch, tmp_path):
     monkeypatch.setattr(values, "FOLDER", tmp_path)
     with pytest.raises(AssertionError, match="llama has no values"):

@@ -17,7 +17,8 @@ from onnxforge.tensors.seeded import uniform_array
 from tests.architectures.helpers import built, contents, open_session
 
 FOLDER = Path(__file__).with_name("values")
-TOLERANCE = 1e-4
+# Rounding reaches 8e-6. An epsilon of 1e-5 in place of 1e-12 often stays below 1e-4.
+TOLERANCE = 3e-5
 SAMPLES = 64
 _CACHE = "past_key_values"
 
@@ -43,12 +44,12 @@ def sample(array):
     return np.array([part[7919 * index % len(part)] for index, part in enumerate(parts)], float)
 
 
-def assert_near(actual, expected, label, tolerance=TOLERANCE):
+def assert_near(actual, expected, label):
     """Compare sampled values. An expected null is a place where the output is undefined."""
     expected = np.array(expected, float)
     defined = ~np.isnan(expected)
     np.testing.assert_allclose(
-        np.array(actual, float)[defined], expected[defined], rtol=0, atol=tolerance, err_msg=label
+        np.array(actual, float)[defined], expected[defined], rtol=0, atol=TOLERANCE, err_msg=label
     )
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from onnxforge.architectures.table import family_members
 from tests.parity.harness import (
     Case,
     Pair,
@@ -15,7 +14,29 @@ from tests.parity.harness import (
     prepare,
 )
 
-KEYS = [architecture.key for architecture in family_members("encoders")]
+KEYS = [
+    "albert",
+    "bert",
+    "camembert",
+    "convbert",
+    "data2vec_text",
+    "deberta",
+    "deberta_v2",
+    "distilbert",
+    "electra",
+    "flaubert",
+    "ibert",
+    "layoutlm",
+    "mobilebert",
+    "mpnet",
+    "nystromformer",
+    "roberta",
+    "roformer",
+    "squeezebert",
+    "xlm",
+    "xlm_qa",
+    "xlm_roberta",
+]
 NEVER_CAUSAL = ["albert", "deberta", "deberta_v2", "distilbert", "layoutlm"]
 XLMS = ["flaubert", "xlm", "xlm_qa"]
 

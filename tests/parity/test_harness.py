@@ -12,8 +12,9 @@ from tests.parity.harness import Case, assert_same_outputs, prepare
 from tests.parity.record import all_cases
 
 
-def test_every_key_has_a_case():
-    assert {case.key for case, _ in all_cases()} == set(all_architectures())
+def test_every_task_of_every_architecture_has_a_case():
+    tasks = {(name, task) for name, entry in all_architectures().items() for task in entry.tasks}
+    assert {(case.key, case.task_name) for case, _ in all_cases()} == tasks
 
 
 def all_settings(config):

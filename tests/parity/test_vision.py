@@ -6,7 +6,7 @@ import transformers
 from optimum import onnxruntime as optimum
 from PIL import Image
 
-from onnxforge.architectures.table import all_architectures, family_members
+from onnxforge.architectures.table import all_architectures
 from onnxforge.architectures.vision import mobilenet, vit
 from tests.parity import harness
 from tests.parity.harness import (
@@ -20,7 +20,20 @@ from tests.parity.harness import (
     prepare,
 )
 
-KEYS = [architecture.key for architecture in family_members("vision")]
+KEYS = [
+    "beit",
+    "convnext",
+    "convnextv2",
+    "data2vec_vision",
+    "deit",
+    "mobilenet_v1",
+    "mobilenet_v2",
+    "poolformer",
+    "resnet",
+    "segformer",
+    "vit",
+    "yolos",
+]
 ANY_SIZE = [key for key in KEYS if key not in ("deit", "mobilenet_v1", "mobilenet_v2", "vit")]
 FEATURES = "feature-extraction"
 ODD_IMAGE = {"height": 45, "width": 27}

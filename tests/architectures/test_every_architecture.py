@@ -6,21 +6,24 @@ import pytest
 
 import onnxforge
 from onnxforge.architectures.table import FAMILIES, PLANNED, all_architectures, family_members
-from tests.architectures import golden
+from tests.architectures import golden, values
 from tests.architectures.helpers import built, contents, run, tensors_in
 
 KEYS = list(all_architectures())
-MEMBERS = [(family, member.key) for family in FAMILIES for member in family_members(family)]
 
 
-def test_each_known_key_is_built_or_planned():
-    assert len(MEMBERS) == len(KEYS) == 69
-    assert len(PLANNED) == 20
+def test_each_architecture_is_defined_once_and_is_no_longer_planned():
+    assert sorted(member.key for family in FAMILIES for member in family_members(family)) == KEYS
     assert not PLANNED & set(KEYS)
 
 
-@pytest.mark.parametrize(("family", "key"), MEMBERS)
-def test_each_task_is_small_has_no_warning_and_keeps_its_bytes(family, key):
+def test_no_recorded_architecture_has_gone():
+    paths = [*golden.FOLDER.glob("*.json"), *values.FOLDER.glob("*.json")]
+    assert {path.stem for path in paths} <= set(KEYS)
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_each_task_is_small_has_no_warning_and_keeps_its_bytes(key):
     hashes = {}
     for task in all_architectures()[key].tasks:
         result = built(key, task=task)
@@ -34,7 +37,7 @@ def test_each_task_is_small_has_no_warning_and_keeps_its_bytes(family, key):
             ]
             assert not findings, f"{task}: {name}"
         hashes[task] = golden.digest(files)
-    assert hashes == golden.recorded(family)[key], golden.__doc__
+    assert hashes == golden.recorded(key), golden.__doc__
 
 
 @pytest.mark.parametrize("key", KEYS)
