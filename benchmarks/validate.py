@@ -17,7 +17,7 @@ from benchmarks.harness import GIB, Command, Figure, forge, measure, python, too
 from benchmarks.published import PUBLISHED, published_model
 from onnxforge.model import ExternalData, Model, write_model
 from onnxforge.tensors.dtypes import dtype_of
-from onnxforge.tensors.seeded import uniform
+from onnxforge.tensors.seeded import sequential_uniform
 
 TITLE = "Validation"
 
@@ -101,7 +101,9 @@ def _write_matmuls(path: Path, size: int, external: ExternalData | None) -> Path
         last = f"y{index}"
     model = Model(_model(graph, last, [1, _WIDTH]))
     for tensor in model.proto.graph.initializer:
-        model.set_payload(tensor, uniform(0, tensor.name, dtype_of("float32"), tensor.dims, -1, 1))
+        model.set_payload(
+            tensor, sequential_uniform(0, tensor.name, dtype_of("float32"), tensor.dims, -1, 1)
+        )
     write_model(model, path, external)
     return path
 

@@ -161,7 +161,8 @@ def _write_wide_model(
     for index in range(count):
         tensor = model.proto.graph.initializer.add(name=f"w{index}", data_type=element.number)
         tensor.dims[:] = shape
-        model.set_payload(tensor, seeded.uniform(0, tensor.name, dtype, shape, -bound, bound))
+        values = seeded.sequential_uniform(0, tensor.name, dtype, shape, -bound, bound)
+        model.set_payload(tensor, values)
     write_model(model, path, external_data)
 
 

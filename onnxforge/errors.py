@@ -39,3 +39,14 @@ def file_errors(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
         raise
     except OSError as error:
         raise ForgeError(f"{path}: cannot {verb}: {os_cause(error)}") from error
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Have every error in the block say first where it arose."""
+    try:
+        yield
+    except ForgeError as error:
+        if str(error).startswith(f"{label}: "):
+            raise
+        raise ForgeError(f"{label}: {error}") from error

@@ -1,7 +1,6 @@
 """A checkpoint folder: its `config.json`, and its safetensors files read a block at a time."""
 
 import json
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -9,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from onnxforge.errors import ForgeError, UnsupportedError
 from onnxforge.model.sniff import foreign_format
 from onnxforge.system.payloads import FileSpan
 from onnxforge.system.text_files import read_text
+from onnxforge.tensors.safetensors_files import SafetensorsEntry, read_header
 
 _SINGLE_FILE = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
@@ -27,51 +26,37 @@ _OTHER_FORMATS = ("pytorch_model*.bin", "tf_model*.h5", "flax_model*.msgpack", "
 # What torch.compile and DistributedDataParallel put before the name of every weight.
 _WRAPPERS = re.compile(r"^(_orig_mod\.|module\.)+")
 
-_FLOATS: Mapping[str, Any] = {
-    "F64": np.float64,
-    "F32": np.float32,
-    "F16": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-}
+_FLOATS = ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2")
 _BLOCK_ELEMENTS = 1 << 19
 # A transposed matrix is gathered in bands of this size, with one pass over the file for each.
 _BAND_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class StoredTensor:
-    """Where one tensor lies in a safetensors file."""
+class CheckpointWeight:
+    """One tensor of a checkpoint, and the file that holds it."""
 
-    name: str
     path: Path
-    offset: int
-    dtype: str
-    shape: tuple[int, ...]
+    entry: SafetensorsEntry
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Refuse a tensor that is not of floats in this shape."""
-        if self.shape != shape:
-            raise UnsupportedError(
-                f"{self.path}: the weight '{self.name}' has the shape {list(self.shape)}, "
-                f"but config.json calls for {list(shape)}"
-            )
-        if self.dtype not in _FLOATS:
-            raise UnsupportedError(
-                f"{self.path}: the weight '{self.name}' is {self.dtype}, "
-                f"and only {', '.join(_FLOATS)} are supported"
-            )
+        if self.entry.shape != shape:
+            found = list(self.entry.shape)
+            raise self._error(f"has the shape {found}, but config.json calls for {list(shape)}")
+        if self.entry.code not in _FLOATS:
+            raise self._error(f"is {self.entry.code}, and only {', '.join(_FLOATS)} are supported")
 
     def blocks(self, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
         """The values in order, converted to `dtype`."""
-        for block in self._stored_blocks(_BLOCK_ELEMENTS):
+        for block in self.entry.tensor().blocks(_BLOCK_ELEMENTS):
             yield self._convert(block, dtype)
 
     def transposed_blocks(self, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
         """The values of this matrix's transpose in order, converted to `dtype`."""
-        rows, columns = self.shape
-        stored = np.dtype(_FLOATS[self.dtype])
+        matrix = self.entry.tensor()
+        rows, columns = matrix.shape
+        stored = matrix.dtype.numpy
         # numpy moves plain integers much faster than it moves the types of ml_dtypes.
         bits = np.dtype(f"u{stored.itemsize}")
         band_columns = max(1, _BAND_BYTES // (rows * stored.itemsize))
@@ -79,19 +64,12 @@ class StoredTensor:
         for first in range(0, columns, band_columns):
             last = min(first + band_columns, columns)
             band = np.empty((last - first, rows), bits)
-            for index, block in enumerate(self._stored_blocks(block_rows * columns)):
+            for index, block in enumerate(matrix.blocks(block_rows * columns)):
                 part = block.view(bits).reshape(-1, columns)[:, first:last]
                 band[:, index * block_rows : (index + 1) * block_rows] = part.T
             values = band.reshape(-1).view(stored)
             for start in range(0, values.size, _BLOCK_ELEMENTS):
                 yield self._convert(values[start : start + _BLOCK_ELEMENTS], dtype)
-
-    def _stored_blocks(self, elements: int) -> Iterator[NDArray[Any]]:
-        # The library's own slices read the whole tensor, and one embedding can be a gigabyte.
-        stored = np.dtype(_FLOATS[self.dtype])
-        span = FileSpan.of(self.path, self.offset, math.prod(self.shape) * stored.itemsize)
-        for block in span.blocks(elements * stored.itemsize):
-            yield np.frombuffer(block, stored)
 
     def _convert(self, block: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         if block.dtype == dtype:
@@ -101,9 +79,10 @@ class StoredTensor:
                 # Only numpy's own types report an overflow, so go by way of float32.
                 return block.astype(np.float32, copy=False).astype(dtype, copy=False)
         except FloatingPointError:
-            raise UnsupportedError(
-                f"{self.path}: the weight '{self.name}' has values too large for {dtype.name}"
-            ) from None
+            raise self._error(f"has values too large for {dtype.name}") from None
+
+    def _error(self, cause: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.path}: the weight '{self.entry.name}' {cause}")
 
 
 @dataclass(frozen=True)
@@ -112,7 +91,7 @@ class Checkpoint:
 
     folder: Path
     config: dict[str, Any]
-    tensors: Mapping[str, StoredTensor] | None
+    tensors: Mapping[str, CheckpointWeight] | None
 
     def why_seeded(self) -> str | None:
         """A warning, if the folder seems meant to have weights but has no safetensors file."""
@@ -137,13 +116,13 @@ def open_checkpoint(folder: Path) -> Checkpoint:
     paths = _weight_files(folder)
     if not paths:
         return Checkpoint(folder, config, None)
-    tensors: dict[str, StoredTensor] = {}
+    tensors: dict[str, CheckpointWeight] = {}
     for path in paths:
         for tensor in _list_tensors(path):
-            first = tensors.setdefault(_WRAPPERS.sub("", tensor.name), tensor)
+            first = tensors.setdefault(_WRAPPERS.sub("", tensor.entry.name), tensor)
             if first is not tensor:
                 raise UnsupportedError(
-                    f"{folder}: both {first.path.name} and {path.name} hold '{tensor.name}'"
+                    f"{folder}: both {first.path.name} and {path.name} hold '{tensor.entry.name}'"
                 )
     return Checkpoint(folder, config, tensors)
 
@@ -200,26 +179,11 @@ def _why_unreadable(path: Path, error: SafetensorError) -> str:
     return other_kind or f"it is cut short or damaged ({error})"
 
 
-def _list_tensors(path: Path) -> list[StoredTensor]:
+def _list_tensors(path: Path) -> list[CheckpointWeight]:
     if not path.is_file():
         raise UnsupportedError(f"{path}: this weight file is missing")
     try:
-        with safe_open(path, framework="numpy", backend="pread") as file:
-            views = {name: file.get_slice(name) for name in file.offset_keys()}
-            entries = [(name, v.get_dtype(), tuple(v.get_shape())) for name, v in views.items()]
+        return [CheckpointWeight(path, entry) for entry in read_header(path)]
     except (SafetensorError, OSError) as error:
         cause = _why_unreadable(path, error) if isinstance(error, SafetensorError) else error
         raise UnsupportedError(f"{path}: cannot be read as safetensors: {cause}") from error
-    # The library has checked that the tensors follow each other, with no gap, up to the end.
-    offset = path.stat().st_size
-    tensors = []
-    for name, dtype, shape in reversed(entries):
-        offset -= math.prod(shape) * _bits(dtype) // 8
-        tensors.append(StoredTensor(name, path, offset, dtype, shape))
-    return tensors
-
-
-def _bits(dtype: str) -> int:
-    """The width of a safetensors dtype: the first number in its name, which only BOOL lacks."""
-    number = re.search(r"\d+", dtype)
-    return int(number[0]) if number else 8

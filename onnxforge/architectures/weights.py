@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from onnxforge.architectures.checkpoint import Checkpoint, StoredTensor
+from onnxforge.architectures.checkpoint import Checkpoint, CheckpointWeight
 from onnxforge.errors import UnsupportedError
 
 # What older checkpoints call the last parts of a name.
@@ -44,7 +44,7 @@ class Weights:
         tensors = self._checkpoint.tensors if self._checkpoint else None
         return tensors is not None and any(spelt in tensors for spelt in self._spellings(name))
 
-    def find(self, name: str, shape: tuple[int, ...]) -> StoredTensor | None:
+    def find(self, name: str, shape: tuple[int, ...]) -> CheckpointWeight | None:
         """The stored tensor, or None when the weights are seeded."""
         if self._checkpoint is None or self._checkpoint.tensors is None:
             return None

@@ -9,9 +9,9 @@ import numpy as np
 
 from onnxforge.bundle import output_names, torch_tensors
 from onnxforge.bundle.containers import container_of
-from onnxforge.bundle.stored import Stored, encode_text, from_array
 from onnxforge.bundle.structure import MAX_DEPTH, MAX_ITEMS, NONE, ROOT, Key, Node, place_of
 from onnxforge.errors import ForgeError
+from onnxforge.tensors.lazy_tensor import LazyTensor, encode_text, from_array
 
 _BUILT_IN: dict[type, str] = {
     list: "list",
@@ -31,7 +31,7 @@ class Output:
     name: str
     place: str
     """Its path in the value, for messages."""
-    stored: Stored
+    stored: LazyTensor
 
 
 def flatten(value: object, separator: str) -> tuple[Node, list[Output]]:
@@ -91,7 +91,7 @@ class _Flattener:
         del self._open[id(value)]
         return Node(shell.kind, shell.name, tuple(items), shell.keys, shell.detail)
 
-    def _add(self, steps: tuple[str, ...], kind: str, place: str, stored: Stored) -> str:
+    def _add(self, steps: tuple[str, ...], kind: str, place: str, stored: LazyTensor) -> str:
         """Add an output. Keys such as 1 and "1" spell the same name, so a later one is numbered."""
         name = self._separator.join((*steps, kind))
         while {name, output_names.initializer_name(name)} & self._taken:
@@ -102,10 +102,10 @@ class _Flattener:
         return name
 
 
-def _as_leaf(value: Any) -> tuple[str, Stored] | None:
+def _as_leaf(value: Any) -> tuple[str, LazyTensor] | None:
     """Return a leaf's kind and values. A subclass is no leaf, as it would come back changed."""
     cls = type(value)
-    if cls is Stored:
+    if cls is LazyTensor:
         return "array", value
     if cls in (np.ndarray, np.memmap):
         return "array", from_array(np.asarray(value))

@@ -13,12 +13,15 @@ from onnxforge import progress
 from onnxforge.bundle import output_names, structure
 from onnxforge.bundle.flatten import Output, flatten
 from onnxforge.bundle.opset_choice import choose_versions, first_opset
-from onnxforge.bundle.randomize import ATTRIBUTES, Distribution, fit
+from onnxforge.bundle.randomize import ATTRIBUTES, fit
+from onnxforge.bundle.report import BundleReport
+from onnxforge.bundle.sources import SOURCE_READERS, read_files
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, Model, Written, write_model
 from onnxforge.system.limits import MAX_PROTOBUF_BYTES
 from onnxforge.tensors.dtypes import DType
-from onnxforge.tensors.seeded import DEFAULT_SEED, bit_stream
+from onnxforge.tensors.files import READERS
+from onnxforge.tensors.seeded import DEFAULT_SEED, Distribution, bit_stream
 from onnxforge.wording import describe_size
 
 # A seed is a float attribute, which holds whole numbers exactly up to here.
@@ -73,10 +76,10 @@ def pack(
     outputs' names.
     """
     if path is not None:
-        check_path(path)
+        _check_path(path)
     elif external_data is not None:
         raise ForgeError("external_data needs a path to write the bundle to")
-    builder = BundleBuilder(value, separator)
+    builder = _BundleBuilder(value, separator)
     if randomize:
         builder.randomize(seed)
     if path is None:
@@ -87,15 +90,45 @@ def pack(
     return tuple(file.path for file in written.files)
 
 
-def check_path(path: str | os.PathLike[str]) -> None:
+def pack_files(
+    files: Sequence[Path],
+    path: Path,
+    *,
+    randomize: bool,
+    seed: int,
+    opset: int | None,
+    ir_version: int | None,
+    separator: str,
+    external_data: ExternalData | None,
+) -> BundleReport:
+    """Write a bundle of one dict, which holds the tensors in all of `files`."""
+    _check_path(path)
+    data_file = external_data.name if external_data else None
+    if Path(data_file or "").suffix.lower() in SOURCE_READERS:
+        # Placed before the files, the flag takes the first one for its name, and would replace it.
+        raise ForgeError(
+            f"{data_file}: the data file cannot be named like an input; "
+            "put --save-external-data after the files"
+        )
+    with read_files(files) as value:
+        builder = _BundleBuilder(value, separator)
+        if randomize:
+            builder.randomize(seed)
+        written = builder.write(path, opset, ir_version, external_data)
+    paths = [file.path for file in written.files]
+    tensors = {output.name: output.stored for output in builder.outputs}
+    return BundleReport(paths, tensors, builder.generators, written.warnings)
+
+
+def _check_path(path: str | os.PathLike[str]) -> None:
     """Refuse what is no path, or the name of a file of arrays, which may well be the input."""
     if not isinstance(path, str | os.PathLike):
         raise ForgeError(f"pack takes the value and then a path, not a {type(path).__name__}")
-    if Path(path).suffix.lower() in (".npy", ".npz", ".safetensors"):
+    if Path(path).suffix.lower() in READERS:
         raise ForgeError(f"{path}: a bundle is an ONNX model; give it a name that ends in .onnx")
 
 
-class BundleBuilder:
+class _BundleBuilder:
     """A value that has been taken apart, and the generators that stand in for its tensors."""
 
     def __init__(self, value: object, separator: str = output_names.SEPARATOR) -> None:

@@ -1,19 +1,11 @@
-"""Stands a random generator in for a float tensor, and draws from one without a runtime."""
+"""Chooses the random generator that takes the place of a float tensor."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
-from onnxforge.bundle.stored import BLOCK_ELEMENTS, Stored
-from onnxforge.system.payloads import StreamedPayload
-from onnxforge.tensors.dtypes import DType
-from onnxforge.tensors.encoding import encode
-from onnxforge.tensors.seeded import bit_stream
+from onnxforge.tensors.lazy_tensor import LazyTensor
+from onnxforge.tensors.seeded import Distribution
 
 MIN_ELEMENTS = 64
 """A smaller tensor takes little more room than its generator, and is often a setting, not data."""
@@ -24,16 +16,7 @@ ATTRIBUTES = {"RandomNormal": ("mean", "scale"), "RandomUniform": ("low", "high"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-@dataclass(frozen=True)
-class Distribution:
-    """A generator's operator, and its two parameters."""
-
-    operator: str
-    first: float
-    second: float
-
-
-def fit(stored: Stored) -> Distribution | None:
+def fit(stored: LazyTensor) -> Distribution | None:
     """Return the generator that takes the tensor's place, or None if the tensor must stay."""
     if stored.dtype.kind != "float" or stored.count < MIN_ELEMENTS:
         return None
@@ -67,31 +50,3 @@ def _float32_above(number: float) -> float:
     return float(
         np.nextafter(rounded, np.float32(math.inf)) if float(rounded) < number else rounded
     )
-
-
-def draw(
-    distribution: Distribution, seed: float, name: str, dtype: DType, shape: tuple[int, ...]
-) -> Stored:
-    """Return a tensor that is drawn as it is read. The same seed and name give the same values."""
-    count = math.prod(shape)
-    limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
-
-    def produce() -> Iterator[memoryview]:
-        # With the name, because onnx-diagnostic gives all its tensors the same seed.
-        generator = np.random.Generator(bit_stream(int(np.float32(seed).view(np.uint32)), name))
-        for start in range(0, count, BLOCK_ELEMENTS):
-            values = _sample(generator, distribution, min(BLOCK_ELEMENTS, count - start))
-            # Past its largest number, a narrow float has an infinity or NaN.
-            np.clip(values, float(limits.min), float(limits.max), out=values)
-            yield encode(values.astype(dtype.numpy))
-
-    return Stored(dtype, shape, StreamedPayload(dtype.raw_size(count), produce))
-
-
-def _sample(
-    generator: "np.random.Generator", distribution: Distribution, count: int
-) -> NDArray[Any]:
-    first, second = distribution.first, distribution.second
-    if distribution.operator == "RandomNormal":
-        return first + second * generator.standard_normal(count)
-    return first + (second - first) * generator.random(count)

@@ -3,20 +3,20 @@
 import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from onnx import ModelProto, NodeProto, TensorProto
 
 from onnxforge.bundle import output_names, randomize, structure
 from onnxforge.bundle.containers import containers
-from onnxforge.bundle.stored import Stored
 from onnxforge.bundle.structure import LEAF_KINDS, PYTHON_KINDS, Node
-from onnxforge.errors import ForgeError
+from onnxforge.errors import ForgeError, labelled
 from onnxforge.model import Model, ModelSource, load_model
 from onnxforge.system.limits import MAX_RANK
 from onnxforge.system.payloads import MemoryPayload
 from onnxforge.tensors.dtypes import DTYPES, describe_dtype
+from onnxforge.tensors.lazy_tensor import LazyTensor
+from onnxforge.tensors.seeded import Distribution, random_operator_values
 from onnxforge.wording import as_text
 
 # The element kinds that each Python type may be stored as. Very large ints are stored as digits.
@@ -35,7 +35,7 @@ class Bundle:
 
     model: Model
     root: Node
-    tensors: Mapping[str, Stored]
+    tensors: Mapping[str, LazyTensor]
     """By the names that the leaves give."""
     random: frozenset[str]
     """Those of them that are drawn."""
@@ -53,21 +53,10 @@ def open_bundle(
     else:
         model = load_model(source, external_data_dir)
     with labelled(model.label):
-        reader = _Reader(model)
+        reader = _BundleReader(model)
         root = reader.structure(separator)
         tensors = {leaf.name: reader.leaf(leaf) for leaf in _leaves(root)}
     return Bundle(model, root, tensors, frozenset(reader.random))
-
-
-@contextmanager
-def labelled(label: str) -> Iterator[None]:
-    """Have every error in the block say first where it arose."""
-    try:
-        yield
-    except ForgeError as error:
-        if str(error).startswith(f"{label}: "):
-            raise
-        raise ForgeError(f"{label}: {error}") from error
 
 
 def _leaves(root: Node) -> Iterator[Node]:
@@ -81,7 +70,7 @@ def _no_bundle(cause: str) -> ForgeError:
     return ForgeError(f"not a bundle: {cause}")
 
 
-class _Reader:
+class _BundleReader:
     def __init__(self, model: Model) -> None:
         graph = model.proto.graph
         self.random: set[str] = set()
@@ -139,7 +128,7 @@ class _Reader:
             raise _no_bundle(f"'{keys.name}' does not hold one key for each value")
         return Node("dict", items=values.items, keys=tuple(listed))
 
-    def leaf(self, leaf: Node) -> Stored:
+    def leaf(self, leaf: Node) -> LazyTensor:
         """Return a leaf's tensor, having checked that it suits the leaf."""
         # Otherwise a small file could unfold to any size.
         if leaf.name in self._read:
@@ -153,7 +142,7 @@ class _Reader:
             raise _no_bundle(f"'{leaf.name}' should hold one {leaf.kind}, but is {found}")
         return replace(stored, string_type=leaf.detail) if isinstance(leaf.detail, dict) else stored
 
-    def _tensor(self, name: str) -> Stored:
+    def _tensor(self, name: str) -> LazyTensor:
         node = self._producers.get(name, NodeProto())
         operand = as_text(node.input[0]) if node.input else ""
         if name in self._stored:
@@ -167,18 +156,18 @@ class _Reader:
             raise _no_bundle(f"it lacks the tensor '{name}'")
         raise _no_bundle(f"'{name}' is computed by {as_text(node.op_type)}, not stored")
 
-    def _initializer(self, tensor: TensorProto) -> Stored:
+    def _initializer(self, tensor: TensorProto) -> LazyTensor:
         shape = _checked_shape(as_text(tensor.name), tuple(tensor.dims))
         if tensor.data_type != TensorProto.STRING:
             payload = self._model.whole_payload(tensor)
-            return Stored(DTYPES[tensor.data_type], shape, payload)
+            return LazyTensor(DTYPES[tensor.data_type], shape, payload)
         if len(tensor.string_data) != math.prod(shape):
             raise ForgeError(f"'{as_text(tensor.name)}' does not hold a string for each element")
-        return Stored(
+        return LazyTensor(
             DTYPES[tensor.data_type], shape, MemoryPayload(b""), tuple(tensor.string_data)
         )
 
-    def _generated(self, name: str, generator: NodeProto, last: NodeProto) -> Stored:
+    def _generated(self, name: str, generator: NodeProto, last: NodeProto) -> LazyTensor:
         """`last` is the generator itself, or the Cast that follows it."""
         attributes = {attribute.name: attribute for attribute in generator.attribute}
         first, second = randomize.ATTRIBUTES[generator.op_type]
@@ -192,9 +181,11 @@ class _Reader:
         if "shape" not in attributes:
             raise _no_bundle(f"'{name}' is random, but has no shape")
         shape = _checked_shape(name, tuple(attributes["shape"].ints))
-        distribution = randomize.Distribution(generator.op_type, *parameters[:2])
+        distribution = Distribution(generator.op_type, *parameters[:2])
         self.random.add(name)
-        return randomize.draw(distribution, parameters[2], name, DTYPES[number], shape)
+        dtype = DTYPES[number]
+        payload = random_operator_values(parameters[2], name, dtype, shape, distribution)
+        return LazyTensor(dtype, shape, payload)
 
 
 def _checked_shape(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from onnxforge.bundle.stored import Stored, check_fits_memory, pieces
 from onnxforge.errors import ForgeError
 from onnxforge.system.payloads import StreamedPayload
 from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.tensors.lazy_tensor import LazyTensor, check_fits_memory, pieces
 
 # torch names these types as numpy and ml_dtypes do.
 _DTYPES = {f"torch.{dtype.numpy.name}": dtype for dtype in DTYPES.values() if dtype.bits >= 8}
@@ -19,7 +19,7 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def from_tensor(tensor: Any) -> Stored:
+def from_tensor(tensor: Any) -> LazyTensor:
     """Return a tensor of any layout and device, which is not copied as a whole."""
     torch = sys.modules["torch"]
     if tensor.is_nested or tensor.layout != torch.strided:
@@ -39,10 +39,10 @@ def from_tensor(tensor: Any) -> Stored:
             yield flat.view(torch.uint8).numpy().data
 
     payload = StreamedPayload(dtype.raw_size(source.numel()), in_row_order)
-    return Stored(dtype, tuple(source.shape), payload)
+    return LazyTensor(dtype, tuple(source.shape), payload)
 
 
-def to_tensor(stored: Stored, device: Any) -> Any:
+def to_tensor(stored: LazyTensor, device: Any) -> Any:
     """Return the values as a new tensor on `device`."""
     torch = import_optional("torch")
     dtype = getattr(torch, stored.dtype.numpy.name, None) if stored.dtype.bits >= 8 else None

@@ -9,11 +9,11 @@ import numpy as np
 
 from onnxforge.bundle import output_names, torch_tensors
 from onnxforge.bundle.containers import containers
-from onnxforge.bundle.reader import Bundle, labelled, open_bundle
-from onnxforge.bundle.stored import Stored, check_fits_memory
+from onnxforge.bundle.reader import Bundle, open_bundle
 from onnxforge.bundle.structure import LEAF_KINDS, ROOT, Node, place_of
-from onnxforge.errors import ForgeError
+from onnxforge.errors import ForgeError, labelled
 from onnxforge.model import ModelSource
+from onnxforge.tensors.lazy_tensor import LazyTensor, check_fits_memory
 
 _PYTHON_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float, "str": str}
 
@@ -61,7 +61,7 @@ class _ValueBuilder:
             return list(items.values()) if node.kind == "list" else tuple(items.values())
         return items if node.kind == "dict" else OrderedDict(items)
 
-    def _leaf(self, kind: str, stored: Stored) -> Any:
+    def _leaf(self, kind: str, stored: LazyTensor) -> Any:
         if kind == "tensor" and not self.as_numpy:
             return torch_tensors.to_tensor(stored, self.device)
         try:

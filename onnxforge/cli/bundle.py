@@ -1,18 +1,15 @@
 """The pack and unpack commands."""
 
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from onnxforge.cli import console, options
-from onnxforge.errors import ForgeError
+from onnxforge.wording import count_of, describe_size, first_few, listed
 
 if TYPE_CHECKING:
-    from onnxforge.bundle.stored import Stored
-
-_MAX_LISTED = 3
+    from onnxforge.bundle.report import BundleReport
 
 Separator = Annotated[
     str,
@@ -59,28 +56,23 @@ def pack(
 
     Example: onnxforge pack ids.npy cache.safetensors --randomize -o inputs.onnx
     """
-    from onnxforge.bundle.packing import BundleBuilder, check_path
-    from onnxforge.bundle.sources import READERS, read_files
+    from onnxforge.bundle.packing import pack_files
 
-    check_path(output)
-    if Path(save_external_data or "").suffix.lower() in READERS:
-        # Placed before the files, the flag takes the first one for its name, and would replace it.
-        raise ForgeError(
-            f"{save_external_data}: the data file cannot be named like an input; "
-            f"put {options.SAVE_EXTERNAL_DATA} after the files"
-        )
     options.refuse_json_after_model(output, as_json)
-    external_data = options.external_data(save_external_data, size_threshold)
-    with read_files(files) as tensors:
-        builder = BundleBuilder(tensors, separator)
-        if randomize:
-            builder.randomize(seed)
-        written = builder.write(output, opset, ir_version, external_data)
-    for warning in written.warnings:
+    report = pack_files(
+        files,
+        output,
+        randomize=randomize,
+        seed=seed,
+        opset=opset,
+        ir_version=ir_version,
+        separator=separator,
+        external_data=options.external_data(save_external_data, size_threshold),
+    )
+    for warning in report.warnings:
         console.warn(warning)
-    rows = [(out.name, out.stored, out.name in builder.generators) for out in builder.outputs]
     if output not in options.STANDARD_OUTPUT:
-        _report("Packed", rows, [file.path for file in written.files], as_json)
+        _print_report("Packed", report, as_json)
 
 
 def unpack(
@@ -109,49 +101,29 @@ def unpack(
 
     Example: onnxforge unpack inputs.onnx -o inputs.safetensors
     """
-    from onnxforge.bundle.exports import export
-    from onnxforge.bundle.reader import open_bundle
+    from onnxforge.bundle.exports import unpack_to_file
 
-    exported = export(open_bundle(model, separator, external_data_dir), output)
-    if places := exported.left_out:
-        more = f" and {len(places) - _MAX_LISTED:,} more" if len(places) > _MAX_LISTED else ""
-        listed = ", ".join(map(console.printable, places[:_MAX_LISTED]))
-        console.warn(f"None and empty containers are left out: {listed}{more}")
-    rows = [(entry.name, entry.stored, entry.random) for entry in exported.entries]
-    _report("Unpacked", rows, [output], as_json)
+    report = unpack_to_file(model, output, separator, external_data_dir)
+    if places := [console.printable(place) for place in report.left_out]:
+        console.warn(f"None and empty containers are left out: {first_few(places)}")
+    _print_report("Unpacked", report, as_json)
 
 
-def _report(
-    verb: str, rows: Sequence[tuple[str, "Stored", bool]], files: Iterable[Path], as_json: bool
-) -> None:
-    """Print each tensor, given as its name, its values and whether they are random."""
+def _print_report(verb: str, report: "BundleReport", as_json: bool) -> None:
     from onnxforge.inference.facts import format_shape
-    from onnxforge.wording import count_of, describe_size
 
     if as_json:
-        tensors = [
-            {
-                "name": name,
-                "dtype": t.dtype.name,
-                "shape": t.shape,
-                "bytes": t.size,
-                "random": random,
-            }
-            for name, t, random in rows
-        ]
-        console.print_json({"files": [str(file) for file in files], "tensors": tensors})
+        console.print_json(report.to_json())
         return
-    if rows:
-        console.table(
-            ("Tensor", "Type", "Size", "Values"),
-            (
-                (
-                    name,
-                    tensor.dtype.name + format_shape(tensor.shape),
-                    describe_size(tensor.size),
-                    "random" if random else "stored",
-                )
-                for name, tensor, random in rows
-            ),
+    rows = [
+        (
+            name,
+            tensor.dtype.name + format_shape(tensor.shape),
+            describe_size(tensor.size),
+            "random" if name in report.random else "stored",
         )
-    console.info(f"{verb} {count_of(len(rows), 'tensor')} into {' and '.join(map(str, files))}")
+        for name, tensor in report.tensors.items()
+    ]
+    if rows:
+        console.table(("Tensor", "Type", "Size", "Values"), rows)
+    console.info(f"{verb} {count_of(len(rows), 'tensor')} into {listed(map(str, report.files))}")

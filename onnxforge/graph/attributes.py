@@ -15,8 +15,8 @@ from onnx import AttributeProto
 
 from onnxforge.graph import gs_types
 from onnxforge.graph.errors import GraphError
+from onnxforge.graph.lazy_values import ProtoValues
 from onnxforge.graph.literals import to_array
-from onnxforge.graph.stored import ProtoValues
 from onnxforge.graph.values import Initializer, dtype_number
 
 # Int attributes that hold a dtype, and so also take its name.

@@ -10,9 +10,9 @@ import onnx
 from onnxforge.graph import gs_types
 from onnxforge.graph.add_node import GraphCore
 from onnxforge.graph.errors import GraphError
+from onnxforge.graph.lazy_values import DataSource, PayloadValues, ProtoValues, streamed
 from onnxforge.graph.literals import has_dtype, to_array
 from onnxforge.graph.source import call_site
-from onnxforge.graph.stored import DataSource, PayloadValues, ProtoValues, streamed
 from onnxforge.graph.values import (
     DTypeLike,
     Facts,
@@ -31,6 +31,7 @@ from onnxforge.inference import UNKNOWN
 from onnxforge.system.payloads import Payload
 from onnxforge.tensors import seeded
 from onnxforge.tensors.dtypes import DType, dtype_of
+from onnxforge.tensors.lazy_tensor import LazyTensor
 
 # The names that onnx-diagnostic gives to stored outputs.
 _STORED_TENSOR = "t_{}"
@@ -135,12 +136,12 @@ class Edges(GraphCore):
         key = (name, element.number, sizes, bounds)
         if key not in self._shared.weights:
             if bounds is not None:
-                payload = seeded.uniform(self.seed, name, element, sizes, *bounds)
+                payload = seeded.sequential_uniform(self.seed, name, element, sizes, *bounds)
             else:
                 source = data.chunks if isinstance(data, Payload) else data
                 assert source is not None
                 payload = streamed(name, element, sizes, source, call_site())
-            values = PayloadValues(element, sizes, payload)
+            values = PayloadValues(LazyTensor(element, sizes, payload))
             self._shared.weights[key] = Initializer(self._shared.tensors.claim(name), values)
             self._root._declare(self._shared.weights[key], is_named=True)
         return self._shared.weights[key]

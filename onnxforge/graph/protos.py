@@ -8,7 +8,7 @@ import onnx
 from onnxforge.graph import gs_types
 from onnxforge.graph.arguments import Signature
 from onnxforge.graph.attributes import Filler, normalize, write_attribute
-from onnxforge.graph.stored import PayloadValues
+from onnxforge.graph.lazy_values import PayloadValues
 from onnxforge.graph.values import Initializer
 from onnxforge.model import Model
 from onnxforge.system.payloads import MemoryPayload
@@ -44,9 +44,9 @@ def write_tensor(
     """Fill an empty tensor. Large data stays outside it, among the payloads of `model`."""
     values = constant._values
     if isinstance(values, PayloadValues):
-        proto.data_type = values.element.number
+        proto.data_type = values.lazy.dtype.number
         proto.dims.extend(values.shape)
-        model.set_payload(proto, values.payload)
+        model.set_payload(proto, values.lazy.payload)
     elif isinstance(values, gs_types.LazyValues):
         assert isinstance(values.tensor, onnx.TensorProto)
         proto.CopyFrom(values.tensor)

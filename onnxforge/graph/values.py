@@ -12,8 +12,8 @@ import onnx
 from onnxforge import inference
 from onnxforge.graph import gs_types
 from onnxforge.graph.errors import GraphError
+from onnxforge.graph.lazy_values import facts_of_stored
 from onnxforge.graph.source import CallSite
-from onnxforge.graph.stored import facts_of_stored
 from onnxforge.tensors.dtypes import dtype_of
 
 Facts: TypeAlias = inference.ValueFacts

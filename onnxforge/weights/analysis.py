@@ -22,7 +22,7 @@ from onnxforge.weights.roles import (
     Role,
     leading_role,
 )
-from onnxforge.weights.stored_values import Stored, find_stored
+from onnxforge.weights.stored_values import StoredValues, find_stored
 
 _EXACT_FLOWS = (Flow.SAME, Flow.TRANSPOSED, Flow.QUANTIZED, Flow.DEQUANTIZED)
 _SHIFTED_ROLES = SETTING_ROLES | Role.VARIANCE
@@ -65,7 +65,7 @@ class Use:
 class Weight:
     """A stored tensor, learned or not, with what the model does with it."""
 
-    stored: Stored
+    stored: StoredValues
     values: list[Value]
     roles: Role
     uses: list[Use] = field(default_factory=list)

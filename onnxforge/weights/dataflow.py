@@ -19,7 +19,7 @@ from onnxforge.errors import ForgeError
 from onnxforge.model import Model, walk
 from onnxforge.weights import roles
 from onnxforge.weights.roles import NO_ROLE, Operand, Operator, Role
-from onnxforge.weights.stored_values import Stored, is_constant
+from onnxforge.weights.stored_values import StoredValues, is_constant
 from onnxforge.wording import as_text
 
 MAX_CALLED_NODES = 2_000_000
@@ -81,10 +81,10 @@ class _Frame:
 class Dataflow:
     """The steps of a model, and the values that each stored tensor becomes."""
 
-    def __init__(self, model: Model, stored: Iterable[Stored]) -> None:
+    def __init__(self, model: Model, stored: Iterable[StoredValues]) -> None:
         self.steps: list[Step] = []
-        self.values: dict[Stored, list[Value]] = {item: [] for item in stored}
-        self.attribute_roles: dict[Stored, Role] = {}
+        self.values: dict[StoredValues, list[Value]] = {item: [] for item in stored}
+        self.attribute_roles: dict[StoredValues, Role] = {}
         # protobuf hands out the same object for a message as long as someone holds it.
         self._by_holder = {id(item.holder): item for item in self.values}
         self._functions, called = _callable_functions(model)
@@ -159,7 +159,7 @@ class Dataflow:
                     role = operator.attributes.get(name, unlisted)
                     self.attribute_roles[stored] = self.attribute_roles.get(stored, NO_ROLE) | role
 
-    def _stored_in(self, attribute: AttributeProto) -> list[Stored]:
+    def _stored_in(self, attribute: AttributeProto) -> list[StoredValues]:
         holders: list[object] = [attribute]
         if attribute.type not in (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT):
             holders += [attribute.t, attribute.sparse_tensor.values, *attribute.tensors]

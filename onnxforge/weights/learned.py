@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from onnx import AttributeProto
 
 from onnxforge.tensors.dtypes import DType
-from onnxforge.tensors.encoding import decode
 from onnxforge.weights.analysis import Weight
 from onnxforge.weights.roles import LAYER_ROLES, QUANTIZATION_ROLES, SETTING_ROLES, Role
-from onnxforge.weights.stored_values import Stored
+from onnxforge.weights.stored_values import StoredValues
 
 # Up to this many elements, a tensor that may be a setting is taken for one.
 SMALL = 16
@@ -80,20 +79,20 @@ def _may_be_quantized(weight: Weight, dtype: DType) -> bool:
     return stored.count >= LARGE and (Role.CUSTOM in weight.roles or not weight.roles)
 
 
-def _is_whole(stored: Stored, dtype: DType) -> bool:
+def _is_whole(stored: StoredValues, dtype: DType) -> bool:
     """Whether a tensor holds just whole numbers."""
     if dtype.kind != "float":
         return dtype.kind != "complex"
-    return all((values == np.rint(values)).all() for values in _blocks(stored, dtype))
+    return all((values == np.rint(values)).all() for values in _blocks(stored))
 
 
-def _is_mask(stored: Stored, dtype: DType) -> bool:
+def _is_mask(stored: StoredValues, dtype: DType) -> bool:
     """Whether a tensor holds just zeros and ones, or just zeros and one value far below."""
     if dtype.kind == "complex" or dtype.bits < 8:
         return False
     other = None
     has_zero = stored.sparse is not None
-    for values in _blocks(stored, dtype):
+    for values in _blocks(stored):
         nonzero = values[values != 0]
         has_zero |= nonzero.size < values.size
         if nonzero.size:
@@ -104,9 +103,8 @@ def _is_mask(stored: Stored, dtype: DType) -> bool:
     return other is not None and (has_zero or other != 1)
 
 
-def _blocks(stored: Stored, dtype: DType) -> Iterator[NDArray[Any]]:
-    starts = range(0, stored.count, _BLOCK)
-    for start, block in zip(starts, stored.payload.blocks(dtype.raw_size(_BLOCK)), strict=True):
+def _blocks(stored: StoredValues) -> Iterator[NDArray[Any]]:
+    for block in stored.tensor.blocks(_BLOCK):
         with np.errstate(invalid="ignore"):
-            values = decode(block, dtype, [min(_BLOCK, stored.count - start)]).astype(np.float64)
+            values = block.astype(np.float64)
         yield values

@@ -15,7 +15,7 @@ from onnxforge.tensors.encoding import decode
 from onnxforge.weights.analysis import Analysis, Parameter, Use, Weight
 from onnxforge.weights.kernel import Pattern
 from onnxforge.weights.roles import Flow
-from onnxforge.weights.stored_values import Stored
+from onnxforge.weights.stored_values import StoredValues
 from onnxforge.wording import describe_size
 
 MAX_PARAMETER_BYTES = 2**30
@@ -140,7 +140,7 @@ def layout_for(use: Use, weight: Weight, analysis: Analysis, pattern: Pattern) -
     return Layout(pattern, dtype, shape, axis, zero_point, _scale(use.route.scale, analysis, shape))
 
 
-def stored_parameter(parameter: Parameter | None, analysis: Analysis) -> Stored | None:
+def stored_parameter(parameter: Parameter | None, analysis: Analysis) -> StoredValues | None:
     """The tensor that holds the numbers of a scale or a zero point, if the model has one."""
     source = analysis.sources.get(parameter.value) if parameter else None
     if source is None or source.stored.is_stripped or source.stored.sparse is not None:

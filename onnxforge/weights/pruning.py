@@ -16,7 +16,7 @@ from onnxforge.system.allocator import keep_freed_memory
 from onnxforge.system.payloads import Buffer, MemoryPayload, Payload, StreamedPayload
 from onnxforge.weights.kernel import fits, survivors
 from onnxforge.weights.prune_axis import Channels, Layout, NotPrunableError
-from onnxforge.weights.stored_values import Stored
+from onnxforge.weights.stored_values import StoredValues
 
 # Elements handled at once: few enough that a block and its temporaries stay in the cache.
 BLOCK = 1 << 17
@@ -54,7 +54,7 @@ class Energy:
         return round(self.after / self.before, 4)
 
 
-def has_pattern(stored: Stored, layout: Layout) -> bool:
+def has_pattern(stored: StoredValues, layout: Layout) -> bool:
     """Whether a weight is sparse already. Reading stops at the first dense group."""
     if stored.sparse is None:
         return _is_sparse(stored.payload, layout)
@@ -62,7 +62,7 @@ def has_pattern(stored: Stored, layout: Layout) -> bool:
     return groups.size == 0 or _is_sparse(groups, grouped_layout)
 
 
-def prune(stored: Stored, plan: Callable[[], Layout]) -> Energy:
+def prune(stored: StoredValues, plan: Callable[[], Layout]) -> Energy:
     """Give a weight the pattern. The energy is known once its new values have been read.
 
     `plan` is called only then, so that the scales of all weights are not in memory at once.
@@ -79,7 +79,7 @@ def prune(stored: Stored, plan: Callable[[], Layout]) -> Energy:
     return energy
 
 
-def _gather_groups(stored: Stored, layout: Layout) -> tuple[Payload, Layout, Array]:
+def _gather_groups(stored: StoredValues, layout: Layout) -> tuple[Payload, Layout, Array]:
     """Lay the groups that a sparse tensor has entries in end to end, and place each entry."""
     if layout.zero_point is not None:
         raise NotPrunableError("it is a sparse tensor, whose gaps are not its zero point")
@@ -97,7 +97,7 @@ def _gather_groups(stored: Stored, layout: Layout) -> tuple[Payload, Layout, Arr
     return MemoryPayload(bits.view(np.uint8).data), grouped_layout, places
 
 
-def _flat_indices(stored: Stored, layout: Layout) -> Array:
+def _flat_indices(stored: StoredValues, layout: Layout) -> Array:
     assert stored.sparse is not None
     indices = stored.model.array(stored.sparse.indices) if stored.count else np.zeros(0, np.int64)
     try:

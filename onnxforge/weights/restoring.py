@@ -15,15 +15,15 @@ from onnxforge.system.atomic_files import is_stream
 from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.system.limits import MAX_RANK
 from onnxforge.tensors.dtypes import dtype_of
-from onnxforge.tensors.seeded import DEFAULT_SEED
+from onnxforge.tensors.seeded import DEFAULT_SEED, BlockwiseUniform
 from onnxforge.weights.analysis import Analysis, Weight, analyse
 from onnxforge.weights.kernel import Pattern
 from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.pruning import prune
 from onnxforge.weights.record import Record, read_record, unmark
 from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, deliver, describe
-from onnxforge.weights.stored_values import Stored
-from onnxforge.weights.synthesis import Ranges, SeededPayload, comes_first, is_damped
+from onnxforge.weights.stored_values import StoredValues
+from onnxforge.weights.synthesis import Ranges, comes_first, is_damped
 from onnxforge.wording import describe_size
 
 MAX_RESTORED_BYTES = 64 * 2**30
@@ -90,7 +90,9 @@ class _Restorer:
 
         name = stored.name if stored.graph == MAIN else f"{stored.graph}/{stored.name}"
         bounds = self._ranges.of(weight, record.statistics)
-        values = SeededPayload(self._seed, name, dtype_of(stored.data_type), stored.count, bounds)
+        values = BlockwiseUniform(
+            self._seed, name, dtype_of(stored.data_type), stored.count, bounds
+        )
         stored.replace(values, keep_field=False)
         reason = "from its statistics" if record.statistics else "from its role"
         if is_damped(weight):
@@ -112,12 +114,12 @@ class _Restorer:
             return False
         return True
 
-    def _warn(self, stored: Stored, problem: str) -> None:
+    def _warn(self, stored: StoredValues, problem: str) -> None:
         self.warnings.append(f"{stored.model.label}: tensor '{stored.name}' {problem}")
 
 
 def _check_size(
-    model: Model, stripped: list[Stored], max_size: int, output: PathLike | None
+    model: Model, stripped: list[StoredValues], max_size: int, output: PathLike | None
 ) -> None:
     for stored in stripped:
         if stored.dtype is None or len(stored.dims) > MAX_RANK or min(stored.dims, default=0) < 0:

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxforge.system.payloads import Payload
-from onnxforge.tensors.dtypes import DType
 from onnxforge.tensors.encoding import decode
+from onnxforge.tensors.lazy_tensor import LazyTensor
 
 # The sample is this many runs of this many elements, spread over the tensor.
 _RUNS = 8
@@ -29,9 +28,9 @@ class Statistics:
     sign: int
 
 
-def measure(payload: Payload, dtype: DType, count: int) -> Statistics | None:
+def measure(tensor: LazyTensor) -> Statistics | None:
     """Return the statistics of a bounded sample, or None if it has no finite value."""
-    values = sample(payload, dtype, count)
+    values = sample(tensor)
     values = values[np.isfinite(values)]
     if values.size == 0:
         return None
@@ -48,7 +47,7 @@ def measure(payload: Payload, dtype: DType, count: int) -> Statistics | None:
         size = _round_to_bits(rms, 1)
         mean, std = sign * size, size / 4 if sign else size
     else:
-        mean, std = _coarse(mean, rms, is_float=dtype.kind not in ("int", "uint"))
+        mean, std = _coarse(mean, rms, is_float=tensor.dtype.kind not in ("int", "uint"))
     if not math.isfinite(mean * unit + std * unit):
         return None
     return Statistics(mean * unit, std * unit, sign)
@@ -70,8 +69,9 @@ def _round_to_bits(value: float, bits: int) -> float:
     return math.ldexp(round(fraction * 2**bits), exponent - bits)
 
 
-def sample(payload: Payload, dtype: DType, count: int) -> NDArray[np.float64]:
+def sample(tensor: LazyTensor) -> NDArray[np.float64]:
     """Return all values of a small tensor, or a few thousand from all over a large one."""
+    payload, dtype, count = tensor.payload, tensor.dtype, tensor.count
     if count <= _RUNS * _RUN_LENGTH:
         values: NDArray[Any] = decode(payload.read(), dtype, [count])
     else:

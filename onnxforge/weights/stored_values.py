@@ -12,8 +12,9 @@ from onnx import AttributeProto, FunctionProto, NodeProto, SparseTensorProto, Te
 
 from onnxforge.model import Model, markers, walk
 from onnxforge.system.payloads import MemoryPayload, Payload
-from onnxforge.tensors.dtypes import DTYPES, DType
+from onnxforge.tensors.dtypes import DTYPES, DType, dtype_of
 from onnxforge.tensors.encoding import encode
+from onnxforge.tensors.lazy_tensor import LazyTensor
 from onnxforge.wording import as_text
 
 # Attributes of integers or text are never changed, but from this size on a report names them.
@@ -21,7 +22,7 @@ _NOTABLE_BYTES = 1024
 
 
 @dataclass(eq=False)
-class Stored:
+class StoredValues:
     """One tensor of a model, or a list attribute seen as a vector."""
 
     model: Model
@@ -79,6 +80,11 @@ class Stored:
             return MemoryPayload(encode(np.array(self.holder.ints, np.int64)))
         return MemoryPayload(encode(np.array(self.holder.floats, np.float32)))
 
+    @property
+    def tensor(self) -> LazyTensor:
+        """The stored numbers, for reading."""
+        return LazyTensor(dtype_of(self.data_type), self.dims, self.payload)
+
     def replace(self, payload: Payload, *, keep_field: bool = True) -> None:
         """Store new values."""
         if isinstance(self.holder, TensorProto):
@@ -88,13 +94,13 @@ class Stored:
         self.payload = payload
 
 
-def find_stored(model: Model) -> Iterator[Stored]:
+def find_stored(model: Model) -> Iterator[StoredValues]:
     """Yield all that stores values, scope by scope."""
     for scope in walk.scopes(model.proto):
         for site in walk.scope_tensors(scope):
             tensor = site.tensor
             name = f"{site.name}.indices" if site.is_indices else site.name
-            yield Stored(
+            yield StoredValues(
                 model, name, scope.path, tensor, tensor.data_type, tuple(tensor.dims),
                 site.node, site.sparse, site.is_indices,
             )  # fmt: skip
@@ -106,19 +112,19 @@ def is_constant(node: NodeProto | None) -> bool:
     return node is not None and node.op_type == "Constant" and node.domain in ("", "ai.onnx")
 
 
-def _lists(model: Model, scope: walk.Scope) -> Iterator[Stored]:
+def _lists(model: Model, scope: walk.Scope) -> Iterator[StoredValues]:
     if isinstance(scope.body, FunctionProto):
         for default in scope.body.attribute_proto:
             if found := _list_type(default):
                 name = f"{scope.path}.{as_text(default.name)}"
-                yield Stored(model, name, scope.path, default, *found)
+                yield StoredValues(model, name, scope.path, default, *found)
     for index, node in enumerate(scope.body.node):
         for attribute in node.attribute:
             if found := _list_type(attribute):
                 name = f"{walk.node_label(node, index)}.{as_text(attribute.name)}"
                 if is_constant(node) and node.output:
                     name = as_text(node.output[0])
-                yield Stored(model, name, scope.path, attribute, *found, node)
+                yield StoredValues(model, name, scope.path, attribute, *found, node)
 
 
 def _list_type(attribute: AttributeProto) -> tuple[int, tuple[int, ...]] | None:

@@ -10,7 +10,6 @@ from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, ModelSource, load_model, markers
 from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.system.payloads import MemoryPayload
-from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.weights import learned
 from onnxforge.weights.analysis import Analysis, Weight, analyse
 from onnxforge.weights.kernel import TWO_OF_FOUR
@@ -21,7 +20,7 @@ from onnxforge.weights.record import Record, mark, read_record
 from onnxforge.weights.results import PathLike, WeightsResult, deliver, describe
 from onnxforge.weights.selection import Files, Patterns, select_names
 from onnxforge.weights.statistics import measure
-from onnxforge.weights.stored_values import Stored, is_constant
+from onnxforge.weights.stored_values import StoredValues, is_constant
 from onnxforge.wording import as_text, suggest
 
 _SELECTIONS = ("all", "polygraphy")
@@ -62,7 +61,7 @@ def strip_weights(
 
     # All is measured before anything goes, since a weight's sparsity depends on its zero point.
     reports = []
-    marks: dict[Stored, _Marks] = {}
+    marks: dict[StoredValues, _Marks] = {}
     stripped_now = 0
     for weight in analysis.weights:
         stored = weight.stored
@@ -91,7 +90,7 @@ def strip_weights(
     return deliver(loaded, output, external_data, lambda: reports, warnings)
 
 
-def _earlier_marks(stored: Stored, stats: bool) -> _Marks:
+def _earlier_marks(stored: StoredValues, stats: bool) -> _Marks:
     record = read_record(stored.holder) or Record()
     if not stats:
         record = Record(None, record.doc_string)
@@ -100,8 +99,8 @@ def _earlier_marks(stored: Stored, stats: bool) -> _Marks:
 
 def _new_marks(weight: Weight, analysis: Analysis, stats: bool) -> _Marks:
     stored = weight.stored
-    payload = stored.payload  # Missing data is an error with or without statistics.
-    statistics = measure(payload, dtype_of(stored.data_type), stored.count) if stats else None
+    tensor = stored.tensor  # Missing data is an error with or without statistics.
+    statistics = measure(tensor) if stats else None
     doc_string = as_text(stored.holder.doc_string)
     if markers.has_marker(stored.holder):  # Polygraphy leaves it on what it reconstructs.
         doc_string = (read_record(stored.holder) or Record()).doc_string
@@ -123,7 +122,7 @@ def _reason(weight: Weight, marks: _Marks) -> str:
     return weight.label if marks[0] is None else f"{weight.label}, {TWO_OF_FOUR} sparse"
 
 
-def _empty(stored: Stored) -> None:
+def _empty(stored: StoredValues) -> None:
     holder = stored.holder
     if isinstance(holder, AttributeProto):
         if not is_constant(stored.node):

@@ -4,30 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import ml_dtypes
-import numpy as np
-from numpy.typing import NDArray
 
-from onnxforge.system.allocator import keep_freed_memory
-from onnxforge.system.payloads import Buffer, Payload
 from onnxforge.tensors import seeded
 from onnxforge.tensors.dtypes import DType, dtype_of
-from onnxforge.tensors.encoding import encode
 from onnxforge.weights.analysis import Analysis, Parameter, Weight
 from onnxforge.weights.prune_axis import stored_parameter, summing_uses
 from onnxforge.weights.roles import QUANTIZATION_ROLES, Flow, Role
 from onnxforge.weights.statistics import Statistics, sample
 
 Range = tuple[float, float]
-
-# Each block of a tensor has its own stream, so any part can be made without what precedes it.
-_BLOCK = 1 << 17
-# Narrow dtypes pick from this many values, which is several times quicker than converting each.
-_LEVELS = 1 << 12
 
 _ROLE_RANGES: dict[Role, Range] = {
     Role.VARIANCE: (0.5, 1.5),
@@ -47,43 +35,6 @@ _STEPS = 64
 _USUAL_SCALE = 2**-9
 # Untrained layers give spikes of hundreds of times their usual output, and exp(89) overflows.
 _GAIN_BEFORE_EXP = 1 / 32
-
-
-class SeededPayload(Payload):
-    """Values spread evenly over a range, which depend only on a seed and a name."""
-
-    def __init__(self, seed: int, name: str, dtype: DType, count: int, bounds: Range) -> None:
-        self._seed, self._name, self._dtype, self._count = seed, name, dtype, count
-        self._bounds = bounds
-        self.size = dtype.raw_size(count)
-
-    def chunks(self) -> Iterator[Buffer]:
-        keep_freed_memory()
-        return map(self._block, range(-(-self._count // _BLOCK)))
-
-    def read(self, start: int = 0, length: int | None = None) -> Buffer:
-        step, stop = self._dtype.raw_size(_BLOCK), self._stop(start, length)
-        data = b"".join(map(self._block, range(start // step, -(-stop // step))))
-        return memoryview(data)[start % step :][: max(stop - start, 0)]
-
-    def _block(self, index: int) -> memoryview:
-        stream = seeded.bit_stream(self._seed, f"{self._name}\0{index}")
-        count = min(_BLOCK, self._count - index * _BLOCK)
-        if self._dtype.bits > 16:
-            return encode(seeded.draw(stream, self._dtype, count, *self._bounds))
-        words = stream.random_raw(-(-count // 4)).view(np.uint16)[:count]
-        words &= _LEVELS - 1
-        return encode(_levels(self._dtype, self._bounds).take(words, mode="wrap"))
-
-
-@functools.lru_cache(maxsize=16)
-def _levels(dtype: DType, bounds: Range) -> NDArray[Any]:
-    """Values at even steps over a range, which for integers includes both ends."""
-    low, high = bounds
-    shares = (np.arange(_LEVELS) + 0.5) / _LEVELS
-    if dtype.kind == "float":
-        return (low + shares * (high - low)).astype(np.float32).astype(dtype.numpy)
-    return np.floor(low + shares * (high - low + 1)).astype(np.int32).astype(dtype.numpy)
 
 
 class Ranges:
@@ -144,7 +95,7 @@ class Ranges:
         stored = stored_parameter(parameter, self._analysis)
         if stored is None:
             return None
-        values = sample(stored.payload, dtype_of(stored.data_type), stored.count).tolist()
+        values = sample(stored.tensor).tolist()
         finite = all(map(math.isfinite, values))
         return math.fsum(value / len(values) for value in values) if finite else None
 

@@ -10,8 +10,8 @@ from onnx import TensorProto
 from onnxforge.errors import ForgeError
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.encoding import decode
+from onnxforge.tensors.seeded import BlockwiseUniform
 from onnxforge.weights import pruning, restore_weights, sparsify, strip_weights
-from onnxforge.weights.synthesis import SeededPayload
 from tests.weights.helpers import (
     PLACES,
     W,
@@ -231,7 +231,7 @@ def test_a_marker_may_record_another_pattern_for_slabs_of_any_size(monkeypatch):
 
 
 def test_any_part_of_a_seeded_payload_can_be_read_alone():
-    payload = SeededPayload(1, "w", dtype_of("float32"), 300_000, (-1, 1))
+    payload = BlockwiseUniform(1, "w", dtype_of("float32"), 300_000, (-1, 1))
     whole = b"".join(payload.chunks())
     for start, length in [(0, 5), (524_280, 100), (1_199_990, 100), (3, 1_100_000)]:
         assert payload.read(start, length) == whole[start : start + length]
@@ -239,7 +239,7 @@ def test_any_part_of_a_seeded_payload_can_be_read_alone():
 
 @pytest.mark.parametrize("dtype", ["int4", "int8", "int16", "int32"])
 def test_seeded_integers_fill_their_range_evenly(dtype):
-    payload = SeededPayload(1, "w", dtype_of(dtype), 50_001, (-2, 2))
+    payload = BlockwiseUniform(1, "w", dtype_of(dtype), 50_001, (-2, 2))
     drawn = decode(payload.read(), dtype_of(dtype), [50_001]).astype(int)
     assert np.bincount(drawn + 2) == pytest.approx([10_000] * 5, rel=0.05)
 

@@ -15,7 +15,8 @@ from onnxforge.graph.source import CallSite, SourceLine
 from onnxforge.model import Model
 from onnxforge.system.payloads import Payload, StreamedPayload
 from onnxforge.tensors.dtypes import DType, dtype_of
-from onnxforge.tensors.encoding import decode, encode, make_tensor
+from onnxforge.tensors.encoding import encode, make_tensor
+from onnxforge.tensors.lazy_tensor import LazyTensor
 
 Piece = npt.NDArray[Any] | bytes | bytearray | memoryview
 DataSource = Callable[[], Piece | Iterable[Piece]]
@@ -24,14 +25,13 @@ _RAW = (bytes, bytearray, memoryview)
 
 
 class PayloadValues(gs_types.LazyValues):
-    """Values whose bytes are made or read only while they are written."""
+    """A `LazyTensor` in the form that graphsurgeon takes."""
 
-    def __init__(self, dtype: DType, shape: tuple[int, ...], payload: Payload) -> None:
-        self.element = dtype
-        self.dtype = dtype.numpy
-        self.shape = shape
-        self.payload = payload
-        self.nbytes = payload.size
+    def __init__(self, lazy: LazyTensor) -> None:
+        self.lazy = lazy
+        self.dtype = lazy.dtype.numpy
+        self.shape = lazy.shape
+        self.nbytes = lazy.size
 
     @property
     def tensor(self) -> onnx.TensorProto:
@@ -40,7 +40,7 @@ class PayloadValues(gs_types.LazyValues):
 
     def load(self) -> npt.NDArray[Any]:
         """Make all the values."""
-        return np.array(decode(b"".join(self.payload.chunks()), self.element, self.shape))
+        return self.lazy.to_array()
 
 
 class ProtoValues(gs_types.LazyValues):
@@ -70,7 +70,7 @@ class ProtoValues(gs_types.LazyValues):
 def facts_of_stored(values: Any) -> inference.ValueFacts:
     """Describe the values of a constant without making lazy ones."""
     if isinstance(values, PayloadValues):
-        return inference.ValueFacts.tensor(values.element.number, values.shape)
+        return inference.ValueFacts.tensor(values.lazy.dtype.number, values.shape)
     if not isinstance(values, gs_types.LazyValues):
         return inference.ValueFacts.from_array(values)
     if isinstance(values.tensor, onnx.SparseTensorProto):

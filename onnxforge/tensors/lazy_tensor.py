@@ -1,4 +1,4 @@
-"""A tensor on its way into or out of a bundle. Its bytes are read a piece at a time."""
+"""A tensor whose bytes are read or computed only when needed, a piece at a time."""
 
 import math
 import os
@@ -23,7 +23,7 @@ _ALWAYS_FITS = 2**28
 
 
 @dataclass(frozen=True)
-class Stored:
+class LazyTensor:
     """A dtype, a shape and the values: bytes as `raw_data` lays them out, or strings."""
 
     dtype: DType
@@ -31,7 +31,7 @@ class Stored:
     payload: Payload
     strings: tuple[bytes, ...] = ()
     string_type: dict[str, Any] | None = None
-    """How numpy held the strings, as the metadata says it."""
+    """How numpy held the strings, as a bundle's metadata says it."""
 
     @property
     def count(self) -> int:
@@ -43,12 +43,12 @@ class Stored:
         """The bytes that the values take."""
         return self.payload.size + sum(map(len, self.strings))
 
-    def blocks(self) -> Iterator[NDArray[Any]]:
-        """Yield the numbers in order, as flat arrays."""
-        starts = range(0, self.count, BLOCK_ELEMENTS)
-        blocks = self.payload.blocks(self.dtype.raw_size(BLOCK_ELEMENTS))
+    def blocks(self, elements: int = BLOCK_ELEMENTS) -> Iterator[NDArray[Any]]:
+        """Yield the numbers in order, as flat arrays. `elements` of them must be whole bytes."""
+        starts = range(0, self.count, elements)
+        blocks = self.payload.blocks(self.dtype.raw_size(elements))
         for start, block in zip(starts, blocks, strict=True):
-            yield decode(block, self.dtype, [min(BLOCK_ELEMENTS, self.count - start)])
+            yield decode(block, self.dtype, [min(elements, self.count - start)])
 
     def to_array(self) -> NDArray[Any]:
         """Return the values as a new, writable array."""
@@ -80,7 +80,7 @@ class Stored:
 
 
 def check_fits_memory(size: int) -> None:
-    """Refuse what would get the process killed: a tiny bundle can describe any size."""
+    """Refuse what would get the process killed: a tiny file can describe any size."""
     if size > _ALWAYS_FITS:
         with suppress(AttributeError, ValueError, OSError):  # Not every system can say.
             if size > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")) > 0:
@@ -102,13 +102,13 @@ def pieces(array: Any) -> Iterator[Any]:
             yield from pieces(array[index])
 
 
-def from_array(array: NDArray[Any]) -> Stored:
+def from_array(array: NDArray[Any]) -> LazyTensor:
     """Return an array of any layout and byte order, which is not copied as a whole."""
     dtype = dtype_of(array.dtype)
     if dtype.kind == "string":
         return _strings_from_array(array)
     if dtype.bits >= 8 and array.flags.c_contiguous and array.dtype.isnative:
-        return Stored(dtype, array.shape, MemoryPayload(encode(array)))
+        return LazyTensor(dtype, array.shape, MemoryPayload(encode(array)))
 
     def in_row_order() -> Iterator[memoryview]:
         for piece in pieces(array):
@@ -122,10 +122,10 @@ def from_array(array: NDArray[Any]) -> Stored:
 
     unpacked = StreamedPayload(array.nbytes, in_row_order)
     narrow = StreamedPayload(dtype.raw_size(array.size), packed)
-    return Stored(dtype, array.shape, narrow if dtype.bits < 8 else unpacked)
+    return LazyTensor(dtype, array.shape, narrow if dtype.bits < 8 else unpacked)
 
 
-def _strings_from_array(array: NDArray[Any]) -> Stored:
+def _strings_from_array(array: NDArray[Any]) -> LazyTensor:
     items = array.ravel().tolist()
     holds_bytes = array.dtype.kind == "S" or (bool(items) and isinstance(items[0], bytes))
     for item in items:
@@ -139,7 +139,7 @@ def _strings_from_array(array: NDArray[Any]) -> Stored:
     elif array.dtype.kind == "T":
         string_type["width"] = "variable"
     strings = tuple(items if holds_bytes else map(encode_text, items))
-    return Stored(dtype_of(array.dtype), array.shape, MemoryPayload(b""), strings, string_type)
+    return LazyTensor(dtype_of(array.dtype), array.shape, MemoryPayload(b""), strings, string_type)
 
 
 def encode_text(text: str) -> bytes:
@@ -151,10 +151,10 @@ def encode_text(text: str) -> bytes:
         raise ForgeError(f"ONNX's strings are UTF-8, which cannot hold {character}") from error
 
 
-def _strings_to_array(stored: Stored) -> NDArray[Any]:
-    string_type = stored.string_type or {}
+def _strings_to_array(tensor: LazyTensor) -> NDArray[Any]:
+    string_type = tensor.string_type or {}
     holds_bytes, width = string_type.get("items") == "bytes", string_type.get("width")
-    items = [s if holds_bytes else s.decode("utf-8", "surrogateescape") for s in stored.strings]
+    items = [s if holds_bytes else s.decode("utf-8", "surrogateescape") for s in tensor.strings]
     dtype: Any = object
     if width == "variable":
         dtype = np.dtypes.StringDType()
@@ -162,4 +162,4 @@ def _strings_to_array(stored: Stored) -> NDArray[Any]:
         width = max([width, *map(len, items)])
         check_fits_memory(4 * width * max(len(items), 1))
         dtype = f"{'S' if holds_bytes else 'U'}{width}"
-    return np.array(items, dtype).reshape(stored.shape)
+    return np.array(items, dtype).reshape(tensor.shape)
