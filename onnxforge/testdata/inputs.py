@@ -23,7 +23,8 @@ from onnxforge.testdata.ranges import input_needs
 from onnxforge.testdata.runtime_values import RuntimeValue, describe
 from onnxforge.testdata.sampling import Drawing, Style, filled, sizes_of
 from onnxforge.testdata.sizes import SizeSearch
-from onnxforge.testdata.trace import Position, Trace, Tracer, Wire
+from onnxforge.testdata.trace import Trace, TracePosition, Wire
+from onnxforge.testdata.tracer import Tracer
 from onnxforge.wording import as_text, describe_size, suggest
 
 MAX_INPUT_BYTES = 2**31
@@ -157,7 +158,7 @@ class _InputMaker:
         return total
 
     def _trace(
-        self, setting: conditions.Setting, sizes: Sizes, until: Position | None = None
+        self, setting: conditions.Setting, sizes: Sizes, until: TracePosition | None = None
     ) -> Trace:
         wires = {}
         for name in self._names:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from onnxforge.testdata.dims import MAX_GUESSED_RANK, Dimensions, Sizes
-from onnxforge.testdata.trace import Position, Step, Trace, ancestors
+from onnxforge.testdata.trace import Step, Trace, TracePosition, ancestors
 
 # The search ends after this many inferred nodes: a count, so that every machine gives one answer.
 _BUDGET = 400_000
@@ -18,15 +18,15 @@ _COMMON_SIZES = (
 
 
 class SizeSearch:
-    """Mends the first node that the sizes do not suit, then the next, until none is left."""
+    """Fixes the first node that the sizes do not suit, then the next, until none is left."""
 
     def __init__(
-        self, dimensions: Dimensions, trace: Callable[[Sizes, Position | None], Trace]
+        self, dimensions: Dimensions, trace: Callable[[Sizes, TracePosition | None], Trace]
     ) -> None:
         self._dimensions = dimensions
         self._run_trace = trace
         self._spent = 0
-        self._hopeless: set[Position] = set()
+        self._hopeless: set[TracePosition] = set()
 
     def run(self) -> tuple[dict[str, int], Trace]:
         """Return the best sizes found, and the model's trace with them."""
@@ -39,14 +39,14 @@ class SizeSearch:
             step = next((s for s in trace.misfits if s.position not in self._hopeless), None)
             if step is None:
                 break
-            mended = self._mend(sizes, trace, step)
-            if mended is None:
+            fixed = self._fix(sizes, trace, step)
+            if fixed is None:
                 self._hopeless.add(step.position)
             else:
-                sizes, trace = mended, self._trace(mended)
+                sizes, trace = fixed, self._trace(fixed)
         return sizes, trace
 
-    def _trace(self, sizes: Sizes, until: Position | None = None) -> Trace:
+    def _trace(self, sizes: Sizes, until: TracePosition | None = None) -> Trace:
         trace = self._run_trace(sizes, until)
         self._spent += len(trace.steps) + len(trace.inputs)
         return trace
@@ -62,7 +62,7 @@ class SizeSearch:
             for misfit in self._trace(sizes, step.position).misfits
         )
 
-    def _mend(self, sizes: Sizes, trace: Trace, step: Step) -> dict[str, int] | None:
+    def _fix(self, sizes: Sizes, trace: Trace, step: Step) -> dict[str, int] | None:
         upstream = ancestors(step)
         names = [name for name, wire in trace.inputs.items() if wire in upstream]
         symbols = list(dict.fromkeys(s for name in names for s in self._dimensions.symbols(name)))

@@ -1,0 +1,199 @@
+"""Propagates inputs of given shapes through a model, and records each node that they reach.
+
+Subgraphs and calls are recorded in line, so a value can be followed across them. Unlike plain
+propagation, this leaves out a branch that is not taken and walks every call anew.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from onnx import NodeProto
+
+from onnxforge.inference import UNKNOWN, Problem, ValueFacts, conflict, merge
+from onnxforge.inference.problems import (
+    ATTRIBUTE_VALUE,
+    INDEX_OUT_OF_RANGE,
+    OPERAND_VALUE,
+    SHAPE_MISMATCH,
+)
+from onnxforge.inference.propagate import Propagator, WalkState
+from onnxforge.model import Model
+from onnxforge.model.calls import Binding
+from onnxforge.model.opsets import canonical_domain
+from onnxforge.model.outline import Body, Node, Outline
+from onnxforge.testdata.trace import Step, Trace, TracePosition, Wire
+
+_SIZE_RULES = frozenset({SHAPE_MISMATCH, INDEX_OUT_OF_RANGE, OPERAND_VALUE, ATTRIBUTE_VALUE})
+_WINDOW_OPERATORS = frozenset(
+    {"Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool", "STFT"}
+)
+
+
+@dataclass
+class _OpenBody:
+    """A body that is being walked."""
+
+    wires: ChainMap[str, Wire]
+    position: TracePosition = ()
+    certain: bool = True
+    """False in a branch that may not be taken."""
+
+
+class Tracer(Propagator):
+    """Traces one model any number of times."""
+
+    def __init__(self, model: Model, prepare: Callable[[Step], None]) -> None:
+        """`prepare` sees each step before it is inferred, and may choose its free operands."""
+        super().__init__(Outline.of(model.proto), model)
+        self._prepare = prepare
+        self._main_nodes = self._outline.main.nodes
+        self._open_bodies: list[_OpenBody] = []
+        self._open_steps: list[Step] = []
+        self._steps: list[Step] = []
+        self._misfits: list[Step] = []
+
+    def has_branches(self) -> bool:
+        """Tell whether the model has an If anywhere."""
+        return any(node.is_standard("If") for node in self._outline.nodes())
+
+    def trace(self, inputs: Mapping[str, Wire], until: TracePosition | None = None) -> Trace:
+        """Trace the main graph: to its end, or as far as the node that holds `until`."""
+        main = self._outline.main
+        self._main_nodes = main.nodes[: until[0] + 1] if until else main.nodes
+        self._steps, self._misfits, self._visits = [], [], 0
+        self._record(main, _OpenBody(ChainMap(dict(inputs))), self._state_for(main))
+        return Trace(inputs, self._steps, self._misfits)
+
+    def _record(self, body: Body, opened: _OpenBody, state: WalkState) -> list[Wire]:
+        """Walk a body whose inputs are in `opened`, and return its outputs."""
+        stated, wires = self._stated_in(body), opened.wires.maps[0]
+        for name, constant in stated.constants.items():
+            wires.setdefault(name, Wire(constant))
+        # All outputs come first, because onnxruntime also runs nodes that are out of order.
+        for node in self._nodes_of(body):
+            for name in node.outputs:
+                declared = stated.declared.get(name, (UNKNOWN,))[0]
+                wires[name] = Wire(declared, declared)
+        self._open_bodies.append(opened)
+        self._walk(body, {}, state)
+        self._open_bodies.pop()
+        return [opened.wires.get(name) or Wire() for name in body.outputs]
+
+    def _nodes_of(self, body: Body) -> Sequence[Node]:
+        return self._main_nodes if body is self._outline.main else body.nodes
+
+    def _as_declared(
+        self, body: Body, name: str, value: ValueFacts, state: WalkState
+    ) -> ValueFacts:
+        return value  # `_results` has merged the declaration.
+
+    def _results(
+        self, node: Node, proto: NodeProto, inputs: Sequence[ValueFacts], state: WalkState
+    ) -> Sequence[ValueFacts]:
+        opened = self._open_bodies[-1]
+        step = Step(
+            proto,
+            (*opened.position, node.index),
+            state.opsets.get(canonical_domain(node.domain), 0),
+            [(name and opened.wires.get(name)) or Wire() for name in node.inputs],
+            [opened.wires[name] if name else Wire() for name in node.outputs],
+        )
+        if self._outline.callee(node) is None:
+            self._prepare(step)
+        self._open_steps.append(step)
+        # The operands are read only now, since `prepare` may have chosen their values.
+        results = super()._results(node, proto, [wire.value for wire in step.inputs], state)
+        self._open_steps.pop()
+        if results and step.operator in _WINDOW_OPERATORS:
+            sizes = (results[0].shape or ())[1:]
+            step.misfit |= any(isinstance(size, int) and size < 1 for size in sizes)
+        for wire, result in zip(step.outputs, results, strict=False):
+            step.misfit |= conflict(wire.declared, result) == "shape"
+            wire.value, wire.producer = merge(wire.declared, result), step
+        self._steps.append(step)
+        if step.misfit and opened.certain:
+            self._misfits.append(step)
+        return results
+
+    def _recover(
+        self,
+        node: Node,
+        proto: NodeProto,
+        inputs: Sequence[ValueFacts],
+        problems: Sequence[Problem],
+        state: WalkState,
+    ) -> Sequence[ValueFacts]:
+        self._open_steps[-1].misfit |= any(problem.rule in _SIZE_RULES for problem in problems)
+        return [UNKNOWN] * len(node.outputs)
+
+    def _subgraph(
+        self,
+        body: Body,
+        operands: Sequence[ValueFacts],
+        received: Sequence[ValueFacts] | None,
+        state: WalkState,
+    ) -> tuple[ValueFacts, ...]:
+        assert body.owner is not None
+        step, outer, stated = self._open_steps[-1], self._open_bodies[-1], self._stated_in(body)
+        taken = _is_taken(step, body.attribute)
+        if taken is False or self._outline.callee(body.owner):
+            return tuple(stated.declared[name][0] for name in body.outputs)
+        inputs = _body_inputs(step, stated.inputs, received or ())
+        opened = _OpenBody(
+            outer.wires.new_child(dict(zip(body.inputs, inputs, strict=True))),
+            (*step.position, body.owner.bodies.index(body)),
+            outer.certain and bool(taken),
+        )
+        results = self._record(body, opened, state)
+        # A loop's first result is its condition, which is no output of the node.
+        _hand_out(results[1:] if step.operator == "Loop" else results, step)
+        return tuple(result.value for result in results)
+
+    def _call(
+        self,
+        node: Node,
+        call: NodeProto,
+        callee: Body,
+        inputs: Sequence[ValueFacts],
+        state: WalkState,
+    ) -> Sequence[ValueFacts]:
+        if callee in self._outline.call_graph.recursive or not self.may_go_on(state.depth):
+            return ()
+        step = self._open_steps[-1]
+        arguments = dict(zip(callee.inputs, step.inputs, strict=False))
+        opened = _OpenBody(ChainMap(arguments), step.position, self._open_bodies[-1].certain)
+        inner = self._state_for(callee, Binding.of(node, callee, state.binding), state.depth + 1)
+        results = self._record(callee, opened, inner)
+        _hand_out(results, step)
+        return [result.value for result in results]
+
+
+def _hand_out(results: Sequence[Wire], step: Step) -> None:
+    for wire, result in zip(step.outputs, results, strict=False):
+        wire.sources.append(result)
+
+
+def _is_taken(step: Step, attribute: str) -> bool | None:
+    """Tell whether a subgraph is run, or None if that cannot be known."""
+    if step.operator != "If":
+        return True
+    condition = step.operand(0).scalar
+    return None if condition is None else bool(condition) == (attribute == "then_branch")
+
+
+def _body_inputs(
+    step: Step, declared: Sequence[ValueFacts], received: Sequence[ValueFacts]
+) -> list[Wire]:
+    """Return the inputs of a subgraph, each linked to the node's operand that feeds it."""
+    wires = [Wire(value) for value in declared]
+    for wire, value in zip(wires, received, strict=False):
+        wire.value = merge(wire.value, value)
+    # From the end, because the first Scan has a leading operand that its body does not get.
+    for wire, operand in zip(reversed(wires), reversed(step.inputs), strict=False):
+        wire.sources.append(operand)
+    if step.operator == "Loop" and wires and step.inputs:
+        wires[0].sources, wires[0].trip_count = [], step.inputs[0]
+    return wires
