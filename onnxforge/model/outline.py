@@ -173,8 +173,6 @@ class Body:
         """The first node that makes each name; None for inputs and initializers."""
         self.free = self._free_names()
         """The names that are read here and not defined here, each with its first reader."""
-        self.unsound: set[str] = set()
-        """Names with a fault of their own. Nothing is assumed of them, so no user is blamed."""
 
     def _definitions(self) -> dict[str, Node | None]:
         definitions: dict[str, Node | None] = dict.fromkeys([*self.inputs, *self.initializers])

@@ -1,41 +1,31 @@
-"""Every rule by name. A rule is defined beside its check, and needs no entry here."""
+"""Every rule and check of the files in rules/. Neither a rule nor a file needs an entry here."""
 
+import pkgutil
+from importlib import import_module
 from typing import get_args
 
 from onnxforge.errors import ForgeError
-from onnxforge.validation import flow
+from onnxforge.validation import rules
+from onnxforge.validation.checks import CHECKS, Check, Phase
 from onnxforge.validation.findings import Rule, Severity, Stage
-from onnxforge.validation.rules import (
-    branches,
-    declarations,
-    functions,
-    names,
-    nodes,
-    onnx_checker,
-    order,
-    reading,
-    running,
-    storage,
-    usage,
-    versions,
-)
 from onnxforge.wording import suggest
 
-_MODULES = (
-    reading,
-    versions,
-    storage,
-    names,
-    order,
-    functions,
-    nodes,
-    declarations,
-    branches,
-    usage,
-    onnx_checker,
-    flow,
-    running,
+# The order in which the rules of one stage and the findings of one phase are listed. It changes
+# nothing that is found, and other files follow by name.
+_LISTED_FIRST = (
+    "reading",
+    "versions",
+    "storage",
+    "names",
+    "order",
+    "functions",
+    "nodes",
+    "declarations",
+    "inference",
+    "branches",
 )
+_FILES = dict.fromkeys([*_LISTED_FIRST, *(m.name for m in pkgutil.iter_modules(rules.__path__))])
+_MODULES = [import_module(f"{rules.__name__}.{name}") for name in _FILES]
 
 
 def _place(rule: Rule) -> tuple[int, int]:
@@ -54,3 +44,12 @@ def rule_named(name: str) -> Rule:
         hint = suggest(name, RULES) or " `onnxforge explain` lists the rules."
         raise ForgeError(f"There is no rule '{name}'.{hint}")
     return RULES[name]
+
+
+def checks_by_file(phase: Phase) -> list[list[Check]]:
+    """Return the checks of `phase`, in the order in which their findings are listed."""
+    files: dict[str, list[Check]] = {module.__name__: [] for module in _MODULES}
+    for check in sorted(CHECKS, key=lambda check: check.last):
+        if check.phase is phase:
+            files[check.find.__module__].append(check)
+    return [checks for checks in files.values() if checks]

@@ -1,4 +1,4 @@
-"""Runs the stages of validation on one model, each trusting what the earlier ones found sound."""
+"""Validates one model: reads it, checks it, runs it if asked, and reports."""
 
 from __future__ import annotations
 
@@ -14,24 +14,15 @@ from onnxforge.model import Model, ModelSource, NotAModelError, load_model
 from onnxforge.model.index import Expectation
 from onnxforge.model.outline import Outline
 from onnxforge.system.garbage_collection import paused_gc
+from onnxforge.validation.checks import CheckContext
 from onnxforge.validation.expectations import check_expectations
 from onnxforge.validation.findings import Finding, Severity, make_finding
-from onnxforge.validation.flow import CHECK_SKIPPED, Flow
 from onnxforge.validation.input_shapes import InputShapes, fixed_inputs
+from onnxforge.validation.phases import static_findings
 from onnxforge.validation.report import Report
 from onnxforge.validation.rule_registry import rule_named
-from onnxforge.validation.rules import onnx_checker
-from onnxforge.validation.rules.branches import check_branches
-from onnxforge.validation.rules.declarations import check_declarations, with_inferred_type
-from onnxforge.validation.rules.functions import CallGraph, check_functions
-from onnxforge.validation.rules.names import check_names
-from onnxforge.validation.rules.nodes import check_attributes, note_custom_operators
-from onnxforge.validation.rules.order import check_order
 from onnxforge.validation.rules.reading import NOT_A_MODEL
 from onnxforge.validation.rules.running import check_run
-from onnxforge.validation.rules.storage import check_storage
-from onnxforge.validation.rules.usage import check_usage
-from onnxforge.validation.rules.versions import check_versions
 
 if TYPE_CHECKING:
     from onnxforge.backends.engine import OnnxRuntime
@@ -130,8 +121,9 @@ def judge(
     if isinstance(model, Finding):
         findings = [model]
     else:
+        fixed = fixed_inputs(model, settings.input_shapes)
         with paused_gc(), closing(Outline.of(model.proto)) as outline:
-            findings = _static_findings(model, outline, settings)
+            findings = static_findings(CheckContext(model, outline, fixed, settings.ignore))
         if runtime is not None:
             runs, more = check_run(
                 model, findings, runtime, seed=settings.seed, shapes=settings.input_shapes
@@ -141,35 +133,3 @@ def judge(
     kept.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     wanted = tuple(item for item in expected if item.rule not in settings.ignore)
     return Report(subject.path, tuple(kept), runs, wanted, settings.strict)
-
-
-def _static_findings(model: Model, outline: Outline, settings: Settings) -> list[Finding]:
-    fixed = fixed_inputs(model, settings.input_shapes)
-    call_graph = CallGraph.of(outline)
-    findings = [
-        *check_versions(outline),
-        *check_names(outline),
-        *check_order(outline),
-        *check_usage(outline),
-        *check_storage(model, outline),
-        *check_declarations(outline),
-        *check_functions(outline, call_graph),
-        *check_attributes(outline),
-        *note_custom_operators(outline),
-    ]
-    flow = Flow(model, outline, {body: body.unsound for body in outline.bodies})
-    findings += flow.check_main(fixed)
-    findings = [with_inferred_type(finding, flow.outputs) for finding in findings]
-    findings += list(check_branches(outline, flow, fixed, findings))
-    if flow.cut_short:
-        message = "there are too many different calls or branches to follow shapes through all"
-        findings.append(make_finding(CHECK_SKIPPED, message))
-    errors = [finding for finding in findings if finding.severity == "error"]
-    if onnx_checker.can_judge(errors):
-        findings += onnx_checker.check_with_onnx(model, outline, call_graph, errors)
-    if not onnx_checker.can_infer(errors) and all(
-        error.rule in settings.ignore for error in errors
-    ):
-        message = "onnx's checker was not run in full, because it would stop at an ignored error"
-        findings.append(make_finding(CHECK_SKIPPED, message))
-    return findings

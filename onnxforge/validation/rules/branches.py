@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from onnx import TensorProto
@@ -10,20 +10,10 @@ from onnx import TensorProto
 from onnxforge.inference import ValueFacts
 from onnxforge.inference.propagate import MAX_DEPTH
 from onnxforge.model.outline import Body, Node, Outline
-from onnxforge.validation.findings import Finding, Rule
-from onnxforge.validation.flow import Flow
+from onnxforge.validation.checks import CheckContext, Phase, rule
+from onnxforge.validation.findings import Finding
+from onnxforge.validation.rules.inference import findings_of
 from onnxforge.wording import quoted
-
-BRANCH_MISMATCH = Rule(
-    "branch-mismatch",
-    "error",
-    "shapes",
-    "An input of the model chooses an If branch whose result does not fit what follows.",
-    why="The model works for one value of the input and fails for the other, so tests easily "
-    "miss it. A computed condition is left alone: exporters use one to pick the branch that fits.",
-    fix="Make both branches give a shape that the later nodes take, or move those nodes into the "
-    "branches.",
-)
 
 _BRANCHES = {"then_branch": True, "else_branch": False}
 
@@ -44,33 +34,45 @@ class _Choice:
         )
 
 
-_Path = tuple[_Choice, ...]
+_Choices = tuple[_Choice, ...]
 """The choices that lead into one branch, outermost first."""
 
 
-def check_branches(
-    outline: Outline, flow: Flow, fixed: Mapping[str, ValueFacts], known: Iterable[Finding]
-) -> Iterator[Finding]:
+@rule(
+    "branch-mismatch",
+    "error",
+    "shapes",
+    "An input of the model chooses an If branch whose result does not fit what follows.",
+    why="The model works for one value of the input and fails for the other, so tests easily "
+    "miss it. A computed condition is left alone: exporters use one to pick the branch that fits.",
+    fix="Make both branches give a shape that the later nodes take, or move those nodes into the "
+    "branches.",
+    phase=Phase.BRANCHES,
+    once=True,
+)
+def branch_mismatch(main: Body, context: CheckContext) -> Iterator[Finding]:
     """Walk the model again for each choice, and report what fails only then.
 
     Fixing the input rather than one If keeps Ifs on the same input in step.
     """
+    outline, propagator, fixed = context.outline, context.propagator, context.fixed
+    assert propagator
     if len(outline.bodies) == 1:
         return
     declared = {value.name: ValueFacts.from_type(value.type) for value in outline.proto.graph.input}
     inputs = {
         name: value for name, value in (declared | dict(fixed)).items() if _is_condition(value)
     }
-    blamed = {_site(finding) for finding in known if finding.severity == "error"}
-    for path in _Paths(outline).of({name: name for name in inputs}):
-        if not flow.may_go_on():
+    blamed = set(map(_site, context.errors))
+    for path in _ChoiceSearch(outline).of({name: name for name in inputs}):
+        if not propagator.may_go_on():
             return
         assumed = {choice.input: _holding(inputs[choice.input], choice.value) for choice in path}
-        for finding in flow.check_main({**fixed, **assumed}):
+        for finding in findings_of(propagator.run({**fixed, **assumed})):
             if finding.severity == "error" and _site(finding) not in blamed:
                 blamed.add(_site(finding))
                 message = f"when {', and '.join(map(str, path))}: {finding.message}"
-                yield replace(finding, rule=BRANCH_MISMATCH.name, message=message)
+                yield replace(finding, rule=branch_mismatch.name, message=message)
 
 
 def _site(finding: Finding) -> Hashable:
@@ -89,21 +91,21 @@ def _holding(condition: ValueFacts, truth: bool) -> ValueFacts:
     return ValueFacts.tensor(TensorProto.BOOL, shape)._replace(contents=(truth,))
 
 
-class _Paths:
+class _ChoiceSearch:
     """Finds the Ifs that free inputs steer, through Identity nodes, subgraphs and calls."""
 
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
-        self._paths: dict[frozenset[tuple[str, bool]], _Path] = {}
+        self._paths: dict[frozenset[tuple[str, bool]], _Choices] = {}
         self._visited: set[Hashable] = set()
 
-    def of(self, aliases: dict[str, str]) -> list[_Path]:
+    def of(self, aliases: dict[str, str]) -> list[_Choices]:
         """Return each distinct set of choices once, the short ones first."""
         if aliases:
             self._search(self._outline.main, aliases, (), 0)
         return sorted(self._paths.values(), key=len)
 
-    def _search(self, body: Body, aliases: dict[str, str], path: _Path, depth: int) -> None:
+    def _search(self, body: Body, aliases: dict[str, str], path: _Choices, depth: int) -> None:
         """`aliases` gives the free input that each name stands for."""
         for node in body.order:
             sources = [aliases.get(name) for name in node.inputs]
@@ -123,7 +125,7 @@ class _Paths:
                     self._visited |= fresh
                     self._search(callee, passed, path, depth + 1)
 
-    def _enter(self, node: Node, branch: Body, steering: str | None, path: _Path) -> _Path:
+    def _enter(self, node: Node, branch: Body, steering: str | None, path: _Choices) -> _Choices:
         if steering is None or branch.attribute not in _BRANCHES:
             return path
         if any(choice.input == steering for choice in path):

@@ -8,10 +8,15 @@ from dataclasses import replace
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnxforge.inference import ValueFacts
-from onnxforge.model.outline import Body, Outline
-from onnxforge.validation.findings import Finding, Rule, make_finding
+from onnxforge.model.outline import Body
+from onnxforge.validation.checks import CheckContext, Issue, Phase, check
+from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.rules.storage import NEGATIVE_DIMENSION
 from onnxforge.wording import quoted
+
+_TENSOR_KINDS = ("tensor_type", "sparse_tensor_type")
+_DTYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
+
 
 MISSING_TYPE = Rule(
     "missing-type",
@@ -31,61 +36,44 @@ MISSING_SHAPE = Rule(
     "runs it.",
     fix="Declare the shape. Sizes may be named or unset, and a scalar has the empty shape.",
 )
-DECLARED_TYPE_MISMATCH = Rule(
-    "declared-type-mismatch",
-    "error",
-    "shapes",
-    "A value is declared with one type and has another.",
-    why="Runtimes refuse the model, or pick kernels for the wrong type. It is common after a "
-    "conversion to float16 that left outputs or `value_info` as they were.",
-    fix="Correct the declaration, drop the stale `value_info`, or add a Cast.",
-)
-DECLARED_SHAPE_MISMATCH = Rule(
-    "declared-shape-mismatch",
-    "error",
-    "shapes",
-    "A value is declared with one rank or size and has another.",
-    why="Compilers and callers allocate by the declared shape. onnxruntime often only logs the "
-    "difference, which hides it until another tool meets the model.",
-    fix="Correct the declaration, or drop the stale `value_info`.",
-)
-SYMBOLIC_DIMENSION_CONFLICT = Rule(
-    "symbolic-dimension-conflict",
-    "warning",
-    "shapes",
-    "One symbolic dimension stands for two different sizes.",
-    why="Dimensions of one name are equal. Runtimes rely on that to share buffers, and compilers "
-    "to build profiles.",
-    fix="Give the second size a name of its own.",
-)
-
-_TENSOR_KINDS = ("tensor_type", "sparse_tensor_type")
-_DTYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
 
 
-def check_declarations(outline: Outline) -> Iterator[Finding]:
-    """Check that the model's interface is fully declared, and that no size is negative."""
-    main, graph = outline.main, outline.proto.graph
+@check(Phase.VALUES, once=True)
+def _interface(main: Body, context: CheckContext) -> Iterator[Issue]:
+    graph = context.outline.proto.graph
     faults = {
         value.name: (*fault, value.type)
         for value in (*graph.output, *graph.input)
         if (fault := _incomplete(value.type))
     }
-    for name, (rule, lack, declared) in faults.items():
+    for name, (broken, lack, declared) in faults.items():
         # An output that nothing produces is a fault already.
         if name in main.definitions:
-            if _has_unknown_dtype(declared):
-                main.unsound.add(name)
-            yield make_finding(rule, f"{quoted(name)} {lack}", main, name)
-    for body in outline.bodies:
-        negative = {
-            value.name: sizes for value in _all_of(body) if (sizes := _negative(value.type))
-        }
-        for name, sizes in negative.items():
-            message = (
-                f"{quoted(name)} is declared with the size {sizes[0]}: name it or leave it unset"
-            )
-            yield make_finding(NEGATIVE_DIMENSION, message, body, name)
+            unsound = [name] if _has_unknown_dtype(declared) else []
+            yield Issue(f"{quoted(name)} {lack}", main, name, unsound, broken)
+
+
+def _incomplete(declared: TypeProto, *, nested: bool = False) -> tuple[Rule, str] | None:
+    kind = declared.WhichOneof("value")
+    if kind is None:
+        return MISSING_TYPE, "does not say what it holds" if nested else "has no type: declare one"
+    if kind in _TENSOR_KINDS:
+        tensor = getattr(declared, kind)
+        if tensor.elem_type not in _DTYPES:
+            number = f" that onnx knows: it is {tensor.elem_type}" if tensor.elem_type else ""
+            return MISSING_TYPE, f"has no element type{number}"
+        if not nested and not tensor.HasField("shape"):
+            return MISSING_SHAPE, "has an element type but no shape: declare at least its rank"
+    element = _element_of(declared)
+    return None if element is None else _incomplete(element, nested=True)
+
+
+def _has_unknown_dtype(declared: TypeProto) -> bool:
+    """Whether the element type is a number without meaning, which every user would refuse."""
+    value = ValueFacts.from_type(declared)
+    while value.element is not None:
+        value = value.element
+    return bool(value.dtype) and value.dtype not in _DTYPES
 
 
 def with_inferred_type(finding: Finding, outputs: Mapping[str, ValueFacts]) -> Finding:
@@ -94,6 +82,14 @@ def with_inferred_type(finding: Finding, outputs: Mapping[str, ValueFacts]) -> F
     if inferred is None or inferred.shape is None:
         return finding
     return replace(finding, message=f"{finding.message}; inference gives {inferred}")
+
+
+@check(Phase.VALUES)
+def _negative_sizes(body: Body, context: CheckContext) -> Iterator[Issue]:
+    negative = {value.name: sizes for value in _all_of(body) if (sizes := _negative(value.type))}
+    for name, sizes in negative.items():
+        message = f"{quoted(name)} is declared with the size {sizes[0]}: name it or leave it unset"
+        yield Issue(message, body, name, rule=NEGATIVE_DIMENSION)
 
 
 def _all_of(body: Body) -> list[ValueInfoProto]:
@@ -122,26 +118,3 @@ def _element_of(declared: TypeProto) -> TypeProto | None:
         case "map_type":
             return declared.map_type.value_type
     return None
-
-
-def _has_unknown_dtype(declared: TypeProto) -> bool:
-    """Whether the element type is a number without meaning, which every user would refuse."""
-    value = ValueFacts.from_type(declared)
-    while value.element is not None:
-        value = value.element
-    return bool(value.dtype) and value.dtype not in _DTYPES
-
-
-def _incomplete(declared: TypeProto, *, nested: bool = False) -> tuple[Rule, str] | None:
-    kind = declared.WhichOneof("value")
-    if kind is None:
-        return MISSING_TYPE, "does not say what it holds" if nested else "has no type: declare one"
-    if kind in _TENSOR_KINDS:
-        tensor = getattr(declared, kind)
-        if tensor.elem_type not in _DTYPES:
-            number = f" that onnx knows: it is {tensor.elem_type}" if tensor.elem_type else ""
-            return MISSING_TYPE, f"has no element type{number}"
-        if not nested and not tensor.HasField("shape"):
-            return MISSING_SHAPE, "has an element type but no shape: declare at least its rank"
-    element = _element_of(declared)
-    return None if element is None else _incomplete(element, nested=True)

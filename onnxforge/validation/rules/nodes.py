@@ -1,7 +1,7 @@
 """Rules on single nodes.
 
-The inference layer, which the builder shares, finds most of these faults. This module explains
-them, and checks what lies outside an operator's schema.
+The inference layer, which the builder shares, finds the faults against an operator's schema in one
+pass, which inference.py runs. The checks here are of what no schema covers.
 """
 
 from __future__ import annotations
@@ -12,13 +12,17 @@ from collections.abc import Iterator
 from onnx import FunctionProto, GraphProto
 
 from onnxforge.model.opsets import imports_of
-from onnxforge.model.outline import Node, Outline
+from onnxforge.model.outline import Body, Node
 from onnxforge.operators.table import canonical_domain
-from onnxforge.validation.findings import Finding, Rule, make_finding
+from onnxforge.validation.checks import CheckContext, Issue, Phase, check, rule
+from onnxforge.validation.findings import Rule
 from onnxforge.validation.rules.names import repeated
 from onnxforge.validation.rules.storage import NAN_CONSTANT
 from onnxforge.validation.rules.versions import STANDARD_OPSETS
 from onnxforge.wording import as_text, first_few, quoted, suggest
+
+_MOST_CANDIDATES = 100
+
 
 UNKNOWN_OPERATOR = Rule(
     "unknown-operator",
@@ -106,59 +110,21 @@ TYPE_MISMATCH = Rule(
     why="ONNX never converts types by itself, and the allowed ones depend on the opset.",
     fix="Add a Cast, or store the constant in the right type.",
 )
-SHAPE_MISMATCH = Rule(
-    "shape-mismatch",
-    "error",
-    "shapes",
-    "The shapes of a node's operands do not fit each other or its attributes.",
-    why="The node fails on every run, whatever the data. Shapes that are computed through Shape, "
-    "Gather, Concat and the like count too.",
-    fix="Compare the sizes in the message, and mend the operand or the node that made it.",
-)
-INDEX_OUT_OF_RANGE = Rule(
-    "index-out-of-range",
-    "error",
-    "shapes",
-    "A constant index lies outside the axis that it indexes.",
-    why="onnxruntime fails when it reaches the node. Compiled code may read or write other memory.",
-    fix="For an axis of size n, keep indices between -n and n-1.",
-)
-BAD_OPERAND_VALUE = Rule(
-    "bad-operand-value",
-    "error",
-    "shapes",
-    "A constant operand has a value that the operator does not allow.",
-    why="A step of zero, a repeated axis or a negative count has no meaning, so the node fails on "
-    "every run.",
-    fix="Correct the constant.",
-)
-UNCHECKED_OPERATOR = Rule(
-    "unchecked-operator",
-    "note",
-    "coverage",
-    "A custom operator has no schema to check it against.",
-    why="Its results are taken as declared, or as unknown. Everything else is still checked.",
-    fix="Declare its outputs in `value_info`, so that the nodes after it are checked in full.",
-)
 
 
-_MOST_CANDIDATES = 100
-
-
-def check_attributes(outline: Outline) -> Iterator[Finding]:
+@check(Phase.NODES)
+def _attributes(body: Body, context: CheckContext) -> Iterator[Issue]:
     """Check what holds for the attributes of every node, whatever its operator."""
-    for body in outline.bodies:
-        for node in body.nodes:
-            if node.attributes:
-                yield from _check_attributes_of(node)
+    for node in body.nodes:
+        if node.attributes:
+            yield from _check_attributes_of(node)
 
 
-def _check_attributes_of(node: Node) -> Iterator[Finding]:
+def _check_attributes_of(node: Node) -> Iterator[Issue]:
     names = [attribute.name for attribute in node.attributes]
     for name, count in repeated(names).items():
-        node.body.unsound.update(node.outputs)
         message = f"the attribute {quoted(name)} is set {count} times: keep one"
-        yield make_finding(DUPLICATE_ATTRIBUTE, message, node)
+        yield Issue(message, node, unsound=node.outputs, rule=DUPLICATE_ATTRIBUTE)
     for name, attribute in zip(names, node.attributes, strict=True):
         if reference := attribute.ref_attr_name:
             if reference not in _attribute_names(node.body.root.proto):
@@ -171,14 +137,12 @@ def _check_attributes_of(node: Node) -> Iterator[Finding]:
                     f"{quoted(name)} refers to the function attribute {quoted(reference)}, "
                     f"but {owner}"
                 )
-                node.body.unsound.update(node.outputs)
-                yield make_finding(BAD_ATTRIBUTE_VALUE, message, node)
+                yield Issue(message, node, unsound=node.outputs, rule=BAD_ATTRIBUTE_VALUE)
         elif name in ("value_float", "value_floats") and node.is_standard("Constant"):
             count = sum(map(math.isnan, (attribute.f, *attribute.floats)))
             if count:
-                yield make_finding(
-                    NAN_CONSTANT, f"{count} of the numbers in its {name} are NaN", node
-                )
+                message = f"{count} of the numbers in its {name} are NaN"
+                yield Issue(message, node, rule=NAN_CONSTANT)
 
 
 def _attribute_names(body: GraphProto | FunctionProto) -> list[str]:
@@ -187,8 +151,19 @@ def _attribute_names(body: GraphProto | FunctionProto) -> list[str]:
     return [*body.attribute, *(default.name for default in body.attribute_proto)]
 
 
-def note_custom_operators(outline: Outline) -> Iterator[Finding]:
+@rule(
+    "unchecked-operator",
+    "note",
+    "coverage",
+    "A custom operator has no schema to check it against.",
+    why="Its results are taken as declared, or as unknown. Everything else is still checked.",
+    fix="Declare its outputs in `value_info`, so that the nodes after it are checked in full.",
+    phase=Phase.NODES,
+    once=True,
+)
+def unchecked_operator(main: Body, context: CheckContext) -> Iterator[Issue]:
     """Say once for each custom operator that its nodes are not checked."""
+    outline = context.outline
     custom: dict[tuple[str, str], list[Node]] = {}
     for body in outline.bodies:
         imports = imports_of(outline.proto, body)
@@ -205,4 +180,4 @@ def note_custom_operators(outline: Outline) -> Iterator[Finding]:
             message += (
                 f". No local function has this name either.{suggest(as_text(op_type), local)}"
             )
-        yield make_finding(UNCHECKED_OPERATOR, message, first)
+        yield Issue(message, first)

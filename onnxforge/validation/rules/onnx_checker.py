@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -15,35 +15,22 @@ from onnxforge.inference.propagate import MAX_DEPTH
 from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.external import is_external
 from onnxforge.model.markers import is_stripped
-from onnxforge.model.outline import Outline
+from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.model.tokens import TOKEN_PREFIX
 from onnxforge.model.walk import MAIN, Scope, TensorSite, scope_tensors, scopes
 from onnxforge.tensors.encoding import element_count
-from onnxforge.validation.findings import Finding, Rule, make_finding
-from onnxforge.validation.flow import CHECK_SKIPPED
+from onnxforge.validation.checks import CheckContext, Issue, Phase, rule
 from onnxforge.validation.misjudged import misjudged_node
-from onnxforge.validation.rules import branches, declarations, names, nodes, storage
-from onnxforge.validation.rules.functions import CallGraph
+from onnxforge.validation.rules import branches, declarations, inference, names, nodes, storage
 from onnxforge.wording import as_text
-
-CHECKER_REJECTED = Rule(
-    "checker-rejected",
-    "error",
-    "coverage",
-    "onnx's full checker refuses the model for a reason that no other rule names.",
-    why="Many tools run that checker first, so nothing that it rightly refuses passes here. It "
-    "stops at its first error, so it is asked only when no other fault would stop it. A repeated "
-    "key in `metadata_props` is one such reason.",
-    fix="The message is onnx's own, and says what it objects to.",
-)
 
 # Faults that the checker does not see, or that the copy is cured of. Any other would stop it, and
 # it would only say the same thing again.
 _HARMLESS = frozenset(
     rule.name
     for rule in (
-        names.EMPTY_GRAPH_NAME,
-        names.DUPLICATE_NODE_NAME,
+        names.empty_graph_name,
+        names.duplicate_node_name,
         declarations.MISSING_SHAPE,
         storage.MISSING_EXTERNAL_DATA,
         storage.TRUNCATED_EXTERNAL_DATA,
@@ -55,12 +42,12 @@ _SEEN_BY_INFERENCE = frozenset(
     rule.name
     for rule in (
         nodes.TYPE_MISMATCH,
-        nodes.SHAPE_MISMATCH,
-        nodes.INDEX_OUT_OF_RANGE,
-        nodes.BAD_OPERAND_VALUE,
-        declarations.DECLARED_TYPE_MISMATCH,
-        declarations.DECLARED_SHAPE_MISMATCH,
-        branches.BRANCH_MISMATCH,
+        inference.SHAPE_MISMATCH,
+        inference.INDEX_OUT_OF_RANGE,
+        inference.BAD_OPERAND_VALUE,
+        inference.DECLARED_TYPE_MISMATCH,
+        inference.DECLARED_SHAPE_MISMATCH,
+        branches.branch_mismatch,
     )
 )
 _MAX_INLINED_NODES = 1_000_000
@@ -79,24 +66,55 @@ _CHECKER_ERRORS = (
 )
 
 
-def can_judge(errors: Sequence[Finding]) -> bool:
-    """Whether the checker, or its first half, would get past `errors` to find something new."""
-    return {error.rule for error in errors} <= _HARMLESS | _SEEN_BY_INFERENCE
+@rule(
+    "check-skipped",
+    "note",
+    "coverage",
+    "Part of a check was left out, because it would take too long or cannot judge this model.",
+    why="Calls are followed 100 deep, and following calls and trying branches together visit at "
+    "most 300,000 nodes beyond ten times the model's own. Every node is still checked once. "
+    "onnx's inference also refuses a few sound nodes, such as an Attention with symbolic lengths.",
+    fix="Nothing need be wrong. Inline the functions to have all their calls checked.",
+    phase=Phase.CATCH_ALL,
+    once=True,
+)
+def check_skipped(main: Body, context: CheckContext) -> Iterator[Issue]:
+    if context.propagator and context.propagator.cut_short:
+        yield Issue("there are too many different calls or branches to follow shapes through all")
 
 
-def can_infer(errors: Sequence[Finding]) -> bool:
-    """Whether the checker's second half, its inference, would get past `errors` too."""
-    return all(error.rule in _HARMLESS for error in errors)
+@rule(
+    "checker-rejected",
+    "error",
+    "coverage",
+    "onnx's full checker refuses the model for a reason that no other rule names.",
+    why="Many tools run that checker first, so nothing that it rightly refuses passes here. It "
+    "stops at its first error, so it is asked only when no other fault would stop it. A repeated "
+    "key in `metadata_props` is one such reason.",
+    fix="The message is onnx's own, and says what it objects to.",
+    phase=Phase.CATCH_ALL,
+    once=True,
+)
+def checker_rejected(main: Body, context: CheckContext) -> Iterator[Issue]:
+    broken = {error.rule for error in context.errors}
+    if broken <= _HARMLESS | _SEEN_BY_INFERENCE:
+        yield from _ask_checker(context.model, context.outline, broken)
+    if not broken <= _HARMLESS and broken.issubset(context.ignored):
+        yield _skipped(
+            "onnx's checker was not run in full, because it would stop at an ignored error"
+        )
 
 
-def check_with_onnx(
-    model: Model, outline: Outline, call_graph: CallGraph, errors: Sequence[Finding]
-) -> Iterator[Finding]:
-    """Report the first objection of onnx's checker. `can_judge(errors)` must hold."""
+def _skipped(message: str, at: Node | None = None) -> Issue:
+    return Issue(message, at, rule=check_skipped)
+
+
+def _ask_checker(model: Model, outline: Outline, broken: set[str]) -> Iterator[Issue]:
+    """Report the first objection of onnx's checker to a model that breaks the rules `broken`."""
     proto, has_operands = _checkable_copy(model, outline)
-    added_nodes, depth = call_graph.inlined(outline.main)
+    added_nodes, depth = outline.call_graph.inlined(outline.main)
     can_inline = added_nodes <= _MAX_INLINED_NODES and depth <= MAX_DEPTH
-    may_infer = can_infer(errors)
+    may_infer = broken <= _HARMLESS
     full = may_infer and has_operands and can_inline
     if may_infer and not full:
         cause = (
@@ -104,21 +122,19 @@ def check_with_onnx(
             if can_inline
             else "the calls are too many or too deep"
         )
-        yield make_finding(CHECK_SKIPPED, f"onnx's own inference was not run, because {cause}")
+        yield _skipped(f"onnx's own inference was not run, because {cause}")
     try:
-        if any(error.rule == declarations.MISSING_SHAPE.name for error in errors):
+        if declarations.MISSING_SHAPE.name in broken:
             _check_without_ranks(proto, full=full)
         else:
             onnx.checker.check_model(proto.SerializeToString(), full_check=full)
     except EncodeError:
-        yield make_finding(
-            CHECK_SKIPPED, "onnx's checker was not run: the graph alone is past 2 GB"
-        )
+        yield _skipped("onnx's checker was not run: the graph alone is past 2 GB")
     except _CHECKER_ERRORS as error:
         yield _refusal(error, outline, proto)
 
 
-def _refusal(error: Exception, outline: Outline, checkable: ModelProto) -> Finding:
+def _refusal(error: Exception, outline: Outline, checkable: ModelProto) -> Issue:
     # A message that quotes a name that is not UTF-8 arrives inside the failure to decode it.
     words = as_text(error.object) if isinstance(error, UnicodeDecodeError) else str(error)
     words = " ".join(words.split())
@@ -126,8 +142,8 @@ def _refusal(error: Exception, outline: Outline, checkable: ModelProto) -> Findi
         with suppress(*_CHECKER_ERRORS):  # If even lenient inference fails, the refusal stands.
             if node := misjudged_node(outline, checkable):
                 message = f"onnx's inference misjudges such a node, so it is not heeded: {words}"
-                return make_finding(CHECK_SKIPPED, message, node)
-    return make_finding(CHECKER_REJECTED, f"onnx's checker says: {words}")
+                return _skipped(message, node)
+    return Issue(f"onnx's checker says: {words}")
 
 
 def _check_without_ranks(proto: ModelProto, *, full: bool) -> None:
@@ -149,7 +165,7 @@ def _checkable_copy(model: Model, outline: Outline) -> tuple[ModelProto, bool]:
     proto = ModelProto()
     proto.CopyFrom(model.proto)
     has_operands = True
-    for scope, sites in _places_to_mend(proto, outline):
+    for scope, sites in _places_to_fix(proto, outline):
         for site in sites:
             if site.sparse is not None:
                 # It has been checked, and the checker would want to read the indices.
@@ -165,10 +181,10 @@ def _checkable_copy(model: Model, outline: Outline) -> tuple[ModelProto, bool]:
     return proto, has_operands
 
 
-def _places_to_mend(
+def _places_to_fix(
     copy: ModelProto, outline: Outline
 ) -> Iterator[tuple[Scope, Iterable[TensorSite]]]:
-    """Yield the scopes with their tensors, sparing a walk over nodes that hold nothing to mend."""
+    """Yield the scopes with their tensors, sparing a walk over nodes that hold nothing to fix."""
     held = (site for site in outline.main.tensors if site.kind != "initializer")
     if len(outline.bodies) > 1 or any(site.sparse or _is_absent(site.tensor) for site in held):
         yield from ((scope, scope_tensors(scope)) for scope in scopes(copy))

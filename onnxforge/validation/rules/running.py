@@ -104,7 +104,7 @@ def check_run(
     from onnxforge.testdata.inputs import InputSpec
 
     rules = {finding.rule for finding in static}
-    if storage.STRIPPED_WEIGHTS.name in rules:
+    if storage.stripped_weights.name in rules:
         return None, [make_finding(RUN_SKIPPED, "it was not run, because its weights are stripped")]
     if storage.EXTERNAL_DATA_OUTSIDE_FOLDER.name in rules:
         message = "it was not given to onnxruntime, because its data lies outside its folder"
@@ -128,7 +128,7 @@ def _with_node_names(model: Model) -> Model | None:
     if any(is_external(site.tensor) for site in tensors(model.proto)):
         return None
     named = model.copy()
-    unnamed = [node for node in _nodes(named) if not node.proto.name]
+    unnamed = [node for node in Outline.of(named.proto).nodes() if not node.proto.name]
     if not unnamed or model.serialized().size > _MAX_COPIED_BYTES:
         return None
     for node in unnamed:
@@ -136,11 +136,8 @@ def _with_node_names(model: Model) -> Model | None:
     return named
 
 
-def _nodes(model: Model) -> list[Node]:
-    return [node for body in Outline.of(model.proto).bodies for node in body.nodes]
-
-
 def _node(model: Model, trial: Trial) -> Node | None:
     """Return the node that onnxruntime blames, unless nodes of several graphs have its name."""
-    namesakes = [node for node in _nodes(model) if trial.node and node.proto.name == trial.node]
+    nodes = Outline.of(model.proto).nodes()
+    namesakes = [node for node in nodes if trial.node and node.proto.name == trial.node]
     return namesakes[0] if len(namesakes) == 1 else None

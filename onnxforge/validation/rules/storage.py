@@ -13,13 +13,87 @@ from onnx import SparseTensorProto, TensorProto
 from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import has_model_marker, is_stripped, is_stripped_model
-from onnxforge.model.outline import Body, Node, Outline
+from onnxforge.model.outline import Body, Node
 from onnxforge.model.tokens import TOKEN_PREFIX
 from onnxforge.model.walk import TensorSite
 from onnxforge.tensors.dtypes import DTYPES, DType, describe_dtype, known_to_onnx
 from onnxforge.tensors.encoding import TYPED_FIELDS, describe_tensor, element_count
-from onnxforge.validation.findings import Finding, Rule, make_finding
+from onnxforge.validation.checks import CheckContext, Issue, Phase, check, rule
+from onnxforge.validation.findings import Rule
 from onnxforge.wording import first_few, quoted
+
+_FIELDS = frozenset({"raw_data", *TYPED_FIELDS})
+_PLAIN_FIELDS = (["dims", "data_type", "name", "raw_data"], ["data_type", "name", "raw_data"])
+_PLAIN_DTYPES: dict[int, np.dtype[Any]] = {
+    TensorProto.FLOAT: np.dtype("<f4"),
+    TensorProto.FLOAT16: np.dtype("<f2"),
+    TensorProto.INT8: np.dtype("i1"),
+    TensorProto.UINT8: np.dtype("u1"),
+    TensorProto.INT32: np.dtype("<i4"),
+    TensorProto.INT64: np.dtype("<i8"),
+}
+_SMALL_ELEMENTS = 1024
+_SMALL_RANK = 8
+
+_TensorFault = tuple[Rule, str]
+
+
+@check(Phase.VALUES, once=True)
+def _stored_tensors(main: Body, context: CheckContext) -> Iterator[Issue]:
+    """Check every stored tensor. A bad data file is one fault, however many tensors it holds."""
+    faults = _TensorFaults(context.model)
+    bad_files: dict[tuple[Rule, str], list[Issue]] = {}
+    for body in context.outline.bodies:
+        nodes: dict[int, Node] = {}
+        for site in body.tensors:
+            if (fault := faults.of(site)) is None:
+                continue
+            broken, message = fault
+            nodes = nodes or {id(node.proto): node for node in body.nodes}
+            at = nodes.get(id(site.node), body)
+            issue = Issue(f"{quoted(site.name)} {message}", at, site.name, rule=broken)
+            if broken in _EXTERNAL_RULES.values() and broken is not MALFORMED_EXTERNAL_DATA:
+                location = external_entries(site.tensor)["location"]
+                bad_files.setdefault((broken, location), []).append(issue)
+            elif broken.severity == "error":
+                yield replace(issue, unsound=site.node.output if site.node else [site.name])
+            else:
+                yield issue
+    for first, *others in bad_files.values():
+        names = first_few([quoted(other.tensor or "") for other in others])
+        yield replace(first, message=f"{first.message} (so too for {names})") if others else first
+
+
+class _TensorFaults:
+    """Finds the fault of a tensor. Exporters write the same few constants thousands of times."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._known: dict[bytes, _TensorFault | None] = {}
+
+    def of(self, site: TensorSite) -> _TensorFault | None:
+        if site.sparse is not None:
+            return _fault_of(self._model, site)
+        if site.kind != "constant":
+            return None if _is_plainly_sound(site.tensor) else _fault_of(self._model, site)
+        content = site.tensor.SerializeToString()
+        if content not in self._known:
+            self._known[content] = _fault_of(self._model, site)
+        return self._known[content]
+
+
+def _is_plainly_sound(tensor: TensorProto) -> bool:
+    """Pass the usual small weight at little cost: a graph may have a hundred thousand of them."""
+    dtype = _PLAIN_DTYPES.get(tensor.data_type)
+    if dtype is None or [field.name for field, _ in tensor.ListFields()] not in _PLAIN_FIELDS:
+        return False
+    data, dims = tensor.raw_data, tensor.dims[:]
+    if min(dims, default=0) < 0 or len(dims) > _SMALL_RANK or data.startswith(TOKEN_PREFIX):
+        return False
+    if len(data) != math.prod(dims) * dtype.itemsize:
+        return False
+    return dtype.kind != "f" or not np.count_nonzero(np.isnan(np.frombuffer(data, dtype)))
+
 
 MISSING_EXTERNAL_DATA = Rule(
     "missing-external-data",
@@ -56,6 +130,24 @@ MALFORMED_EXTERNAL_DATA = Rule(
     why="No reader can tell where its values are.",
     fix="Correct the tensor's `external_data` entries.",
 )
+_EXTERNAL_RULES = {
+    "missing": MISSING_EXTERNAL_DATA,
+    "short": TRUNCATED_EXTERNAL_DATA,
+    "outside": EXTERNAL_DATA_OUTSIDE_FOLDER,
+    "malformed": MALFORMED_EXTERNAL_DATA,
+}
+
+
+def _fault_of(model: Model, site: TensorSite) -> _TensorFault | None:
+    try:
+        fault = _storage_fault(model, site.tensor)
+        if fault is None and site.sparse is not None and not site.is_indices:
+            fault = _sparse_fault(model, site.sparse)
+        return fault or _nan_fault(model, site.tensor)
+    except ExternalDataError as error:
+        return _EXTERNAL_RULES[error.problem], f"cannot be read: {error.cause}"
+
+
 PAYLOAD_TOO_SHORT = Rule(
     "payload-too-short",
     "error",
@@ -74,6 +166,23 @@ PAYLOAD_TOO_LONG = Rule(
     "int64 bytes under a narrower dtype, which read as wrong numbers.",
     fix="Convert the values to the tensor's dtype, or correct the dims.",
 )
+
+
+def _size_fault(model: Model, tensor: TensorProto, dtype: DType) -> _TensorFault | None:
+    field, held = model.stored_size(tensor)
+    count = element_count(tensor)
+    typed = field in TYPED_FIELDS
+    needed = dtype.field_size(count) if typed else dtype.raw_size(count)
+    if held == needed:
+        return None
+    takes = f"{needed:,}" if needed < 2**64 else "more than 2^64"
+    message = (
+        f"is {describe_tensor(tensor)}, which takes {takes} {'entries' if typed else 'bytes'}, "
+        f"but its {field} holds {held:,}"
+    )
+    return PAYLOAD_TOO_SHORT if held < needed else PAYLOAD_TOO_LONG, message
+
+
 NEGATIVE_DIMENSION = Rule(
     "negative-dimension",
     "error",
@@ -92,123 +201,9 @@ MALFORMED_TENSOR = Rule(
     "The indices of a sparse tensor are int64, within its dims, and ascending.",
     fix="Make the tensor with `onnx.numpy_helper.from_array`, which picks the right field.",
 )
-NAN_CONSTANT = Rule(
-    "nan-constant",
-    "warning",
-    "usage",
-    "A constant of at most 1,024 elements holds NaN.",
-    why="NaN spreads to every result that it touches. In a scale, a bias or a limit it usually "
-    "comes from an overflow or a failed calibration. Infinities are common in masks, and pass.",
-    fix="Find the step that made the value. Ignore the rule if the NaN is meant.",
-)
-STRIPPED_WEIGHTS = Rule(
-    "stripped-weights",
-    "warning",
-    "usage",
-    "The model's weights have been stripped.",
-    why="It cannot run as it is. Its types, shapes and structure are still checked.",
-    fix="Fill the weights in with `onnxforge restore-weights`.",
-)
-
-_EXTERNAL_RULES = {
-    "missing": MISSING_EXTERNAL_DATA,
-    "short": TRUNCATED_EXTERNAL_DATA,
-    "outside": EXTERNAL_DATA_OUTSIDE_FOLDER,
-    "malformed": MALFORMED_EXTERNAL_DATA,
-}
-_FIELDS = frozenset({"raw_data", *TYPED_FIELDS})
-_PLAIN_FIELDS = (["dims", "data_type", "name", "raw_data"], ["data_type", "name", "raw_data"])
-_PLAIN_DTYPES: dict[int, np.dtype[Any]] = {
-    TensorProto.FLOAT: np.dtype("<f4"),
-    TensorProto.FLOAT16: np.dtype("<f2"),
-    TensorProto.INT8: np.dtype("i1"),
-    TensorProto.UINT8: np.dtype("u1"),
-    TensorProto.INT32: np.dtype("<i4"),
-    TensorProto.INT64: np.dtype("<i8"),
-}
-_SMALL_ELEMENTS = 1024
-_SMALL_RANK = 8
-
-_Fault = tuple[Rule, str]
 
 
-def check_storage(model: Model, outline: Outline) -> Iterator[Finding]:
-    """Check every stored tensor. A bad data file is one fault, however many tensors it holds."""
-    faults = _Faults(model)
-    stripped = 0
-    bad_files: dict[tuple[str, str], list[Finding]] = {}
-    for body in outline.bodies:
-        nodes: dict[int, Node] = {}
-        for site in body.tensors:
-            stripped += is_stripped(site.tensor)
-            fault = faults.of(site)
-            if fault is None:
-                continue
-            nodes = nodes or {id(node.proto): node for node in body.nodes}
-            finding = _place(fault, site, nodes.get(id(site.node), body))
-            if fault[0] in _EXTERNAL_RULES.values() and fault[0] is not MALFORMED_EXTERNAL_DATA:
-                location = external_entries(site.tensor)["location"]
-                bad_files.setdefault((finding.rule, location), []).append(finding)
-                continue
-            if finding.severity == "error":
-                body.unsound.update([site.name] if site.node is None else site.node.output)
-            yield finding
-    for first, *others in bad_files.values():
-        names = first_few([quoted(other.tensor or "") for other in others])
-        yield replace(first, message=f"{first.message} (so too for {names})") if others else first
-    if stripped or (has_model_marker(model.proto) and is_stripped_model(model.proto)):
-        count = f"{stripped:,} of its tensors" if stripped else "its weights"
-        message = f"the values of {count} are stripped: restore-weights makes the model run again"
-        yield make_finding(STRIPPED_WEIGHTS, message)
-
-
-def _place(fault: _Fault, site: TensorSite, at: Node | Body) -> Finding:
-    rule, message = fault
-    return make_finding(rule, f"{quoted(site.name)} {message}", at, site.name)
-
-
-class _Faults:
-    """Finds the fault of a tensor. Exporters write the same few constants thousands of times."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._known: dict[bytes, _Fault | None] = {}
-
-    def of(self, site: TensorSite) -> _Fault | None:
-        if site.sparse is not None:
-            return _fault_of(self._model, site)
-        if site.kind != "constant":
-            return None if _is_plainly_sound(site.tensor) else _fault_of(self._model, site)
-        content = site.tensor.SerializeToString()
-        if content not in self._known:
-            self._known[content] = _fault_of(self._model, site)
-        return self._known[content]
-
-
-def _is_plainly_sound(tensor: TensorProto) -> bool:
-    """Pass the usual small weight at little cost: a graph may have a hundred thousand of them."""
-    dtype = _PLAIN_DTYPES.get(tensor.data_type)
-    if dtype is None or [field.name for field, _ in tensor.ListFields()] not in _PLAIN_FIELDS:
-        return False
-    data, dims = tensor.raw_data, tensor.dims[:]
-    if min(dims, default=0) < 0 or len(dims) > _SMALL_RANK or data.startswith(TOKEN_PREFIX):
-        return False
-    if len(data) != math.prod(dims) * dtype.itemsize:
-        return False
-    return dtype.kind != "f" or not np.count_nonzero(np.isnan(np.frombuffer(data, dtype)))
-
-
-def _fault_of(model: Model, site: TensorSite) -> _Fault | None:
-    try:
-        fault = _storage_fault(model, site.tensor)
-        if fault is None and site.sparse is not None and not site.is_indices:
-            fault = _sparse_fault(model, site.sparse)
-        return fault or _nan_fault(model, site.tensor)
-    except ExternalDataError as error:
-        return _EXTERNAL_RULES[error.problem], f"cannot be read: {error.cause}"
-
-
-def _storage_fault(model: Model, tensor: TensorProto) -> _Fault | None:
+def _storage_fault(model: Model, tensor: TensorProto) -> _TensorFault | None:
     dtype = DTYPES.get(tensor.data_type)
     if dtype is None or not known_to_onnx(dtype):
         kind = describe_dtype(tensor.data_type)
@@ -220,7 +215,7 @@ def _storage_fault(model: Model, tensor: TensorProto) -> _Fault | None:
     return _field_fault(tensor, dtype) or _size_fault(model, tensor, dtype)
 
 
-def _field_fault(tensor: TensorProto, dtype: DType) -> _Fault | None:
+def _field_fault(tensor: TensorProto, dtype: DType) -> _TensorFault | None:
     used = [f.name for f, content in tensor.ListFields() if f.name in _FIELDS and len(content)]
     # The model layer gives new bytes to an external tensor through its raw_data.
     if is_external(tensor) and (tensor.external_data or not used):
@@ -233,26 +228,11 @@ def _field_fault(tensor: TensorProto, dtype: DType) -> _Fault | None:
     return None
 
 
-def _size_fault(model: Model, tensor: TensorProto, dtype: DType) -> _Fault | None:
-    field, held = model.stored_size(tensor)
-    count = element_count(tensor)
-    typed = field in TYPED_FIELDS
-    needed = dtype.field_size(count) if typed else dtype.raw_size(count)
-    if held == needed:
-        return None
-    takes = f"{needed:,}" if needed < 2**64 else "more than 2^64"
-    message = (
-        f"is {describe_tensor(tensor)}, which takes {takes} {'entries' if typed else 'bytes'}, "
-        f"but its {field} holds {held:,}"
-    )
-    return PAYLOAD_TOO_SHORT if held < needed else PAYLOAD_TOO_LONG, message
-
-
-def _sparse_fault(model: Model, sparse: SparseTensorProto) -> _Fault | None:
+def _sparse_fault(model: Model, sparse: SparseTensorProto) -> _TensorFault | None:
     dims, values, indices = list(sparse.dims), sparse.values, sparse.indices
     if min(dims, default=0) <= 0:
-        rule = NEGATIVE_DIMENSION if min(dims, default=0) < 0 else MALFORMED_TENSOR
-        return rule, f"is sparse, so it needs dims that are above zero, not {dims}"
+        broken = NEGATIVE_DIMENSION if min(dims, default=0) < 0 else MALFORMED_TENSOR
+        return broken, f"is sparse, so it needs dims that are above zero, not {dims}"
     if len(values.dims) != 1:
         return MALFORMED_TENSOR, f"is sparse, so its values need one axis, not {len(values.dims)}"
     count = values.dims[0]
@@ -276,7 +256,7 @@ def _is_readable(model: Model, tensor: TensorProto) -> bool:
         return False  # The tensor gets a finding of its own.
 
 
-def _index_fault(model: Model, indices: TensorProto, dims: list[int]) -> _Fault | None:
+def _index_fault(model: Model, indices: TensorProto, dims: list[int]) -> _TensorFault | None:
     rows = model.array(indices).reshape(indices.dims[0], -1)
     limits = dims if len(indices.dims) == 2 else [element_count(TensorProto(dims=dims))]
     for column, limit in zip(rows.T, limits, strict=True):
@@ -290,7 +270,18 @@ def _index_fault(model: Model, indices: TensorProto, dims: list[int]) -> _Fault 
     return None
 
 
-def _nan_fault(model: Model, tensor: TensorProto) -> _Fault | None:
+NAN_CONSTANT = Rule(
+    "nan-constant",
+    "warning",
+    "usage",
+    "A constant of at most 1,024 elements holds NaN.",
+    why="NaN spreads to every result that it touches. In a scale, a bias or a limit it usually "
+    "comes from an overflow or a failed calibration. Infinities are common in masks, and pass.",
+    fix="Find the step that made the value. Ignore the rule if the NaN is meant.",
+)
+
+
+def _nan_fault(model: Model, tensor: TensorProto) -> _TensorFault | None:
     if DTYPES[tensor.data_type].kind not in ("float", "complex") or len(tensor.dims) > _SMALL_RANK:
         return None
     if not 0 < element_count(tensor) <= _SMALL_ELEMENTS or is_stripped(tensor):
@@ -301,3 +292,23 @@ def _nan_fault(model: Model, tensor: TensorProto) -> _Fault | None:
     if count:
         return NAN_CONSTANT, f"is {describe_tensor(tensor)}, and {count} of its values are NaN"
     return None
+
+
+@rule(
+    "stripped-weights",
+    "warning",
+    "usage",
+    "The model's weights have been stripped.",
+    why="It cannot run as it is. Its types, shapes and structure are still checked.",
+    fix="Fill the weights in with `onnxforge restore-weights`.",
+    phase=Phase.VALUES,
+    once=True,
+)
+def stripped_weights(main: Body, context: CheckContext) -> Iterator[Issue]:
+    outline = context.outline
+    stripped = sum(is_stripped(site.tensor) for body in outline.bodies for site in body.tensors)
+    if stripped or (has_model_marker(outline.proto) and is_stripped_model(outline.proto)):
+        count = f"{stripped:,} of its tensors" if stripped else "its weights"
+        yield Issue(
+            f"the values of {count} are stripped: restore-weights makes the model run again"
+        )

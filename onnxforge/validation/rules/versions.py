@@ -6,13 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 
 import onnx
-from onnx import ModelProto, helper
+from onnx import helper
 
 from onnxforge.model.opsets import FIRST_IR_WITH_OPSETS, importer, imports_of
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.operators.table import canonical_domain
-from onnxforge.validation.findings import Finding, Rule, make_finding
+from onnxforge.validation.checks import CheckContext, Issue, Phase, check, rule
+from onnxforge.validation.findings import Rule
 from onnxforge.wording import first_few, quoted
+
+STANDARD_OPSETS: dict[str, tuple[int, int]] = onnx.defs.C.schema_version_map()
+"""The first and the last version of each domain that onnx defines."""
+
 
 UNSUPPORTED_IR_VERSION = Rule(
     "unsupported-ir-version",
@@ -33,7 +38,29 @@ IR_VERSION_TOO_LOW = Rule(
     "and may not know its types.",
     fix="Raise `ir_version` to the one that the message gives.",
 )
-UNSUPPORTED_OPSET = Rule(
+
+
+@check(Phase.WIRING, once=True)
+def _ir_version(main: Body, context: CheckContext) -> Iterator[Issue]:
+    proto = context.outline.proto
+    version = proto.ir_version
+    opset = imports_of(proto, main).get("", 0)
+    needed = helper.OP_SET_ID_VERSION_MAP.get(("ai.onnx", opset), 0)
+    if not 1 <= version <= onnx.IR_VERSION:
+        actual = f"is {version}" if version else "is not set"
+        advice = f", and opset {opset} needs {needed}" if needed else ""
+        known = f"onnx {onnx.__version__} knows 1 to {onnx.IR_VERSION}"
+        yield Issue(f"the IR version {actual}: {known}{advice}", rule=UNSUPPORTED_IR_VERSION)
+    elif version < FIRST_IR_WITH_OPSETS and proto.opset_import:
+        advice = f"set it to {max(needed, FIRST_IR_WITH_OPSETS)}"
+        message = f"the IR version is {version}, which has no opset imports yet: {advice}"
+        yield Issue(message, rule=UNSUPPORTED_IR_VERSION)
+    elif FIRST_IR_WITH_OPSETS <= version < needed:
+        message = f"the IR version is {version}, but opset {opset} came with IR version {needed}"
+        yield Issue(message, rule=IR_VERSION_TOO_LOW)
+
+
+@rule(
     "unsupported-opset",
     "error",
     "file",
@@ -41,8 +68,21 @@ UNSUPPORTED_OPSET = Rule(
     why="The opset fixes what every operator means. Its nodes cannot be checked, and runtimes "
     "refuse an opset that they do not know.",
     fix="Export for an opset in the range that the message gives, or upgrade onnx.",
+    phase=Phase.WIRING,
+    last=True,
 )
-MISSING_OPSET_IMPORT = Rule(
+def unsupported_opset(body: Body, context: CheckContext) -> Iterator[Issue]:
+    for domain, version in dict.fromkeys(_import_list(body, context.outline)):
+        first, last = STANDARD_OPSETS.get(domain, (version, version))
+        if not first <= version <= last:
+            message = (
+                f"{_describe(domain)} is imported at version {version}, but onnx "
+                f"{onnx.__version__} defines {first} to {last}, so its nodes are not checked"
+            )
+            yield Issue(message, body if body.function else None)
+
+
+@rule(
     "missing-opset-import",
     "error",
     "file",
@@ -50,7 +90,28 @@ MISSING_OPSET_IMPORT = Rule(
     why="Without a version there is no telling which definition of an operator is meant. Custom "
     "domains and those of local functions need an import too.",
     fix="Add the domain to `opset_import`. A function has a list of its own.",
+    phase=Phase.WIRING,
+    last=True,
 )
+def missing_opset_import(body: Body, context: CheckContext) -> Iterator[Issue]:
+    if not _has_imports(body, context.outline):
+        return
+    imports = imports_of(context.outline.proto, body)
+    users: dict[str, list[Node]] = {}
+    for inner in body.with_subgraphs():
+        for node in inner.nodes:
+            if node.domain not in imports and canonical_domain(node.domain) not in imports:
+                users.setdefault(canonical_domain(node.domain), []).append(node)
+    for domain, nodes in users.items():
+        message = (
+            f"{_describe(domain)} is used by {first_few(nodes)}, but the "
+            f"{'function' if body.function else 'model'} does not import it: add it to opset_import"
+        )
+        yield Issue(message, body if body.function else None)
+    if not imports and not users and not body.function:
+        yield Issue("the model imports no opset, and needs at least one")
+
+
 DUPLICATE_OPSET_IMPORT = Rule(
     "duplicate-opset-import",
     "error",
@@ -69,74 +130,29 @@ REDUNDANT_OPSET_IMPORT = Rule(
     fix="Keep one import for each domain.",
 )
 
-STANDARD_OPSETS: dict[str, tuple[int, int]] = onnx.defs.C.schema_version_map()
-"""The first and the last version of each domain that onnx defines."""
+
+@check(Phase.WIRING)
+def _repeated_imports(body: Body, context: CheckContext) -> Iterator[Issue]:
+    entries = _import_list(body, context.outline)
+    for domain, count in Counter(domain for domain, _ in entries).items():
+        if count > 1:
+            versions = [version for other, version in entries if other == domain]
+            broken = REDUNDANT_OPSET_IMPORT if len(set(versions)) == 1 else DUPLICATE_OPSET_IMPORT
+            message = f"{_describe(domain)} is imported {count} times, at {first_few(versions)}"
+            yield Issue(f"{message}: keep one", body if body.function else None, rule=broken)
 
 
-def check_versions(outline: Outline) -> Iterator[Finding]:
-    """Check the IR version, and the imports of the model and of each function."""
-    yield from _check_ir_version(outline)
-    for root in (outline.main, *outline.functions.values()):
-        yield from _check_imports(outline.proto, root)
-        yield from _check_domains_used(outline.proto, root)
+def _has_imports(body: Body, outline: Outline) -> bool:
+    """Whether this is the main graph or a function, and not one that repeats another's name."""
+    return body is (outline.functions[body.function] if body.function else outline.main)
+
+
+def _import_list(body: Body, outline: Outline) -> list[tuple[str, int]]:
+    if not _has_imports(body, outline):
+        return []
+    entries = importer(outline.proto, body).opset_import
+    return [(canonical_domain(entry.domain), entry.version) for entry in entries]
 
 
 def _describe(domain: str) -> str:
     return f"the domain {quoted(domain)}" if domain else "the default domain"
-
-
-def _check_ir_version(outline: Outline) -> Iterator[Finding]:
-    version = outline.proto.ir_version
-    opset = imports_of(outline.proto, outline.main).get("", 0)
-    needed = helper.OP_SET_ID_VERSION_MAP.get(("ai.onnx", opset), 0)
-    if not 1 <= version <= onnx.IR_VERSION:
-        actual = f"is {version}" if version else "is not set"
-        advice = f", and opset {opset} needs {needed}" if needed else ""
-        known = f"onnx {onnx.__version__} knows 1 to {onnx.IR_VERSION}"
-        yield make_finding(UNSUPPORTED_IR_VERSION, f"the IR version {actual}: {known}{advice}")
-    elif version < FIRST_IR_WITH_OPSETS and outline.proto.opset_import:
-        advice = f"set it to {max(needed, FIRST_IR_WITH_OPSETS)}"
-        message = f"the IR version is {version}, which has no opset imports yet: {advice}"
-        yield make_finding(UNSUPPORTED_IR_VERSION, message)
-    elif FIRST_IR_WITH_OPSETS <= version < needed:
-        message = f"the IR version is {version}, but opset {opset} came with IR version {needed}"
-        yield make_finding(IR_VERSION_TOO_LOW, message)
-
-
-def _check_imports(model: ModelProto, root: Body) -> Iterator[Finding]:
-    at = root if root.function else None
-    entries = [(canonical_domain(e.domain), e.version) for e in importer(model, root).opset_import]
-    for domain, count in Counter(domain for domain, _ in entries).items():
-        if count > 1:
-            versions = [version for other, version in entries if other == domain]
-            rule = REDUNDANT_OPSET_IMPORT if len(set(versions)) == 1 else DUPLICATE_OPSET_IMPORT
-            message = f"{_describe(domain)} is imported {count} times, at {first_few(versions)}"
-            yield make_finding(rule, f"{message}: keep one", at)
-    for domain, version in dict.fromkeys(entries):
-        first, last = STANDARD_OPSETS.get(domain, (version, version))
-        if not first <= version <= last:
-            message = (
-                f"{_describe(domain)} is imported at version {version}, but onnx "
-                f"{onnx.__version__} defines {first} to {last}, so its nodes are not checked"
-            )
-            yield make_finding(UNSUPPORTED_OPSET, message, at)
-
-
-def _check_domains_used(model: ModelProto, root: Body) -> Iterator[Finding]:
-    at = root if root.function else None
-    imports = imports_of(model, root)
-    users: dict[str, list[Node]] = {}
-    for body in root.with_subgraphs():
-        for node in body.nodes:
-            if node.domain not in imports and canonical_domain(node.domain) not in imports:
-                users.setdefault(canonical_domain(node.domain), []).append(node)
-    for domain, nodes in users.items():
-        message = (
-            f"{_describe(domain)} is used by {first_few(nodes)}, but the "
-            f"{'function' if at else 'model'} does not import it: add it to opset_import"
-        )
-        yield make_finding(MISSING_OPSET_IMPORT, message, at)
-    if not imports and not users and at is None:
-        yield make_finding(
-            MISSING_OPSET_IMPORT, "the model imports no opset, and needs at least one"
-        )
