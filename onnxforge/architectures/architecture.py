@@ -1,4 +1,4 @@
-"""What describes one key."""
+"""What describes one architecture."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,18 +6,18 @@ from functools import partial
 from typing import Any
 
 from onnxforge.architectures.config import Config, Schema
-from onnxforge.architectures.net import Job
+from onnxforge.architectures.net import ModelBuild
 from onnxforge.graph import Graph
 
 # File name -> a model, a JSON document, text, or a function that gives text if the file is kept.
-Files = Mapping[str, Graph | dict[str, Any] | str | Callable[[], str]]
-Task = Callable[[Job], Files]
-Preprocessor = Callable[[Config], Files]
+FolderFiles = Mapping[str, Graph | dict[str, Any] | str | Callable[[], str]]
+Task = Callable[[ModelBuild], FolderFiles]
+Preprocessor = Callable[[Config], FolderFiles]
 Tiny = Callable[..., Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
-class Sizes:
+class TinySizes:
     """The sizes of a tiny model, which `--set` may change."""
 
     hidden_size: int = 32
@@ -41,36 +41,36 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Architecture:
-    """One key: how to configure it, and what it builds for each task.
+    """One architecture: how to configure it, and what it builds for each task.
 
     Attributes:
-        key: The recipe's name after `arch/`.
+        name: The recipe's name after `arch/`.
         summary: What sets the architecture apart, in one line.
         schema: The settings of its `config.json`.
         tiny: Gives the settings in which the tiny model differs from the schema's defaults. It
-            takes the `Sizes`, and each of `choices` by keyword.
+            takes the `TinySizes`, and each of `choices` by keyword.
         tasks: What to build, by the task's name. The first is the default.
         preprocessors: Give the files of a tiny tokenizer or feature extractor.
         sizes: The default sizes.
-        without: The fields of `Sizes` that mean nothing here, and so are no parameters.
+        without: The fields of `TinySizes` that mean nothing here, and so are no parameters.
         choices: Further parameters with the values that they take, the default first.
         classes: transformers' class for a task, with past or without, where a loader looks for
             it in the setting `architectures`.
     """
 
-    key: str
+    name: str
     summary: str
     schema: Schema
     tiny: Tiny
     tasks: Mapping[str, Task]
     preprocessors: Sequence[Preprocessor]
-    sizes: Sizes = Sizes()
+    sizes: TinySizes = TinySizes()
     without: tuple[str, ...] = ()
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     classes: Mapping[str, str] = field(default_factory=dict)
 
 
-def tiny_with(tiny: Callable[[Sizes], Mapping[str, Any]], **settings: Any) -> Tiny:
+def tiny_with(tiny: Callable[[TinySizes], Mapping[str, Any]], **settings: Any) -> Tiny:
     """The settings that `tiny` gives, and these over them."""
     return lambda sizes: {**tiny(sizes), **settings}
 
@@ -80,7 +80,7 @@ def tasks_by_settings(
 ) -> dict[str, Task]:
     """The tasks of a model whose inputs depend on its settings, given both ways."""
 
-    def build(name: str, job: Job) -> Files:
+    def build(name: str, job: ModelBuild) -> FolderFiles:
         return (if_so if holds(job.config) else if_not)[name](job)
 
     return {name: partial(build, name) for name in if_so}

@@ -191,7 +191,7 @@ class Config:
         return schema.read(values, self.source, f"{self.prefix}{name}.")
 
     def aliased(self, **aliases: str) -> "Config":
-        """These settings with further aliases, as one half of an encoder-decoder reads them."""
+        """These settings with further aliases, as an encoder or its decoder reads them."""
         return replace(
             self, schema=replace(self.schema, aliases={**self.schema.aliases, **aliases})
         )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.weights import Weights
+from onnxforge.architectures.weight_names import Weights
 from onnxforge.graph import Graph, Value
 
 Axes = Sequence[int | str]
@@ -36,7 +36,7 @@ _EXAMPLE_AXES = {
 
 
 @dataclass(frozen=True)
-class Job:
+class ModelBuild:
     """One build of one folder.
 
     Attributes:
@@ -68,7 +68,7 @@ class Net:
     needs the other way round is changed: it is stored transposed, and its name ends in `.T`.
     """
 
-    job: Job
+    job: ModelBuild
     g: Graph
     config: Config
     prefix: str = ""

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnxforge.architectures.architecture import Files
+from onnxforge.architectures.architecture import FolderFiles
 from onnxforge.architectures.config import Config
 from onnxforge.errors import UnsupportedError
 
@@ -44,7 +44,7 @@ _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": T
 _SPACE = "\u0120"  # how a byte-level vocabulary spells it
 
 
-def with_published_files(files: Files, folder: Path) -> dict[str, Any]:
+def with_published_files(files: FolderFiles, folder: Path) -> dict[str, Any]:
     """The files of a build, with a checkpoint's own side files in place of the tiny ones."""
     merged: dict[str, Any] = dict(files)
     wanted = list(_PROCESSOR_FILES)
@@ -83,7 +83,7 @@ class Tokenizer:
     class_name: str = "PreTrainedTokenizerFast"
     controls: tuple[str, ...] = ()
 
-    def __call__(self, config: Config) -> Files:
+    def __call__(self, config: Config) -> FolderFiles:
         """The files `tokenizer.json` and `tokenizer_config.json`."""
         ids = _special_ids(config)
         # Roles that share an id, as bos and eos often do, share a token.

@@ -21,7 +21,7 @@ _HALVES = ("self_attention_cache", "cross_attention_cache")
 
 
 @dataclass(frozen=True)
-class _Layer:
+class _CacheLayer:
     length: int | None
     """The tokens that it has seen, or None if it has no tensors yet."""
     window: int | None = None
@@ -38,14 +38,14 @@ def _split(cache: Any) -> tuple[dict[str, Any], Any]:
     return {"key_cache": keys, "value_cache": values}, {"layers": layers}
 
 
-def _describe(layer: Any) -> _Layer:
+def _describe(layer: Any) -> _CacheLayer:
     kind = type(layer).__name__
     if kind not in _PLAIN_LAYERS + _SLIDING_LAYERS:
         raise ForgeError(f"the cache has a {kind}, which holds more than keys and values")
     length = None if layer.keys is None else int(layer.get_seq_length())
     capacity = getattr(layer, "max_cache_len", None)
     window = getattr(layer, "sliding_window", capacity) if kind in _SLIDING_LAYERS else None
-    return _Layer(length, window, capacity)
+    return _CacheLayer(length, window, capacity)
 
 
 def _join(fields: dict[str, Any], detail: Any, *, static: bool) -> Any:
@@ -58,7 +58,7 @@ def _join(fields: dict[str, Any], detail: Any, *, static: bool) -> Any:
     if detail is None:
         described = [_guess(tensor, static) for tensor in keys]
     else:
-        described = [_Layer(**layer) for layer in detail["layers"]]
+        described = [_CacheLayer(**layer) for layer in detail["layers"]]
     if sum(layer.length is not None for layer in described) != len(keys):
         raise ForgeError("the cache's layers and tensors differ in number")
     tensors = zip(keys, values, strict=True)
@@ -73,14 +73,14 @@ def _join(fields: dict[str, Any], detail: Any, *, static: bool) -> Any:
     return cache
 
 
-def _guess(keys: Any, static: bool) -> _Layer:
+def _guess(keys: Any, static: bool) -> _CacheLayer:
     """Describe a layer by its keys alone. A static one is filled as far as they are not zero."""
     if static:
-        return _Layer(int(keys[0, 0].any(dim=-1).sum()), capacity=keys.shape[-2])
-    return _Layer(keys.shape[-2] if keys.numel() else 0)
+        return _CacheLayer(int(keys[0, 0].any(dim=-1).sum()), capacity=keys.shape[-2])
+    return _CacheLayer(keys.shape[-2] if keys.numel() else 0)
 
 
-def _build_layer(module: Any, described: _Layer, tensors: Iterator[tuple[Any, Any]]) -> Any:
+def _build_layer(module: Any, described: _CacheLayer, tensors: Iterator[tuple[Any, Any]]) -> Any:
     arguments = {"max_cache_len": described.capacity, "sliding_window": described.window}
     kind = "Dynamic" if described.capacity is None else "Static"
     window = "" if described.window is None else "SlidingWindow"

@@ -9,7 +9,15 @@ import numpy as np
 
 from onnxforge.bundle import output_names, torch_tensors
 from onnxforge.bundle.containers import container_of
-from onnxforge.bundle.structure import MAX_DEPTH, MAX_ITEMS, NONE, ROOT, Key, Node, place_of
+from onnxforge.bundle.structure import (
+    MAX_DEPTH,
+    MAX_ITEMS,
+    NONE,
+    ROOT,
+    Key,
+    StructureNode,
+    place_of,
+)
 from onnxforge.errors import ForgeError
 from onnxforge.tensors.lazy_tensor import LazyTensor, encode_text, from_array
 
@@ -25,7 +33,7 @@ _MAX_INT_BITS = 14_000
 
 
 @dataclass(frozen=True)
-class Output:
+class BundleOutput:
     """One output of a bundle."""
 
     name: str
@@ -34,7 +42,7 @@ class Output:
     stored: LazyTensor
 
 
-def flatten(value: object, separator: str) -> tuple[Node, list[Output]]:
+def flatten(value: object, separator: str) -> tuple[StructureNode, list[BundleOutput]]:
     """Return the structure of `value`, and its leaves in depth-first order."""
     output_names.check_separator(separator)
     flattener = _Flattener(separator)
@@ -43,13 +51,13 @@ def flatten(value: object, separator: str) -> tuple[Node, list[Output]]:
 
 class _Flattener:
     def __init__(self, separator: str) -> None:
-        self.outputs: list[Output] = []
+        self.outputs: list[BundleOutput] = []
         self._separator = separator
         self._taken: set[str] = set()
         self._open: dict[int, str] = {}
         self._visited = 0
 
-    def visit(self, value: Any, place: str, steps: tuple[str, ...]) -> Node:
+    def visit(self, value: Any, place: str, steps: tuple[str, ...]) -> StructureNode:
         self._visited += 1
         if self._visited > MAX_ITEMS:
             raise ForgeError(f"{ROOT}: a bundle holds at most {MAX_ITEMS:,} items")
@@ -66,16 +74,18 @@ class _Flattener:
             return self._visit_items(value, shell, entries, place, steps)
         kind, stored = leaf
         name = self._add(steps, output_names.kind_name(kind), place, stored)
-        return Node(kind, name, detail=stored.string_type if kind in ("array", "scalar") else None)
+        return StructureNode(
+            kind, name, detail=stored.string_type if kind in ("array", "scalar") else None
+        )
 
     def _visit_items(
         self,
         value: Any,
-        shell: Node,
+        shell: StructureNode,
         entries: Mapping[Any, Any],
         place: str,
         steps: tuple[str, ...],
-    ) -> Node:
+    ) -> StructureNode:
         if id(value) in self._open:
             raise ForgeError(f"{place}: it is {self._open[id(value)]}, which thus holds itself")
         if len(steps) >= MAX_DEPTH:
@@ -89,7 +99,7 @@ class _Flattener:
         if not entries:
             self._add((*steps, f"{prefix}."), output_names.EMPTY, place, _NOTHING)
         del self._open[id(value)]
-        return Node(shell.kind, shell.name, tuple(items), shell.keys, shell.detail)
+        return StructureNode(shell.kind, shell.name, tuple(items), shell.keys, shell.detail)
 
     def _add(self, steps: tuple[str, ...], kind: str, place: str, stored: LazyTensor) -> str:
         """Add an output. Keys such as 1 and "1" spell the same name, so a later one is numbered."""
@@ -98,7 +108,7 @@ class _Flattener:
             steps = (*steps[:-1], f"{steps[-1]}~{len(self.outputs)}")
             name = self._separator.join((*steps, kind))
         self._taken.update((name, output_names.initializer_name(name)))
-        self.outputs.append(Output(name, place, stored))
+        self.outputs.append(BundleOutput(name, place, stored))
         return name
 
 
@@ -132,13 +142,13 @@ def _digits(number: int) -> str:
     return str(number)
 
 
-def _as_container(value: Any) -> tuple[Node, Mapping[Any, Any]]:
+def _as_container(value: Any) -> tuple[StructureNode, Mapping[Any, Any]]:
     """Return a container's node, without its items, and the items by key or index."""
     kind = _BUILT_IN.get(type(value))
     if kind in ("list", "tuple"):
-        return Node(kind), dict(enumerate(value))
+        return StructureNode(kind), dict(enumerate(value))
     if kind is not None:
-        return Node(kind, keys=tuple(_checked_key(key, 0) for key in value)), value
+        return StructureNode(kind, keys=tuple(_checked_key(key, 0) for key in value)), value
     container = container_of(value)
     if container is None:
         raise ForgeError(
@@ -149,7 +159,7 @@ def _as_container(value: Any) -> tuple[Node, Mapping[Any, Any]]:
     if not isinstance(fields, Mapping) or not all(type(key) is str for key in fields):
         raise ForgeError(f"the fields of a {container.name} must be a dict with str keys")
     keys = tuple(_checked_key(key, 0) for key in fields)
-    return Node("container", container.name, keys=keys, detail=detail), fields
+    return StructureNode("container", container.name, keys=keys, detail=detail), fields
 
 
 def _checked_key(key: object, depth: int) -> Key:

@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto, helper
 
 from onnxforge import progress
 from onnxforge.bundle import output_names, structure
-from onnxforge.bundle.flatten import Output, flatten
+from onnxforge.bundle.flatten import BundleOutput, flatten
 from onnxforge.bundle.opset_choice import choose_versions, first_opset
 from onnxforge.bundle.randomize import ATTRIBUTES, fit
 from onnxforge.bundle.report import BundleReport
@@ -183,7 +183,7 @@ class _BundleBuilder:
                 tensor.raw_data = b"".join(output.stored.payload.chunks())
         return proto
 
-    def _kept(self) -> list[Output]:
+    def _kept(self) -> list[BundleOutput]:
         return [output for output in self.outputs if output.name not in self.generators]
 
     def _outline(self, opset: int | None, ir_version: int | None) -> ModelProto:
@@ -216,7 +216,7 @@ class _BundleBuilder:
 
 
 def _generator_nodes(
-    output: Output, distribution: Distribution, seed: int
+    output: BundleOutput, distribution: Distribution, seed: int
 ) -> Sequence[onnx.NodeProto]:
     """Runtimes generate only float32 and float64, so any other type is cast from float32."""
     dtype = output.stored.dtype.number

@@ -13,13 +13,13 @@ from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.tensors.encoding import expected_size
 from onnxforge.wording import as_text
 
-Problem = Literal["missing", "short", "outside", "malformed"]
+ExternalDataProblem = Literal["missing", "short", "outside", "malformed"]
 
 
 class ExternalDataError(ForgeError):
     """A tensor's external data cannot be used."""
 
-    def __init__(self, label: str, tensor: str, problem: Problem, cause: str) -> None:
+    def __init__(self, label: str, tensor: str, problem: ExternalDataProblem, cause: str) -> None:
         super().__init__(f"{label}: tensor '{tensor}': {cause}")
         self.tensor = tensor
         self.problem = problem

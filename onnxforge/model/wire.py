@@ -92,7 +92,7 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
     raise WireError("a number is longer than ten bytes")
 
 
-class _Reader:
+class _FieldReader:
     """Steps through the fields of messages, reading a window of the source at a time."""
 
     def __init__(self, source: Payload) -> None:
@@ -152,14 +152,14 @@ class _Reader:
 def lift_payloads(source: Payload) -> Skeleton:
     """Return the serialized model in `source`, with a token in place of each large payload."""
     skeleton = Skeleton()
-    reader = _Reader(source)
+    reader = _FieldReader(source)
     pieces = _lift(reader, "model", 0, source.size, skeleton, depth=0)
     skeleton.data = reader.slice(0, source.size) if pieces is None else b"".join(pieces)
     return skeleton
 
 
 def _lift(
-    reader: _Reader, kind: str, start: int, stop: int, skeleton: Skeleton, depth: int
+    reader: _FieldReader, kind: str, start: int, stop: int, skeleton: Skeleton, depth: int
 ) -> list[bytes] | None:
     """Return the new content of one field in pieces, or None if it stays as it is."""
     if kind in _ENTRY_SIZES:
@@ -188,7 +188,7 @@ def _lift(
 
 def splice_payloads(skeleton: bytes, payloads: Mapping[bytes, Payload]) -> JoinedPayload:
     """Return the serialized model `skeleton`, with each token replaced by its payload."""
-    reader = _Reader(MemoryPayload(skeleton))
+    reader = _FieldReader(MemoryPayload(skeleton))
     view = memoryview(skeleton)
 
     def splice(kind: str, start: int, stop: int) -> Iterator[Payload]:

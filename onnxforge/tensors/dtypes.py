@@ -10,7 +10,7 @@ from onnx import TensorProto
 from onnxforge.errors import ForgeError
 from onnxforge.wording import suggest
 
-Kind = Literal["float", "int", "uint", "bool", "complex", "string"]
+DTypeKind = Literal["float", "int", "uint", "bool", "complex", "string"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class DType:
     onnx_name: str
     """Its name in `TensorProto`, in lower case: "float", "double", "float8e4m3fn"."""
     numpy: np.dtype[Any]
-    kind: Kind
+    kind: DTypeKind
     bits: int
     """The width of one element in `raw_data`; 0 for strings, which cannot be stored there."""
     field: str
@@ -45,7 +45,7 @@ class DType:
         return self.raw_size(count) if self.bits in (2, 4) else count
 
 
-_ROWS: tuple[tuple[int, str, Any, Kind, int, str, int], ...] = (
+_ROWS: tuple[tuple[int, str, Any, DTypeKind, int, str, int], ...] = (
     (1, "float", np.float32, "float", 32, "float_data", 1),
     (2, "uint8", np.uint8, "uint", 8, "int32_data", 1),
     (3, "int8", np.int8, "int", 8, "int32_data", 1),

@@ -10,7 +10,7 @@ import json
 import sys
 from pathlib import Path
 
-from onnxforge.architectures.table import all_architectures
+from onnxforge.architectures.registry import all_architectures
 from tests.architectures.helpers import built, contents
 
 FOLDER = Path(__file__).with_name("golden")

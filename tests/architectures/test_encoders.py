@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from onnxforge.architectures.table import family_members
+from onnxforge.architectures.registry import family_members
 from tests.architectures.helpers import built, run, signature, write_config
 
-KEYS = [architecture.key for architecture in family_members("encoders")]
+KEYS = [architecture.name for architecture in family_members("encoders")]
 TOKENS = "[batch_size,sequence_length]"
 IDS, MASK, TYPES = (
     f"{name}:int64{TOKENS}" for name in ("input_ids", "attention_mask", "token_type_ids")

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxforge
-from onnxforge.architectures.table import FAMILIES, PLANNED, all_architectures, family_members
+from onnxforge.architectures.registry import FAMILIES, PLANNED, all_architectures, family_members
 from tests.architectures import golden, values
 from tests.architectures.helpers import built, contents, run, tensors_in
 
@@ -13,7 +13,7 @@ KEYS = list(all_architectures())
 
 
 def test_each_architecture_is_defined_once_and_is_no_longer_planned():
-    assert sorted(member.key for family in FAMILIES for member in family_members(family)) == KEYS
+    assert sorted(member.name for family in FAMILIES for member in family_members(family)) == KEYS
     assert not PLANNED & set(KEYS)
 
 

@@ -7,10 +7,10 @@ import onnx
 import pytest
 
 import onnxforge
-from onnxforge.architectures.table import family_members
+from onnxforge.architectures.registry import family_members
 from tests.architectures.helpers import built, run, signature, write_config
 
-KEYS = [architecture.key for architecture in family_members("vision")]
+KEYS = [architecture.name for architecture in family_members("vision")]
 ANY_IMAGE = "pixel_values:float32[batch_size,num_channels,height,width]"
 TEXTS = "int64[text_batch_size,sequence_length]"
 

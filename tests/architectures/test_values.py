@@ -4,7 +4,7 @@ import pytest
 
 from onnxforge.architectures.blocks import layers, positions
 from onnxforge.architectures.decoders import llama
-from onnxforge.architectures.table import all_architectures
+from onnxforge.architectures.registry import all_architectures
 from tests.architectures import values
 
 

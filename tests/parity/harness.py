@@ -16,7 +16,7 @@ import torch
 import transformers
 
 import onnxforge
-from onnxforge.architectures.table import all_architectures
+from onnxforge.architectures.registry import all_architectures
 from onnxforge.model.walk import scopes
 from tests.architectures.helpers import open_session
 

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from transformers.modeling_outputs import BaseModelOutput
 
-from onnxforge.architectures.table import all_architectures
+from onnxforge.architectures.registry import all_architectures
 from tests.architectures import values
 from tests.parity import harness, seq2seq
 

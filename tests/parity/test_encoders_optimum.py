@@ -5,13 +5,13 @@ import torch
 import transformers
 from optimum import onnxruntime as optimum
 
-from onnxforge.architectures.architecture import Sizes
-from onnxforge.architectures.table import family_members
+from onnxforge.architectures.architecture import TinySizes
+from onnxforge.architectures.registry import family_members
 from tests.parity.harness import Case, assert_close, assert_same_scores, for_each, prepare
 
-DEFAULT_SIZES = vars(Sizes())
+DEFAULT_SIZES = vars(TinySizes())
 # optimum's classes for these tasks pass no `bbox` on, so no pipeline can run layoutlm.
-ENCODERS = [member for member in family_members("encoders") if member.key != "layoutlm"]
+ENCODERS = [member for member in family_members("encoders") if member.name != "layoutlm"]
 TEXT = "A tiny model says"
 ARGUMENTS = {
     "fill-mask": {"inputs": "A <mask> model"},
@@ -24,7 +24,7 @@ ARGUMENTS = {
 def cases(*tasks):
     return for_each(
         [
-            Case(member.key, task, DEFAULT_SIZES)
+            Case(member.name, task, DEFAULT_SIZES)
             for member in ENCODERS
             for task in tasks
             if task in member.tasks

@@ -7,7 +7,7 @@ import transformers
 
 from onnxforge.architectures.blocks import activations, masks, positions
 from onnxforge.architectures.decoders import family
-from onnxforge.architectures.table import all_architectures
+from onnxforge.architectures.registry import all_architectures
 from tests.parity.harness import Case, assert_same_outputs, prepare
 from tests.parity.record import all_cases
 

@@ -7,14 +7,14 @@ import pytest
 import transformers
 from optimum import onnxruntime as optimum
 
-from onnxforge.architectures.architecture import Sizes
-from onnxforge.architectures.multimodal import clip, image_to_text
+from onnxforge.architectures.architecture import TinySizes
+from onnxforge.architectures.multimodal import clip, vision_encoder_decoder
 from tests.parity import harness
 from tests.parity.harness import Case, assert_same_scores, build, every_task, for_each, prepare
 from tests.parity.seq2seq import assert_same_steps
 from tests.parity.test_vision import picture
 
-DEFAULT_SIZES = vars(Sizes())
+DEFAULT_SIZES = vars(TinySizes())
 COMPOSED = "vision-encoder-decoder"
 # A random model soon says one token for ever, which would compare little.
 SEARCH = {"max_new_tokens": 10, "min_new_tokens": 10, "no_repeat_ngram_size": 2}
@@ -118,7 +118,7 @@ def test_float16_stays_near_float32(case, tmp_path):
 
 @pytest.mark.parametrize(
     "schema",
-    [clip.TEXT_SCHEMA, clip.VISION_SCHEMA, image_to_text.TROCR_SCHEMA],
+    [clip.TEXT_SCHEMA, clip.VISION_SCHEMA, vision_encoder_decoder.TROCR_SCHEMA],
     ids=lambda schema: schema.model_type,
 )
 def test_absent_settings_of_a_section_take_the_defaults_of_transformers(schema):

@@ -6,12 +6,12 @@ import torch
 import transformers
 from optimum import onnxruntime as optimum
 
-from onnxforge.architectures.architecture import Sizes
-from onnxforge.architectures.table import family_members
+from onnxforge.architectures.architecture import TinySizes
+from onnxforge.architectures.registry import family_members
 from tests.parity.harness import Case, assert_close, assert_same_scores, build, for_each, prepare
 
-DEFAULT_SIZES = vars(Sizes())
-DECODERS = [architecture.key for architecture in family_members("decoders")]
+DEFAULT_SIZES = vars(TinySizes())
+DECODERS = [architecture.name for architecture in family_members("decoders")]
 TEXTS = ["A tiny model says", "Hello"]
 
 GENERATORS = [

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxforge.architectures.table import all_architectures
+from onnxforge.architectures.registry import all_architectures
 from tests.architectures import values
 from tests.parity import record
 

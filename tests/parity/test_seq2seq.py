@@ -7,7 +7,7 @@ import torch
 import transformers
 from transformers.models.t5.modeling_t5 import T5Attention
 
-from onnxforge.architectures.blocks.relative import Buckets
+from onnxforge.architectures.blocks.relative_bias import Buckets
 from onnxforge.architectures.seq2seq import t5
 from tests.parity import harness
 from tests.parity.harness import Case, Pair, build, every_task, for_each, load_reference, prepare

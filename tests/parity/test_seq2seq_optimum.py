@@ -5,11 +5,11 @@ import pytest
 import transformers
 from optimum import onnxruntime as optimum
 
-from onnxforge.architectures.architecture import Sizes
+from onnxforge.architectures.architecture import TinySizes
 from tests.parity.harness import Case, assert_same_scores, build, for_each, prepare
 from tests.parity.test_seq2seq import TEXT_KEYS, speech
 
-DEFAULT_SIZES = vars(Sizes())
+DEFAULT_SIZES = vars(TinySizes())
 TEXTS = ["A tiny model says", "Hello"]
 SPEECH_KEYS = ["speech_to_text", "whisper"]
 LOADERS = {

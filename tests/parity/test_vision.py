@@ -6,7 +6,7 @@ import transformers
 from optimum import onnxruntime as optimum
 from PIL import Image
 
-from onnxforge.architectures.table import all_architectures
+from onnxforge.architectures.registry import all_architectures
 from onnxforge.architectures.vision import mobilenet, vit
 from tests.parity import harness
 from tests.parity.harness import (

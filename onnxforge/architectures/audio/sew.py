@@ -2,8 +2,8 @@
 
 from onnxforge.architectures.architecture import Architecture
 from onnxforge.architectures.audio import waveform
-from onnxforge.architectures.audio.processor import PROCESSOR
-from onnxforge.architectures.audio.waveform import Body, activate, neighbours
+from onnxforge.architectures.audio.feature_extractor import PROCESSOR
+from onnxforge.architectures.audio.waveform import WaveformBody, activate, neighbours
 from onnxforge.architectures.blocks.layers import linear
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import width
@@ -35,10 +35,10 @@ def _spread(net: Net, x: Value, frames: Value) -> Value:
         return g.Slice(padded, [0], g.Gather(g.Shape(frames), [1], axis=0), [1])
 
 
-_BODY = Body(project=_project, positions=_squeeze, stack=waveform.norm_last, finish=_spread)
+_BODY = WaveformBody(project=_project, positions=_squeeze, stack=waveform.norm_last, finish=_spread)
 
 SEW = Architecture(
-    key="sew",
+    name="sew",
     summary="SEW: wav2vec 2.0 that pools its frames before the layers, and spreads them after.",
     schema=waveform.SCHEMA.derive(
         "sew",

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes
-from onnxforge.architectures.audio.processor import SAMPLING_RATE
+from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
+from onnxforge.architectures.audio.feature_extractor import SAMPLING_RATE
 from onnxforge.architectures.blocks.images import to_tokens
 from onnxforge.architectures.blocks.layers import conv, linear
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import swap_axes, width
 from onnxforge.architectures.config import Config, Schema
-from onnxforge.architectures.net import Job, Net
+from onnxforge.architectures.net import ModelBuild, Net
 from onnxforge.architectures.vision import vit
 from onnxforge.graph import Value
 
@@ -55,7 +55,7 @@ def _hidden_states(net: Net) -> Value:
     return vit.encode(base, net.g.Add(vit.after_tokens(embeddings, _TOKENS, patches), positions))
 
 
-def _classification(job: Job) -> Files:
+def _classification(job: ModelBuild) -> FolderFiles:
     """The mean of the two learned tokens, through a norm and a linear map."""
     net = job.net()
     g, head = net.g, net["classifier"]
@@ -66,14 +66,14 @@ def _classification(job: Job) -> Files:
     return {"model.onnx": g}
 
 
-def _feature_extraction(job: Job) -> Files:
+def _feature_extraction(job: ModelBuild) -> FolderFiles:
     net = job.net()
     hidden = _hidden_states(net)
     net.output("last_hidden_state", hidden, ["batch_size", width(hidden, 1), width(hidden)])
     return {"model.onnx": net.g}
 
 
-def _feature_extractor(config: Config) -> Files:
+def _feature_extractor(config: Config) -> FolderFiles:
     settings = {
         "feature_extractor_type": "ASTFeatureExtractor",
         "sampling_rate": SAMPLING_RATE,
@@ -83,12 +83,12 @@ def _feature_extractor(config: Config) -> Files:
     return {"preprocessor_config.json": settings}
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     return {**sizes.layer_settings(), "max_length": 64, "num_mel_bins": 32}
 
 
 SPECTROGRAM_TRANSFORMER = Architecture(
-    key="audio_spectrogram_transformer",
+    name="audio_spectrogram_transformer",
     summary="AST: a vision transformer over overlapping patches of a spectrogram.",
     schema=_SCHEMA,
     tiny=_tiny,

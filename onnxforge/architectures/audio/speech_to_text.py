@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes
-from onnxforge.architectures.audio.processor import SAMPLING_RATE
+from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
+from onnxforge.architectures.audio.feature_extractor import SAMPLING_RATE
 from onnxforge.architectures.blocks.layers import gated_conv
 from onnxforge.architectures.blocks.shapes import length, swap_axes
 from onnxforge.architectures.blocks.sinusoids import sinusoids_without_padding
-from onnxforge.architectures.blocks.text import Memory, Text
+from onnxforge.architectures.blocks.text_inputs import Memory, Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
 from onnxforge.architectures.preprocessors import Tokenizer
@@ -22,7 +22,7 @@ from onnxforge.graph import Value
 
 _SCHEMA = family.schema(
     "speech_to_text",
-    **{**family.halves(layers=12, heads=4, ffn_dim=2048), "decoder_layers": 6},
+    **{**family.both_sides(layers=12, heads=4, ffn_dim=2048), "decoder_layers": 6},
     vocab_size=10000,
     d_model=256,
     activation_function="relu",
@@ -100,7 +100,7 @@ def _decode(net: Net, text: Text) -> Value:
     return family.NORM_FIRST.decode(decoder, x, text)
 
 
-def _feature_extractor(config: Config) -> Files:
+def _feature_extractor(config: Config) -> FolderFiles:
     settings = {
         "feature_extractor_type": "Speech2TextFeatureExtractor",
         "feature_size": _feature_size(config),
@@ -111,21 +111,21 @@ def _feature_extractor(config: Config) -> Files:
     return {"preprocessor_config.json": settings}
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     return {**family.tiny(sizes), "conv_channels": 24}
 
 
 _MODEL = seq2seq.Seq2Seq(
     encode=_encode,
-    decoder_config=partial(family.half, "decoder"),
+    decoder_config=partial(family.side_config, "decoder"),
     decode=_decode,
     lm_head=vocabulary_head(),
     tie=partial(family.tie_head, head="lm_head"),
-    layout=seq2seq.Layout(caches_memory=True, takes_states=True),
+    layout=seq2seq.CacheLayout(caches_memory=True, takes_states=True),
 )
 
 SPEECH_TO_TEXT = Architecture(
-    key="speech_to_text",
+    name="speech_to_text",
     summary="Speech2Text: gated convolutions that shorten a spectrogram, and an encoder-decoder.",
     schema=_SCHEMA,
     tiny=_tiny,

@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes, Task
+from onnxforge.architectures.architecture import Architecture, Task, TinySizes
 from onnxforge.architectures.audio import waveform
-from onnxforge.architectures.audio.processor import PROCESSOR
-from onnxforge.architectures.audio.waveform import Body, activate, neighbours, plain_weight
+from onnxforge.architectures.audio.feature_extractor import PROCESSOR
+from onnxforge.architectures.audio.waveform import WaveformBody, activate, neighbours, plain_weight
 from onnxforge.architectures.blocks.images import Window, batch_norm
 from onnxforge.architectures.blocks.layers import gated_conv, linear
 from onnxforge.architectures.blocks.norms import TORCH_EPSILON, layer_norm, standardise
@@ -61,7 +61,7 @@ def _adapt(net: Net, x: Value, frames: Value) -> Value:
     return swap_axes(net, x)
 
 
-def _with_adapter(base: str, body: Body) -> AudioModel:
+def _with_adapter(base: str, body: WaveformBody) -> AudioModel:
     return AudioModel(
         base,
         replace(body, finish=_adapt),
@@ -77,37 +77,37 @@ def _tasks_with_speakers(model: AudioModel) -> dict[str, Task]:
     }
 
 
-def _tiny_with_speakers(sizes: Sizes, **own: Any) -> dict[str, Any]:
+def _tiny_with_speakers(sizes: TinySizes, **own: Any) -> dict[str, Any]:
     head = {"tdnn_dim": [24, 32], "tdnn_kernel": [5, 3], "tdnn_dilation": [1, 2]}
     return waveform.tiny(sizes, xvector_output_dim=sizes.hidden_size, **head, **own)
 
 
 WAV2VEC2 = Architecture(
-    key="wav2vec2",
+    name="wav2vec2",
     summary="wav2vec 2.0: convolutions over a waveform, then layers with convolved positions.",
     schema=waveform.SCHEMA.derive("wav2vec2", **_NORMS, **_ADAPTER, **_XVECTOR),
     tiny=_tiny_with_speakers,
-    tasks=_tasks_with_speakers(_with_adapter("wav2vec2", Body())),
+    tasks=_tasks_with_speakers(_with_adapter("wav2vec2", WaveformBody())),
     preprocessors=PROCESSOR,
     classes={waveform.CTC: "Wav2Vec2ForCTC"},
 )
 
 UNISPEECH = Architecture(
-    key="unispeech",
+    name="unispeech",
     summary="UniSpeech: the layers of wav2vec 2.0, under its own names.",
     schema=waveform.SCHEMA.derive("unispeech", **_NORMS),
     tiny=waveform.tiny,
-    tasks=waveform.tasks(AudioModel("unispeech", Body(), waveform.windows)),
+    tasks=waveform.tasks(AudioModel("unispeech", WaveformBody(), waveform.windows)),
     preprocessors=PROCESSOR,
     classes={waveform.CTC: "UniSpeechForCTC"},
 )
 
 UNISPEECH_SAT = Architecture(
-    key="unispeech_sat",
+    name="unispeech_sat",
     summary="UniSpeech-SAT: UniSpeech with heads that tell speakers apart.",
     schema=waveform.SCHEMA.derive("unispeech-sat", **_NORMS, **_XVECTOR),
     tiny=_tiny_with_speakers,
-    tasks=_tasks_with_speakers(AudioModel("unispeech_sat", Body(), waveform.windows)),
+    tasks=_tasks_with_speakers(AudioModel("unispeech_sat", WaveformBody(), waveform.windows)),
     preprocessors=PROCESSOR,
     classes={waveform.CTC: "UniSpeechSatForCTC"},
 )
@@ -127,10 +127,10 @@ def _hubert_positions(net: Net, x: Value) -> Value:
     return net.g.Add(x, activate(net, convolved))
 
 
-_HUBERT_BODY = Body(project=_hubert_projection, positions=_hubert_positions)
+_HUBERT_BODY = WaveformBody(project=_hubert_projection, positions=_hubert_positions)
 
 HUBERT = Architecture(
-    key="hubert",
+    name="hubert",
     summary="HuBERT: wav2vec 2.0 with a choice of norms before its projection and its positions.",
     schema=waveform.SCHEMA.derive(
         "hubert", **_NORMS, feat_proj_layer_norm=True, conv_pos_batch_norm=False
@@ -152,12 +152,12 @@ def _stacked_positions(net: Net, x: Value) -> Value:
     return net.g.Add(x, positions)
 
 
-_DATA2VEC_BODY = Body(
+_DATA2VEC_BODY = WaveformBody(
     norm=waveform.norm_each_frame, positions=_stacked_positions, stack=waveform.norm_last
 )
 
 DATA2VEC_AUDIO = Architecture(
-    key="data2vec_audio",
+    name="data2vec_audio",
     summary="data2vec audio: wav2vec 2.0 with a norm on each convolution, and stacked positions.",
     schema=waveform.SCHEMA.derive(
         "data2vec-audio", **_ADAPTER, **_XVECTOR, num_conv_pos_embeddings=5, conv_pos_kernel_size=19

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxforge.architectures.architecture import Sizes, Task
+from onnxforge.architectures.architecture import Task, TinySizes
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.attention import BART_NAMES, self_attention
 from onnxforge.architectures.blocks.images import Window
@@ -54,7 +54,7 @@ SCHEMA = Schema(
 _CONVOLUTIONS = ("conv_dim", "conv_kernel", "conv_stride")
 
 
-def tiny(sizes: Sizes, **own: Any) -> dict[str, Any]:
+def tiny(sizes: TinySizes, **own: Any) -> dict[str, Any]:
     """The settings that every tiny relative has, and then its own."""
     return {
         **sizes.text_settings(),
@@ -193,7 +193,7 @@ def _configured_stack(net: Net, x: Value) -> list[Value]:
 
 
 @dataclass(frozen=True)
-class Body:
+class WaveformBody:
     """A base model, as the stages in which relatives differ.
 
     Attributes:

@@ -4,15 +4,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes
-from onnxforge.architectures.audio.processor import SAMPLING_RATE
+from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
+from onnxforge.architectures.audio.feature_extractor import SAMPLING_RATE
 from onnxforge.architectures.blocks.activations import gelu
 from onnxforge.architectures.blocks.attention import linear_but_keys_unbiased
 from onnxforge.architectures.blocks.layers import conv
 from onnxforge.architectures.blocks.shapes import swap_axes
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Job, Net
+from onnxforge.architectures.net import ModelBuild, Net
 from onnxforge.architectures.preprocessors import Tokenizer
 from onnxforge.architectures.seq2seq import family
 from onnxforge.architectures.tasks import seq2seq
@@ -27,7 +27,7 @@ _CONTROLS = ("<|startoftranscript|>", "<|startofprev|>", "<|notimestamps|>")
 
 _SCHEMA = family.schema(
     "whisper",
-    **family.halves(layers=4, heads=6, ffn_dim=1536),
+    **family.both_sides(layers=4, heads=6, ffn_dim=1536),
     vocab_size=51865,
     d_model=384,
     num_mel_bins=80,
@@ -65,7 +65,9 @@ def _encode(net: Net) -> seq2seq.Encoded:
 
 
 def _decoder_config(config: Config) -> Config:
-    return family.half("decoder", config).aliased(max_position_embeddings="max_target_positions")
+    return family.side_config("decoder", config).aliased(
+        max_position_embeddings="max_target_positions"
+    )
 
 
 def _decode(net: Net, text: Text) -> Value:
@@ -75,16 +77,16 @@ def _decode(net: Net, text: Text) -> Value:
     return _STACK.decode(decoder, net.g.Add(family.tokens(decoder, text), positions), text)
 
 
-def _classification(job: Job) -> Files:
+def _classification(job: ModelBuild) -> FolderFiles:
     """The encoder alone, averaged over time."""
     net = job.net()
-    states = _encoder_states(net["encoder"].with_config(family.half("encoder", net.config)))
+    states = _encoder_states(net["encoder"].with_config(family.side_config("encoder", net.config)))
     logits = clip_logits(net, states_for_head(net, Heard(states, lambda: states[-1])))
     net.output("logits", logits, ["batch_size", net.config.labels])
     return {"model.onnx": net.g}
 
 
-def _feature_extractor(config: Config) -> Files:
+def _feature_extractor(config: Config) -> FolderFiles:
     frames = _FRAMES_PER_STATE * config.size("max_source_positions")
     seconds, rest = divmod(frames * _SAMPLES_PER_FRAME, SAMPLING_RATE)
     settings = {
@@ -100,7 +102,7 @@ def _feature_extractor(config: Config) -> Files:
     return {} if rest else {"preprocessor_config.json": settings}
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     return {
         **family.tiny(sizes),
         "max_target_positions": 128,
@@ -120,7 +122,7 @@ _MODEL = seq2seq.Seq2Seq(
 )
 
 WHISPER = Architecture(
-    key="whisper",
+    name="whisper",
     summary="Whisper: speech to text, by convolutions over a spectrogram and an encoder-decoder.",
     schema=_SCHEMA,
     tiny=_tiny,

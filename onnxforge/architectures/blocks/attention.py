@@ -4,7 +4,7 @@ import math
 
 from onnxforge.architectures.blocks.layers import Linear, linear
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Cache, KeyValue, Text
+from onnxforge.architectures.blocks.text_inputs import KeyValue, KeyValueCache, Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
@@ -114,7 +114,7 @@ def self_attention(
     x: Value,
     names: Names,
     bias: Value | None = None,
-    cache: Cache | None = None,
+    cache: KeyValueCache | None = None,
     project: Linear = linear,
     scale: float | None = None,
 ) -> Value:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from onnxforge.architectures.blocks import exact
+from onnxforge.architectures.blocks import exact_math
 from onnxforge.architectures.blocks.norms import cast
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.net import Net
@@ -16,7 +16,7 @@ from onnxforge.graph import Value
 
 def frequencies(size: int, base: float = 10000.0) -> list[float]:
     """The angle per position of each pair among `size` values, falling from 1 towards 1 / base."""
-    return [exact.power(base, Fraction(-index, size)) for index in range(0, size, 2)]
+    return [exact_math.power(base, Fraction(-index, size)) for index in range(0, size, 2)]
 
 
 @dataclass(frozen=True)
@@ -135,4 +135,4 @@ def alibi_slopes(heads: int) -> list[float]:
     """
     regular = 1 << (heads.bit_length() - 1)
     steps = [*range(2, 2 * regular + 1, 2), *range(1, 2 * (heads - regular), 2)]
-    return [exact.power(2, Fraction(-4 * step, regular)) for step in steps]
+    return [exact_math.power(2, Fraction(-4 * step, regular)) for step in steps]

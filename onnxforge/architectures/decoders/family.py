@@ -4,24 +4,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxforge.architectures.architecture import Sizes, Task
+from onnxforge.architectures.architecture import Task, TinySizes
 from onnxforge.architectures.blocks.attention import Heads, attend
 from onnxforge.architectures.blocks.heads import last_token
 from onnxforge.architectures.blocks.layers import Block, embedding, linear_unbiased
 from onnxforge.architectures.blocks.masks import causal_bias, padding_bias
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.positions import Rotary, configured_speeds, rotary
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
 from onnxforge.architectures.preprocessors import Tokenizer
-from onnxforge.architectures.tasks import causal
 from onnxforge.architectures.tasks import text as tasks
+from onnxforge.architectures.tasks import text_generation
 from onnxforge.graph import Value
 
 # optimum orders the inputs as each model's own forward method does.
-CACHE_FIRST = ("input_ids", causal.CACHE, "attention_mask", "position_ids")
-CACHE_LAST = ("input_ids", "attention_mask", "position_ids", causal.CACHE)
+CACHE_FIRST = ("input_ids", text_generation.CACHE, "attention_mask", "position_ids")
+CACHE_LAST = ("input_ids", "attention_mask", "position_ids", text_generation.CACHE)
 
 TOKENIZER = Tokenizer(padding_side="left")
 # Short enough that the texts of a test run past it.
@@ -38,7 +38,7 @@ class Positions:
 
 
 @dataclass(frozen=True)
-class Step:
+class LayerContext:
     """What one layer needs besides its input."""
 
     index: int
@@ -61,7 +61,7 @@ def rotary_positions(net: Net, text: Text) -> Positions:
 
 
 @dataclass(frozen=True)
-class Stack:
+class DecoderStack:
     """A decoder's base model: an embedding, layers and a last norm.
 
     Attributes:
@@ -74,7 +74,7 @@ class Stack:
     """
 
     names: tuple[str, str, str]
-    layer: Callable[[Net, Value, Step], Value]
+    layer: Callable[[Net, Value, LayerContext], Value]
     norm: Block = layer_norm
     after_embedding: Callable[[Net, Value, Text], Value] = lambda net, x, text: x
     positions: Callable[[Net, Text], Positions] = lambda net, text: Positions()
@@ -93,14 +93,14 @@ class Stack:
         }
         memory_bias = padding_bias(net, text.memory.mask) if text.memory else None
         for index, window in enumerate(windows):
-            step = Step(index, text, positions.rotation, biases[window], memory_bias)
+            step = LayerContext(index, text, positions.rotation, biases[window], memory_bias)
             x = self.layer(net[layers][index], x, step)
         return self.norm(net[last_norm], x)
 
 
 def language_model(
     base: str,
-    stack: Stack,
+    stack: DecoderStack,
     inputs: tuple[str, ...],
     head: str = "lm_head",
     head_bias: bool = False,
@@ -121,13 +121,13 @@ def decoder_tasks(
         "token-classification": tasks.token_classification(whole, tasks.label_head(tagger)),
     }
     return {
-        **causal.text_generation(model),
-        **causal.causal_features(model),
+        **text_generation.text_generation(model),
+        **text_generation.causal_features(model),
         **{name: optional[name] for name in others},
     }
 
 
-def tiny(sizes: Sizes) -> dict[str, Any]:
+def tiny(sizes: TinySizes) -> dict[str, Any]:
     """The settings that every tiny decoder has."""
     return {
         "vocab_size": sizes.vocab_size,
@@ -140,7 +140,7 @@ def tiny(sizes: Sizes) -> dict[str, Any]:
     }
 
 
-def tiny_head(sizes: Sizes) -> dict[str, int | None]:
+def tiny_head(sizes: TinySizes) -> dict[str, int | None]:
     """`head_dim`. Where the heads do not divide the hidden size, null leads to the refusal."""
     size, rest = divmod(sizes.hidden_size, sizes.heads)
     return {"head_dim": None if rest else size}

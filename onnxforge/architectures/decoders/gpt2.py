@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.attention import (
     BART_NAMES,
     attend,
@@ -23,10 +23,15 @@ from onnxforge.architectures.blocks.layers import (
 )
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import KeyValue, Text
+from onnxforge.architectures.blocks.text_inputs import KeyValue, Text
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.decoders import family
-from onnxforge.architectures.decoders.family import Stack, Step, decoder_tasks, language_model
+from onnxforge.architectures.decoders.family import (
+    DecoderStack,
+    LayerContext,
+    decoder_tasks,
+    language_model,
+)
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
@@ -55,7 +60,7 @@ SCHEMA = Schema("gpt2", _DEFAULTS, _ALIASES)
 _MLP = ("c_fc", "c_proj")
 
 
-def tiny(sizes: Sizes) -> dict[str, Any]:
+def tiny(sizes: TinySizes) -> dict[str, Any]:
     """The settings of a tiny GPT-2."""
     return {**family.tiny(sizes), "max_position_embeddings": 512}
 
@@ -69,7 +74,7 @@ def _scale(config: Config) -> float:
     return 1 / math.sqrt(config.head_size) if config.flag("scale_attn_weights") else 1.0
 
 
-def _gpt2_layer(net: Net, x: Value, step: Step) -> Value:
+def _gpt2_layer(net: Net, x: Value, step: LayerContext) -> Value:
     g, config = net.g, net.config
     scale = _scale(config)
     if config.flag("scale_attn_by_inverse_layer_idx"):
@@ -83,7 +88,7 @@ def _gpt2_layer(net: Net, x: Value, step: Step) -> Value:
     return g.Add(x, feed_forward(net["mlp"], layer_norm(net["ln_2"], x), _MLP, linear_by_columns))
 
 
-def _gpt2_cross_attention(net: Net, x: Value, step: Step, scale: float) -> Value:
+def _gpt2_cross_attention(net: Net, x: Value, step: LayerContext, scale: float) -> Value:
     size, heads = width(x), net.config.size("num_attention_heads")
 
     def project_memory() -> KeyValue:
@@ -96,11 +101,11 @@ def _gpt2_cross_attention(net: Net, x: Value, step: Step, scale: float) -> Value
     return linear_by_columns(net["c_proj"], mixed, size)
 
 
-_STACK = Stack(("wte", "h", "ln_f"), _gpt2_layer, after_embedding=_add_positions)
+_STACK = DecoderStack(("wte", "h", "ln_f"), _gpt2_layer, after_embedding=_add_positions)
 MODEL = language_model("transformer", _STACK, family.CACHE_FIRST)
 
 GPT2 = Architecture(
-    key="gpt2",
+    name="gpt2",
     summary="GPT-2: a decoder with learned positions and one projection for all of attention.",
     schema=SCHEMA.derive("gpt2", scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False),
     tiny=tiny,
@@ -113,7 +118,7 @@ def _bigcode_cache_heads(config: Config) -> int:
     return 1 if config.flag("multi_query") else config.size("num_attention_heads")
 
 
-def _bigcode_layer(net: Net, x: Value, step: Step) -> Value:
+def _bigcode_layer(net: Net, x: Value, step: LayerContext) -> Value:
     g, shared = net.g, _bigcode_cache_heads(net.config)
     normed = layer_norm(net["ln_1"], x)
     heads = project_fused(net["attn.c_attn"], normed, groups=shared, shared_heads=shared)
@@ -123,7 +128,7 @@ def _bigcode_layer(net: Net, x: Value, step: Step) -> Value:
 
 
 GPT_BIGCODE = Architecture(
-    key="gpt_bigcode",
+    name="gpt_bigcode",
     summary="GPT-BigCode: GPT-2 with one key and value head for all queries.",
     schema=SCHEMA.derive(
         "gpt_bigcode",
@@ -143,7 +148,7 @@ GPT_BIGCODE = Architecture(
 )
 
 
-def _neo_layer(net: Net, x: Value, step: Step) -> Value:
+def _neo_layer(net: Net, x: Value, step: LayerContext) -> Value:
     g, attention = net.g, net["attn.attention"]
     heads = project_separate(attention, layer_norm(net["ln_1"], x), BART_NAMES, linear_unbiased)
     x = g.Add(x, linear(attention["out_proj"], step.attend(attention, heads, scale=1), width(x)))
@@ -167,13 +172,13 @@ def _neo_window(config: Config, index: int) -> int | None:
     return config.size("window_size") if kinds[index] == "local" else None
 
 
-def _neo_tiny(sizes: Sizes) -> dict[str, Any]:
+def _neo_tiny(sizes: TinySizes) -> dict[str, Any]:
     kinds = [("global", "local")[index % 2] for index in range(sizes.layers)]
     return {**tiny(sizes), "attention_types": [[kinds, 1]], "window_size": family.TINY_WINDOW}
 
 
 GPT_NEO = Architecture(
-    key="gpt_neo",
+    name="gpt_neo",
     summary="GPT-Neo: GPT-2 with unscaled attention, and a window in every other layer.",
     schema=Schema(
         "gpt_neo",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes, Task, tiny_with
+from onnxforge.architectures.architecture import Architecture, Task, TinySizes, tiny_with
 from onnxforge.architectures.blocks.attention import BART_NAMES, project_separate
 from onnxforge.architectures.blocks.layers import (
     Block,
@@ -18,9 +18,14 @@ from onnxforge.architectures.blocks.norms import rms_norm
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.decoders import family
-from onnxforge.architectures.decoders.family import Stack, Step, decoder_tasks, language_model
+from onnxforge.architectures.decoders.family import (
+    DecoderStack,
+    LayerContext,
+    decoder_tasks,
+    language_model,
+)
 from onnxforge.architectures.net import Net
-from onnxforge.architectures.tasks.causal import CACHE
+from onnxforge.architectures.tasks.text_generation import CACHE
 from onnxforge.graph import Value
 
 _LAYER_TYPES = ("full_attention", "sliding_attention")
@@ -52,7 +57,7 @@ def _biased_if(setting: str) -> Linear:
 
 
 @dataclass(frozen=True)
-class _Layer:
+class _LlamaLayer:
     """The relatives differ in their norm, and in which projections have a bias."""
 
     into_attention: Linear = linear_unbiased
@@ -60,7 +65,7 @@ class _Layer:
     in_feed_forward: Linear = linear_unbiased
     norm: Block = rms_norm
 
-    def __call__(self, net: Net, x: Value, step: Step) -> Value:
+    def __call__(self, net: Net, x: Value, step: LayerContext) -> Value:
         g, attention = net.g, net["self_attn"]
         normed = self.norm(net["input_layernorm"], x)
         heads = project_separate(attention, normed, BART_NAMES, self.into_attention)
@@ -71,20 +76,20 @@ class _Layer:
         return g.Add(x, gated_feed_forward(net["mlp"], normed, names, self.in_feed_forward))
 
 
-_STACK = Stack(
-    ("embed_tokens", "layers", "norm"), _Layer(), rms_norm, positions=family.rotary_positions
+_STACK = DecoderStack(
+    ("embed_tokens", "layers", "norm"), _LlamaLayer(), rms_norm, positions=family.rotary_positions
 )
 _ATTENTION_BIAS = _biased_if("attention_bias")
 
 
 def _tasks(
-    stack: Stack, *others: str, inputs: tuple[str, ...] = family.CACHE_LAST
+    stack: DecoderStack, *others: str, inputs: tuple[str, ...] = family.CACHE_LAST
 ) -> dict[str, Task]:
     model = language_model("model", stack, inputs)
     return decoder_tasks(model, "text-classification", *others, tagger="score")
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     return {
         **family.tiny(sizes),
         "intermediate_size": 2 * sizes.hidden_size,
@@ -95,12 +100,12 @@ def _tiny(sizes: Sizes) -> dict[str, Any]:
 
 
 LLAMA = Architecture(
-    key="llama",
+    name="llama",
     summary="Llama: a decoder with RMS norms, rotary positions, grouped queries and SwiGLU.",
     schema=_SCHEMA.derive("llama", attention_bias=False, mlp_bias=False),
     tiny=_tiny,
     tasks=_tasks(
-        replace(_STACK, layer=_Layer(_ATTENTION_BIAS, _ATTENTION_BIAS, _biased_if("mlp_bias")))
+        replace(_STACK, layer=_LlamaLayer(_ATTENTION_BIAS, _ATTENTION_BIAS, _biased_if("mlp_bias")))
     ),
     preprocessors=[family.TOKENIZER],
 )
@@ -124,7 +129,7 @@ def _mistral_window(config: Config, index: int) -> int | None:
 
 
 MISTRAL = Architecture(
-    key="mistral",
+    name="mistral",
     summary="Mistral: Llama with a sliding window of attention.",
     schema=_SCHEMA.derive(
         "mistral",
@@ -150,7 +155,7 @@ def _qwen2_window(config: Config, index: int) -> int | None:
 
 
 QWEN2 = Architecture(
-    key="qwen2",
+    name="qwen2",
     summary="Qwen2: Llama with biases on the queries, keys and values.",
     schema=_SCHEMA.derive(
         "qwen2",
@@ -167,7 +172,7 @@ QWEN2 = Architecture(
     ),
     tiny=_tiny,
     tasks=_tasks(
-        replace(_STACK, layer=_Layer(into_attention=linear), window=_qwen2_window),
+        replace(_STACK, layer=_LlamaLayer(into_attention=linear), window=_qwen2_window),
         "token-classification",
     ),
     preprocessors=[family.TOKENIZER],
@@ -176,7 +181,7 @@ QWEN2 = Architecture(
 _gemma_norm = partial(rms_norm, scale_offset=1.0)
 
 GEMMA = Architecture(
-    key="gemma",
+    name="gemma",
     summary="Gemma: Llama with a scaled embedding, GeGLU, and norm scales offset by one.",
     schema=replace(_SCHEMA, only={"use_bidirectional_attention": (None, False)}).derive(
         "gemma",
@@ -199,7 +204,7 @@ GEMMA = Architecture(
     tasks=_tasks(
         replace(
             _STACK,
-            layer=_Layer(_ATTENTION_BIAS, _ATTENTION_BIAS, norm=_gemma_norm),
+            layer=_LlamaLayer(_ATTENTION_BIAS, _ATTENTION_BIAS, norm=_gemma_norm),
             norm=_gemma_norm,
             after_embedding=lambda net, x, text: net.g.Mul(x, math.sqrt(width(x))),
         ),

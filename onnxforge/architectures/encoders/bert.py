@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import ACTIVATIONS, gelu
 from onnxforge.architectures.blocks.attention import BERT_NAMES, cross_attention
 from onnxforge.architectures.blocks.layers import Block, embedding, linear
 from onnxforge.architectures.blocks.masks import padding_bias
 from onnxforge.architectures.blocks.norms import layer_norm
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Schema
 from onnxforge.architectures.encoders import family, heads
 from onnxforge.architectures.encoders.embeddings import Embeddings, positions, token_types, words
 from onnxforge.architectures.encoders.family import encoder_tasks, masked_model
-from onnxforge.architectures.encoders.stack import Layer, Stack, plain_attention
+from onnxforge.architectures.encoders.stack import EncoderLayer, EncoderStack, plain_attention
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
-_CROSS = Layer(
+_CROSS = EncoderLayer(
     ("crossattention.self", "crossattention.output.dense", "crossattention.output.LayerNorm")
 )
 
@@ -26,30 +26,30 @@ _CROSS = Layer(
 def _body(net: Net, text: Text) -> Value:
     """As a decoder, BERT attends to the encoder between the halves of each layer."""
     if text.memory is None:
-        return Stack()(net, text)
+        return EncoderStack()(net, text)
     bias = padding_bias(net, text.memory.mask)
     to_memory = partial(cross_attention, names=BERT_NAMES, bias=bias, text=text)
 
     def layer(module: Net, x: Value, attention: Block) -> Value:
-        x = Layer().attend(module, x, attention)
+        x = EncoderLayer().attend(module, x, attention)
         return _CROSS(module, x, to_memory)
 
-    return Stack(layer=layer)(net, text)
+    return EncoderStack(layer=layer)(net, text)
 
 
 MODEL = masked_model("bert", _body, heads.PREDICTIONS)
 
 BERT = Architecture(
-    key="bert",
+    name="bert",
     summary="BERT: a text encoder with learned positions, token types and norms after each sum.",
     schema=family.schema("bert", only=family.ABSOLUTE_POSITIONS),
-    tiny=Sizes.text_settings,
+    tiny=TinySizes.text_settings,
     tasks=encoder_tasks(MODEL, heads.pooled("bert.pooler.dense")),
     preprocessors=[family.TYPED_TOKENIZER],
 )
 
 ELECTRA = Architecture(
-    key="electra",
+    name="electra",
     summary="ELECTRA: BERT with narrow embeddings that are projected, and no pooler.",
     schema=family.schema(
         "electra",
@@ -67,7 +67,7 @@ ELECTRA = Architecture(
     ),
     tiny=family.tiny_factorised,
     tasks=encoder_tasks(
-        masked_model("electra", Stack(), heads.GENERATOR),
+        masked_model("electra", EncoderStack(), heads.GENERATOR),
         heads.two_layers(gelu),
         heads.summarised(),
     ),
@@ -93,9 +93,9 @@ def _albert_modules(net: Net) -> Sequence[Net]:
     ]
 
 
-_ALBERT_STACK = Stack(
+_ALBERT_STACK = EncoderStack(
     _albert_embeddings,
-    layer=Layer(
+    layer=EncoderLayer(
         ("attention", "attention.dense", "attention.LayerNorm"),
         ("ffn", "ffn_output", "full_layer_layer_norm"),
     ),
@@ -103,7 +103,7 @@ _ALBERT_STACK = Stack(
 )
 
 ALBERT = Architecture(
-    key="albert",
+    name="albert",
     summary="ALBERT: BERT with narrow embeddings, and layers that share their weights.",
     schema=family.schema(
         "albert",
@@ -130,10 +130,10 @@ ALBERT = Architecture(
 )
 
 _distilbert_norm = partial(layer_norm, epsilon=1e-12)
-_DISTILBERT_STACK = Stack(
+_DISTILBERT_STACK = EncoderStack(
     Embeddings((words, positions), _distilbert_norm),
     partial(plain_attention, names=("q_lin", "k_lin", "v_lin")),
-    Layer(
+    EncoderLayer(
         ("attention", "attention.out_lin", "sa_layer_norm"),
         ("ffn.lin1", "ffn.lin2", "output_layer_norm"),
         norm=_distilbert_norm,
@@ -145,7 +145,7 @@ _DISTILBERT_HEAD = heads.WordHead(
 )
 
 DISTILBERT = Architecture(
-    key="distilbert",
+    name="distilbert",
     summary="DistilBERT: BERT without token types or a pooler.",
     # `sinusoidal_pos_embds` only says how training fills the table of positions.
     schema=Schema(
@@ -169,7 +169,7 @@ DISTILBERT = Architecture(
         },
         only=family.NEVER_CAUSAL,
     ),
-    tiny=Sizes.text_settings,
+    tiny=TinySizes.text_settings,
     tasks=encoder_tasks(
         masked_model("distilbert", _DISTILBERT_STACK, _DISTILBERT_HEAD, family.UNTYPED),
         heads.pooled("pre_classifier", ACTIVATIONS["relu"]),
@@ -193,18 +193,18 @@ def _boxes(net: Net, text: Text, size: int) -> Value:
 
 
 LAYOUTLM = Architecture(
-    key="layoutlm",
+    name="layoutlm",
     summary="LayoutLM: BERT that also embeds each token's box on the page.",
     schema=family.schema(
         "layoutlm",
         {"max_2d_position_embeddings": 1024},
         only={**family.ABSOLUTE_POSITIONS, **family.NEVER_CAUSAL},
     ),
-    tiny=Sizes.text_settings,
+    tiny=TinySizes.text_settings,
     tasks=encoder_tasks(
         masked_model(
             "layoutlm",
-            Stack(Embeddings((words, token_types, positions, _boxes))),
+            EncoderStack(Embeddings((words, token_types, positions, _boxes))),
             heads.PREDICTIONS,
             ("input_ids", "bbox", "attention_mask", "token_type_ids"),
         ),

@@ -7,9 +7,9 @@ from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.attention import BERT_NAMES, attend, merge_heads, split_heads
 from onnxforge.architectures.blocks.layers import Block, conv, linear
 from onnxforge.architectures.blocks.shapes import swap_axes, width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.encoders import family, heads
-from onnxforge.architectures.encoders.stack import Layer, Stack, mask_bias
+from onnxforge.architectures.encoders.stack import EncoderLayer, EncoderStack, mask_bias
 from onnxforge.architectures.net import Net
 from onnxforge.architectures.preprocessors import FAIRSEQ_IDS
 from onnxforge.graph import Value
@@ -78,10 +78,12 @@ def _grouped_linear(net: Net, x: Value, size: int) -> Value:
         return g.Add(merge_heads(net, product, size), offset)
 
 
-_CONVBERT_STACK = Stack(attention=_mixed_attention, layer=Layer(in_feed_forward=_grouped_linear))
+_CONVBERT_STACK = EncoderStack(
+    attention=_mixed_attention, layer=EncoderLayer(in_feed_forward=_grouped_linear)
+)
 
 CONVBERT = Architecture(
-    key="convbert",
+    name="convbert",
     summary="ConvBERT: BERT in which half of the heads are dynamic convolutions.",
     schema=family.schema(
         "convbert",

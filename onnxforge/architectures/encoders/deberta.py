@@ -5,7 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes, Task, tasks_by_settings
+from onnxforge.architectures.architecture import (
+    Architecture,
+    FolderFiles,
+    Task,
+    TinySizes,
+    tasks_by_settings,
+)
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.attention import (
     Heads,
@@ -16,14 +22,14 @@ from onnxforge.architectures.blocks.attention import (
 from onnxforge.architectures.blocks.layers import Block, conv, linear_unbiased
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import swap_axes, width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.encoders import embeddings, family, heads
-from onnxforge.architectures.encoders.disentangled import Disentangled, distance_terms, listed
+from onnxforge.architectures.encoders.deberta_attention import Disentangled, distance_terms, listed
 from onnxforge.architectures.encoders.embeddings import Term, zero_padding
-from onnxforge.architectures.encoders.stack import Layer, Stack
+from onnxforge.architectures.encoders.stack import EncoderLayer, EncoderStack
 from onnxforge.architectures.net import Net
-from onnxforge.architectures.tasks.text import Body
+from onnxforge.architectures.tasks.text import TextBody
 from onnxforge.graph import Value
 
 _DEFAULTS = {
@@ -69,7 +75,7 @@ def _classifier(net: Net, hidden: Value, size: int) -> Value:
     return heads.pooled("pooler.dense", act)(net, hidden, size)
 
 
-def _tasks(body: Body, without: Collection[str] = ()) -> dict[str, Task]:
+def _tasks(body: TextBody, without: Collection[str] = ()) -> dict[str, Task]:
     """Each task takes `token_type_ids` only if the settings give the model types."""
     model = replace(family.masked_model("deberta", body, heads.PREDICTIONS), lm_head=_word_head)
     typed, untyped = (
@@ -79,11 +85,11 @@ def _tasks(body: Body, without: Collection[str] = ()) -> dict[str, Task]:
     return tasks_by_settings(_is_typed, typed, untyped)
 
 
-def _tokenizer(config: Config) -> Files:
+def _tokenizer(config: Config) -> FolderFiles:
     return (family.TYPED_TOKENIZER if _is_typed(config) else family.UNTYPED_TOKENIZER)(config)
 
 
-def _tiny(sizes: Sizes, **settings: Any) -> dict[str, Any]:
+def _tiny(sizes: TinySizes, **settings: Any) -> dict[str, Any]:
     """Relative attention is off by default, but published models have it in place of positions."""
     return {
         **sizes.text_settings(),
@@ -114,7 +120,7 @@ _FIRST_ATTENTION = Disentangled(
 )
 
 DEBERTA = Architecture(
-    key="deberta",
+    name="deberta",
     summary="DeBERTa: BERT whose attention scores content and relative position apart.",
     schema=family.schema(
         "deberta",
@@ -122,7 +128,7 @@ DEBERTA = Architecture(
         only={**family.NEVER_CAUSAL, "talking_head": (False,)},
     ),
     tiny=partial(_tiny, max_relative_positions=8),
-    tasks=_tasks(Stack(_embeddings, _FIRST_ATTENTION), without=["multiple-choice"]),
+    tasks=_tasks(EncoderStack(_embeddings, _FIRST_ATTENTION), without=["multiple-choice"]),
     preprocessors=[_tokenizer],
 )
 
@@ -155,7 +161,7 @@ def _add_convolved(net: Net, x: Value, embedded: Value, text: Text) -> Value:
 
 def _second_body(net: Net, text: Text) -> Value:
     """A convolution may run beside the first layer."""
-    config, layer = net.config, Layer()
+    config, layer = net.config, EncoderLayer()
     family.require_size(config, "attention_head_size", config.head_size, "the size of a head")
     embedded = _embeddings(net, text)
     attention = _SECOND_ATTENTION(net, text)
@@ -169,7 +175,7 @@ def _second_body(net: Net, text: Text) -> Value:
 
 
 DEBERTA_V2 = Architecture(
-    key="deberta_v2",
+    name="deberta_v2",
     summary="DeBERTa v2 and v3: DeBERTa with buckets of distances and shared projections.",
     schema=family.schema(
         "deberta-v2",

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxforge.architectures.blocks.layers import Block, embedding, linear
 from onnxforge.architectures.blocks.norms import layer_norm
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value

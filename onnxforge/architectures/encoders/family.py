@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from onnxforge.architectures.architecture import Sizes, Task
+from onnxforge.architectures.architecture import Task, TinySizes
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.encoders.heads import Classifier, WordHead
 from onnxforge.architectures.preprocessors import Tokenizer
@@ -57,13 +57,13 @@ def require_size(config: Config, name: str, size: int, meaning: str) -> None:
         config.refuse(name, f"it must be {meaning}, which is {size}")
 
 
-def tiny_factorised(sizes: Sizes) -> dict[str, Any]:
+def tiny_factorised(sizes: TinySizes) -> dict[str, Any]:
     """The settings of a tiny BERT with word vectors of half the hidden size."""
     return {**sizes.text_settings(), "embedding_size": (sizes.hidden_size + 1) // 2}
 
 
 def masked_model(
-    base: str, body: tasks.Body, head: WordHead, inputs: tuple[str, ...] = TYPED
+    base: str, body: tasks.TextBody, head: WordHead, inputs: tuple[str, ...] = TYPED
 ) -> tasks.TextModel:
     """A base model under the prefix `base`, with a head that may be tied to its word vectors."""
     embeddings = (f"{base}.embeddings.word_embeddings.weight", f"{head.decoder}.weight")

@@ -8,7 +8,7 @@ from onnxforge.architectures.blocks.heads import first_token
 from onnxforge.architectures.blocks.layers import Block, linear
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.encoders.embeddings import embedding_size
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value

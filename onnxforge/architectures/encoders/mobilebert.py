@@ -4,16 +4,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.attention import BERT_NAMES, attend, split_heads
 from onnxforge.architectures.blocks.heads import first_token
 from onnxforge.architectures.blocks.layers import Block, linear
 from onnxforge.architectures.blocks.norms import TORCH_EPSILON, layer_norm
 from onnxforge.architectures.blocks.shapes import TO_THE_END, width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.encoders import family, heads
 from onnxforge.architectures.encoders.embeddings import positions, summed, token_types, words
-from onnxforge.architectures.encoders.stack import Layer, mask_bias
+from onnxforge.architectures.encoders.stack import EncoderLayer, mask_bias
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
@@ -37,8 +37,8 @@ def _norm(net: Net, x: Value, epsilon: float | None = None) -> Value:
 
 # The norms of the embeddings and of a layer's last feed-forward do not read `layer_norm_eps`.
 _norm_with_default_epsilon = partial(_norm, epsilon=TORCH_EPSILON)
-_LAYER = Layer(norm=_norm)
-_LAST_FEED_FORWARD = Layer(norm=_norm_with_default_epsilon)
+_LAYER = EncoderLayer(norm=_norm)
+_LAST_FEED_FORWARD = EncoderLayer(norm=_norm_with_default_epsilon)
 
 
 def _trigrams(net: Net, text: Text, size: int) -> Value:
@@ -135,7 +135,7 @@ def _classifier(net: Net, hidden: Value, size: int) -> Value:
     return linear(net["classifier"], first_token(net, hidden), size)
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     head_size = max(1, sizes.hidden_size // sizes.heads // 2)
     return {
         **family.tiny_factorised(sizes),
@@ -147,7 +147,7 @@ def _tiny(sizes: Sizes) -> dict[str, Any]:
 _MODEL = replace(family.masked_model("mobilebert", _body, heads.PREDICTIONS), lm_head=_word_head)
 
 MOBILEBERT = Architecture(
-    key="mobilebert",
+    name="mobilebert",
     summary="MobileBERT: BERT with bottlenecks, trigram embeddings and no normalisation.",
     schema=family.schema(
         "mobilebert",

@@ -1,6 +1,6 @@
 """Nystromformer with exact attention: BERT with a convolution of the values added to it."""
 
-from onnxforge.architectures.architecture import Architecture, Sizes, tiny_with
+from onnxforge.architectures.architecture import Architecture, TinySizes, tiny_with
 from onnxforge.architectures.blocks.activations import ACTIVATIONS, activation
 from onnxforge.architectures.blocks.attention import (
     BERT_NAMES,
@@ -10,10 +10,10 @@ from onnxforge.architectures.blocks.attention import (
 )
 from onnxforge.architectures.blocks.layers import Block, conv, embedding
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.encoders import family, heads
 from onnxforge.architectures.encoders.embeddings import Embeddings, token_types, words
-from onnxforge.architectures.encoders.stack import Stack, mask_bias
+from onnxforge.architectures.encoders.stack import EncoderStack, mask_bias
 from onnxforge.architectures.net import Net
 from onnxforge.architectures.preprocessors import FAIRSEQ_IDS
 from onnxforge.graph import Value
@@ -45,12 +45,12 @@ def _attention_with_convolved_values(net: Net, text: Text) -> Block:
     return attention
 
 
-_NYSTROMFORMER_STACK = Stack(
+_NYSTROMFORMER_STACK = EncoderStack(
     Embeddings((words, token_types, _positions_from_two)), _attention_with_convolved_values
 )
 
 NYSTROMFORMER = Architecture(
-    key="nystromformer",
+    name="nystromformer",
     summary="Nystromformer with a landmark for each token: BERT with a convolution of the values.",
     schema=family.schema(
         "nystromformer",
@@ -66,7 +66,7 @@ NYSTROMFORMER = Architecture(
         },
         only={**family.ABSOLUTE_POSITIONS, "inv_coeff_init_option": (False,)},
     ),
-    tiny=tiny_with(Sizes.text_settings, conv_kernel_size=family.TINY_KERNEL),
+    tiny=tiny_with(TinySizes.text_settings, conv_kernel_size=family.TINY_KERNEL),
     tasks=family.encoder_tasks(
         family.masked_model("nystromformer", _NYSTROMFORMER_STACK, heads.PREDICTIONS),
         heads.two_layers(activation),

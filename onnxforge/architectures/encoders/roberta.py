@@ -3,12 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import ACTIVATIONS, gelu
 from onnxforge.architectures.blocks.attention import self_attention
 from onnxforge.architectures.blocks.layers import Block
-from onnxforge.architectures.blocks.relative import Buckets, relative_bias
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.relative_bias import Buckets, relative_bias
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Schema
 from onnxforge.architectures.encoders import family, heads
 from onnxforge.architectures.encoders.embeddings import (
@@ -17,24 +17,24 @@ from onnxforge.architectures.encoders.embeddings import (
     token_types,
     words,
 )
-from onnxforge.architectures.encoders.stack import Layer, Stack, mask_bias
+from onnxforge.architectures.encoders.stack import EncoderLayer, EncoderStack, mask_bias
 from onnxforge.architectures.net import Net
 from onnxforge.architectures.preprocessors import FAIRSEQ_IDS
 
 _SCHEMA = family.schema("roberta", FAIRSEQ_IDS, only=family.ABSOLUTE_POSITIONS)
-_STACK = Stack(Embeddings((words, token_types, positions_after_padding)))
+_STACK = EncoderStack(Embeddings((words, token_types, positions_after_padding)))
 _HEAD = heads.word_head("lm_head", "dense", "layer_norm", gelu)
 _TOKENIZER = replace(family.UNTYPED_TOKENIZER, pair="bos $A eos eos $B eos")
 
 
 def _relative(
-    key: str, summary: str, schema: Schema, base: str = "roberta", stack: Stack = _STACK
+    key: str, summary: str, schema: Schema, base: str = "roberta", stack: EncoderStack = _STACK
 ) -> Architecture:
     model = family.masked_model(base, stack, _HEAD, family.UNTYPED)
     tasks = family.encoder_tasks(
         model, heads.two_layers(ACTIVATIONS["tanh"]), heads.pooled(f"{base}.pooler.dense")
     )
-    return Architecture(key, summary, schema, Sizes.text_settings, tasks, [_TOKENIZER])
+    return Architecture(key, summary, schema, TinySizes.text_settings, tasks, [_TOKENIZER])
 
 
 def _mpnet_attention(net: Net, text: Text) -> Block:
@@ -46,11 +46,11 @@ def _mpnet_attention(net: Net, text: Text) -> Block:
     return partial(self_attention, names=("q", "k", "v"), bias=mask_bias(net, text, bias))
 
 
-_MPNET_STACK = Stack(
+_MPNET_STACK = EncoderStack(
     # It takes id 1 for padding, whatever `pad_token_id` says.
     Embeddings((words, partial(positions_after_padding, padding_id=1))),
     _mpnet_attention,
-    Layer(attention=("attention.attn", "attention.attn.o", "attention.LayerNorm")),
+    EncoderLayer(attention=("attention.attn", "attention.attn.o", "attention.LayerNorm")),
 )
 
 ARCHITECTURES = [

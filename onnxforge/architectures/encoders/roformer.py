@@ -1,14 +1,14 @@
 """RoFormer: BERT with rotary positions in place of learned ones."""
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.attention import BERT_NAMES, attend, project_separate
 from onnxforge.architectures.blocks.layers import Block
 from onnxforge.architectures.blocks.positions import frequencies, rotary
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.encoders import family, heads
 from onnxforge.architectures.encoders.embeddings import Embeddings, token_types, words
-from onnxforge.architectures.encoders.stack import Stack, mask_bias
+from onnxforge.architectures.encoders.stack import EncoderStack, mask_bias
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
@@ -30,10 +30,10 @@ def _rotary_attention(net: Net, text: Text) -> Block:
     return attention
 
 
-_STACK = Stack(Embeddings((words, token_types)), _rotary_attention)
+_STACK = EncoderStack(Embeddings((words, token_types)), _rotary_attention)
 
 ROFORMER = Architecture(
-    key="roformer",
+    name="roformer",
     summary="RoFormer: BERT with interleaved rotary positions.",
     schema=family.schema(
         "roformer",
@@ -45,7 +45,7 @@ ROFORMER = Architecture(
             **heads.PLAIN_SUMMARY,
         },
     ),
-    tiny=Sizes.text_settings,
+    tiny=TinySizes.text_settings,
     tasks=family.encoder_tasks(
         family.masked_model("roformer", _STACK, heads.PREDICTIONS),
         heads.two_layers(activation),

@@ -4,16 +4,16 @@ import math
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.attention import BERT_NAMES, attend, split_heads
 from onnxforge.architectures.blocks.layers import Block, conv
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import swap_axes, width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.encoders import family, heads
 from onnxforge.architectures.encoders.embeddings import Embeddings
-from onnxforge.architectures.encoders.stack import Stack, mask_bias
+from onnxforge.architectures.encoders.stack import EncoderStack, mask_bias
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
@@ -60,12 +60,12 @@ def _unprojected_embeddings(net: Net, text: Text) -> Value:
     return Embeddings()(net, text)
 
 
-def _tiny_squeezebert(sizes: Sizes) -> dict[str, Any]:
+def _tiny_squeezebert(sizes: TinySizes) -> dict[str, Any]:
     groups = dict.fromkeys(_SQUEEZED, math.gcd(sizes.hidden_size, 4))
     return {**sizes.text_settings(), "embedding_size": sizes.hidden_size, **groups}
 
 
-_SQUEEZEBERT_STACK = Stack(
+_SQUEEZEBERT_STACK = EncoderStack(
     _unprojected_embeddings,
     _squeezed_attention,
     _squeezed_layer,
@@ -73,7 +73,7 @@ _SQUEEZEBERT_STACK = Stack(
 )
 
 SQUEEZEBERT = Architecture(
-    key="squeezebert",
+    name="squeezebert",
     summary="SqueezeBERT: BERT with grouped convolutions in place of linear maps.",
     schema=family.schema(
         "squeezebert",

@@ -9,10 +9,10 @@ from onnxforge.architectures.blocks.layers import Block, Linear, feed_forward, l
 from onnxforge.architectures.blocks.masks import causal_bias, padding_bias
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.encoders.embeddings import Embeddings
 from onnxforge.architectures.net import Net
-from onnxforge.architectures.tasks.text import Body
+from onnxforge.architectures.tasks.text import TextBody
 from onnxforge.graph import Value
 
 # Takes the base model and adds what its layers share, such as the mask. Gives the attention that
@@ -33,7 +33,7 @@ def plain_attention(net: Net, text: Text, names: Names = BERT_NAMES) -> Block:
 
 
 @dataclass(frozen=True)
-class Layer:
+class EncoderLayer:
     """Attention and then a feed-forward, each added to its input and normalised.
 
     Attributes:
@@ -66,7 +66,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Stack:
+class EncoderStack:
     """A base model, which by default is BERT's.
 
     Attributes:
@@ -76,9 +76,9 @@ class Stack:
         modules: The module of each layer in turn.
     """
 
-    embeddings: Body = field(default_factory=Embeddings)
+    embeddings: TextBody = field(default_factory=Embeddings)
     attention: Attention = plain_attention
-    layer: Callable[[Net, Value, Block], Value] = field(default_factory=Layer)
+    layer: Callable[[Net, Value, Block], Value] = field(default_factory=EncoderLayer)
     modules: Callable[[Net], Sequence[Net]] = lambda net: net["encoder.layer"].layers()
 
     def __call__(self, net: Net, text: Text) -> Value:

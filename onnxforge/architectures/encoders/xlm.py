@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes, tiny_with
+from onnxforge.architectures.architecture import Architecture, TinySizes, tiny_with
 from onnxforge.architectures.blocks.activations import ACTIVATIONS
 from onnxforge.architectures.blocks.attention import self_attention
 from onnxforge.architectures.blocks.layers import Block, embedding, feed_forward, linear
 from onnxforge.architectures.blocks.masks import causal_bias, padding_bias
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Schema
 from onnxforge.architectures.encoders import family, heads
 from onnxforge.architectures.encoders.embeddings import positions, zero_padding
@@ -94,7 +94,7 @@ def _body(net: Net, text: Text) -> Value:
     return x
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     """No setting sizes the feed-forward."""
     settings = sizes.text_settings()
     del settings["intermediate_size"]
@@ -110,7 +110,7 @@ _MODEL = TextModel(
 )
 
 XLM = Architecture(
-    key="xlm",
+    name="xlm",
     summary="XLM: a text encoder that keeps padding at zero, with one table for words and types.",
     schema=_SCHEMA,
     tiny=_tiny,
@@ -124,14 +124,14 @@ XLM = Architecture(
 
 XLM_QA = replace(
     XLM,
-    key="xlm_qa",
+    name="xlm_qa",
     summary="XLM, with question answering as its default task.",
     tasks={"question-answering": XLM.tasks["question-answering"], **XLM.tasks},
 )
 
 FLAUBERT = replace(
     XLM,
-    key="flaubert",
+    name="flaubert",
     summary="FlauBERT: XLM with the norms before attention and the feed-forward.",
     schema=_SCHEMA.derive("flaubert", pre_norm=False),
     tiny=tiny_with(_tiny, pre_norm=True),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes
+from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
 from onnxforge.architectures.blocks.attention import BART_NAMES, self_attention
 from onnxforge.architectures.blocks.heads import first_token, token_at
 from onnxforge.architectures.blocks.images import to_tokens
@@ -14,9 +14,9 @@ from onnxforge.architectures.blocks.layers import embedding, feed_forward, linea
 from onnxforge.architectures.blocks.masks import causal_bias
 from onnxforge.architectures.blocks.norms import cast, layer_norm
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config, Schema
-from onnxforge.architectures.net import Job, Net
+from onnxforge.architectures.net import ModelBuild, Net
 from onnxforge.architectures.preprocessors import Tokenizer
 from onnxforge.architectures.tasks.image import ImageProcessor, cropped, image_input
 from onnxforge.architectures.tasks.text import token_input
@@ -119,7 +119,7 @@ def _end_example_texts(net: Net) -> None:
     examples["input_ids"] = ended
 
 
-def _similarities(job: Job) -> Files:
+def _similarities(job: ModelBuild) -> FolderFiles:
     net = job.net()
     g, reader = net.g, net["text_model"].with_config(_text_config(job.config))
     viewer = net["vision_model"].with_config(_vision_config(job.config))
@@ -140,7 +140,7 @@ def _similarities(job: Job) -> Files:
     return {"model.onnx": g}
 
 
-def _classification(job: Job) -> Files:
+def _classification(job: ModelBuild) -> FolderFiles:
     net = job.net()
     viewer = net["vision_model"].with_config(_vision_config(job.config))
     pooled = vit.mean_patch(net, _image_states(viewer, image_input(viewer)))
@@ -149,7 +149,7 @@ def _classification(job: Job) -> Files:
     return {"model.onnx": net.g}
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     vocabulary = {
         "vocab_size": sizes.vocab_size,
         "bos_token_id": sizes.vocab_size - 2,
@@ -162,7 +162,7 @@ def _tiny(sizes: Sizes) -> dict[str, Any]:
     }
 
 
-def _side_files(config: Config) -> Files:
+def _side_files(config: Config) -> FolderFiles:
     return {
         **Tokenizer("bos $A eos", "bos $A eos eos $B eos")(_text_config(config)),
         **ImageProcessor("CLIPImageProcessor", cropped)(_vision_config(config)),
@@ -170,7 +170,7 @@ def _side_files(config: Config) -> Files:
 
 
 CLIP = Architecture(
-    key="clip",
+    name="clip",
     summary="CLIP: a causal transformer of text and a ViT, which score each text with each image.",
     schema=Schema("clip", {"projection_dim": 512}),
     tiny=_tiny,

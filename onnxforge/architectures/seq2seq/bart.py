@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes, Task
+from onnxforge.architectures.architecture import Architecture, FolderFiles, Task, TinySizes
 from onnxforge.architectures.blocks.heads import last_token
 from onnxforge.architectures.blocks.layers import linear
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.blocks.sinusoids import sinusoids, sinusoids_without_padding
-from onnxforge.architectures.blocks.text import Memory, Text
+from onnxforge.architectures.blocks.text_inputs import Memory, Text
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Job, Net
+from onnxforge.architectures.net import ModelBuild, Net
 from onnxforge.architectures.preprocessors import FAIRSEQ_IDS, Tokenizer
 from onnxforge.architectures.seq2seq import family
-from onnxforge.architectures.seq2seq.family import NORM_FIRST, NORM_LAST, Stack, halves
-from onnxforge.architectures.tasks import causal, seq2seq
+from onnxforge.architectures.seq2seq.family import NORM_FIRST, NORM_LAST, BartStack, both_sides
+from onnxforge.architectures.tasks import seq2seq, text_generation
 from onnxforge.architectures.tasks import text as tasks
 from onnxforge.architectures.tasks.seq2seq import Seq2Seq
-from onnxforge.architectures.tasks.text import Body, TextModel
+from onnxforge.architectures.tasks.text import TextBody, TextModel
 from onnxforge.graph import Value
 
 _SHARED_TABLE = "model.shared.weight"
@@ -39,16 +39,16 @@ _LARGE = family.schema(
     d_model=1024,
     max_position_embeddings=1024,
     scale_embedding=False,
-    **halves(layers=12, heads=16, ffn_dim=4096),
+    **both_sides(layers=12, heads=16, ffn_dim=4096),
 )
 
 
-def _tiny(sizes: Sizes, **settings: Any) -> dict[str, Any]:
+def _tiny(sizes: TinySizes, **settings: Any) -> dict[str, Any]:
     return {**family.tiny(sizes), "max_position_embeddings": 512, **settings}
 
 
 def _tie_tables(net: Net) -> None:
-    """Both halves embed with one table, unless an untied checkpoint has one for each."""
+    """Encoder and decoder embed with one table, unless an untied checkpoint has one for each."""
     tables = (_SHARED_TABLE, _ENCODER_TABLE, _DECODER_TABLE)
     if net.config.flag("tie_word_embeddings"):
         net.tie(*tables, "lm_head.weight")
@@ -64,7 +64,7 @@ def _biased_head(net: Net, hidden: Value, text: Text) -> Value:
     return logits
 
 
-def _encoder(stack: Stack, embed: Body) -> Body:
+def _encoder(stack: BartStack, embed: TextBody) -> TextBody:
     def body(net: Net, text: Text) -> Value:
         encoder = family.encoder_module(net)
         return stack.encode(encoder, embed(encoder, text), text.mask)
@@ -72,8 +72,8 @@ def _encoder(stack: Stack, embed: Body) -> Body:
     return body
 
 
-def _model(stack: Stack, embed: Body, embed_target: Body | None = None) -> Seq2Seq:
-    """Both halves with these layers. The decoder embeds by `embed_target` if it differs."""
+def _model(stack: BartStack, embed: TextBody, embed_target: TextBody | None = None) -> Seq2Seq:
+    """A model of these layers. The decoder embeds by `embed_target` if it differs."""
 
     def decode(net: Net, text: Text) -> Value:
         decoder = family.decoder_module(net)
@@ -81,7 +81,7 @@ def _model(stack: Stack, embed: Body, embed_target: Body | None = None) -> Seq2S
 
     return Seq2Seq(
         encode=partial(seq2seq.encode_text, body=_encoder(stack, embed)),
-        decoder_config=partial(family.half, "decoder"),
+        decoder_config=partial(family.side_config, "decoder"),
         decode=decode,
         lm_head=_biased_head,
         tie=_tie_tables,
@@ -94,7 +94,7 @@ def _paired_tasks(model: Seq2Seq) -> dict[str, Task]:
 
 
 def _generating_tasks(model: Seq2Seq) -> dict[str, Task]:
-    """The tasks of both halves, and `text-generation` by the decoder alone."""
+    """The tasks of the whole model, and `text-generation` by the decoder alone."""
 
     def decode(net: Net, text: Text) -> Value:
         # The checkpoint of a whole model may have the table under its shared name only.
@@ -102,13 +102,13 @@ def _generating_tasks(model: Seq2Seq) -> dict[str, Task]:
         net.tie(_DECODER_TABLE, _SHARED_TABLE, *head)
         return model.decode(net, text)
 
-    def of_decoder(task: Task, job: Job) -> Files:
+    def of_decoder(task: Task, job: ModelBuild) -> FolderFiles:
         files = task(replace(job, config=model.decoder_config(job.config)))
         settings = seq2seq.generation_settings(job.config, job.config)
         return {**files, "generation_config.json": settings}
 
-    inputs = ("input_ids", "attention_mask", causal.CACHE)
-    alone = causal.text_generation(TextModel("", decode, _PLAIN_HEAD, (), inputs))
+    inputs = ("input_ids", "attention_mask", text_generation.CACHE)
+    alone = text_generation.text_generation(TextModel("", decode, _PLAIN_HEAD, (), inputs))
     return {
         **_paired_tasks(model),
         **{name: partial(of_decoder, task) for name, task in alone.items()},
@@ -123,7 +123,7 @@ def _last_end_head(net: Net, hidden: Value, text: Text) -> Value:
     return linear(head["out_proj"], inner, net.config.labels)
 
 
-def _bart_tasks(stack: Stack, start: Callable[[Net, Value], Value]) -> dict[str, Task]:
+def _bart_tasks(stack: BartStack, start: Callable[[Net, Value], Value]) -> dict[str, Task]:
     """Every task. To classify, the decoder reads the text too, after the token from `start`."""
     embed = partial(_normed_sum, partial(family.learned_positions, offset=2))
     model = _model(stack, embed)
@@ -144,7 +144,7 @@ def _bart_tasks(stack: Stack, start: Callable[[Net, Value], Value]) -> dict[str,
     }
 
 
-def _normed_sum(positions: Body, net: Net, text: Text) -> Value:
+def _normed_sum(positions: TextBody, net: Net, text: Text) -> Value:
     return family.norm(net["layernorm_embedding"], family.embed(positions, net, text))
 
 
@@ -162,7 +162,7 @@ def _language_start(net: Net, ids: Value) -> Value:
 
 
 BART = Architecture(
-    key="bart",
+    name="bart",
     summary="BART: an encoder-decoder with learned positions and norms after each sum.",
     schema=_LARGE.derive(
         "bart", **FAIRSEQ_IDS, decoder_start_token_id=2, forced_eos_token_id=2, num_labels=3
@@ -173,7 +173,7 @@ BART = Architecture(
 )
 
 MBART = Architecture(
-    key="mbart",
+    name="mbart",
     summary="mBART: BART with norms before each sublayer.",
     schema=_LARGE.derive("mbart", **FAIRSEQ_IDS, forced_eos_token_id=2),
     tiny=partial(_tiny, decoder_start_token_id=2, scale_embedding=True),
@@ -182,11 +182,11 @@ MBART = Architecture(
 )
 
 BLENDERBOT = Architecture(
-    key="blenderbot",
+    name="blenderbot",
     summary="Blenderbot: BART with norms before each sublayer, and none on its embeddings.",
     schema=_LARGE.derive(
         "blenderbot",
-        **{**halves(layers=24, heads=32, ffn_dim=10240), "encoder_layers": 2},
+        **{**both_sides(layers=24, heads=32, ffn_dim=10240), "encoder_layers": 2},
         **_PARLAI_IDS,
         vocab_size=8008,
         d_model=2560,
@@ -208,11 +208,11 @@ def _normed_tokens(net: Net, text: Text) -> Value:
 
 
 BLENDERBOT_SMALL = Architecture(
-    key="blenderbot_small",
+    name="blenderbot_small",
     summary="Blenderbot Small: BART whose decoder adds positions after its first norm.",
     schema=_LARGE.derive(
         "blenderbot-small",
-        **halves(layers=8, heads=16, ffn_dim=2048),
+        **both_sides(layers=8, heads=16, ffn_dim=2048),
         **_PARLAI_IDS,
         d_model=512,
         max_position_embeddings=512,
@@ -235,7 +235,7 @@ def _fixed_positions(net: Net, text: Text) -> Value:
 _SINUSOIDAL = partial(family.embed, _fixed_positions)
 
 PEGASUS = Architecture(
-    key="pegasus",
+    name="pegasus",
     summary="Pegasus: BART with sinusoidal positions and norms before each sublayer.",
     schema=_LARGE.derive(
         "pegasus", pad_token_id=0, eos_token_id=1, decoder_start_token_id=0, forced_eos_token_id=1
@@ -254,19 +254,19 @@ def _marian_tie(net: Net) -> None:
 
 
 def _marian_decoder_config(config: Config) -> Config:
-    decoder = family.half("decoder", config)
+    decoder = family.side_config("decoder", config)
     if config.flag("share_encoder_decoder_embeddings") or not config.get("decoder_vocab_size"):
         return decoder
     return decoder.aliased(vocab_size="decoder_vocab_size")
 
 
-def _marian_tiny(sizes: Sizes) -> dict[str, Any]:
+def _marian_tiny(sizes: TinySizes) -> dict[str, Any]:
     last_id = dict.fromkeys(("pad_token_id", "decoder_start_token_id"), sizes.vocab_size - 1)
     return _tiny(sizes, **last_id, activation_function="swish", scale_embedding=True)
 
 
 MARIAN = Architecture(
-    key="marian",
+    name="marian",
     summary="Marian: BART with sinusoidal positions, and no norm on its embeddings.",
     schema=_LARGE.derive(
         "marian",
@@ -288,7 +288,7 @@ MARIAN = Architecture(
 )
 
 M2M_100 = Architecture(
-    key="m2m_100",
+    name="m2m_100",
     summary="M2M-100: norms before each sublayer, and sinusoidal positions that skip padding.",
     schema=_LARGE.derive(
         "m2m_100",

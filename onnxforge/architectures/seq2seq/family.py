@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Sizes
+from onnxforge.architectures.architecture import TinySizes
 from onnxforge.architectures.blocks.attention import BART_NAMES, cross_attention, self_attention
 from onnxforge.architectures.blocks.layers import Block, Linear, embedding, feed_forward, linear
 from onnxforge.architectures.blocks.masks import causal_bias, padding_bias
 from onnxforge.architectures.blocks.norms import TORCH_EPSILON, layer_norm
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Cache, Text
+from onnxforge.architectures.blocks.text_inputs import KeyValueCache, Text
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
 ALIASES = {"hidden_size": "d_model", "hidden_act": "activation_function"}
-# transformers would share every layer of the two halves.
+# transformers would share every layer between the encoder and the decoder.
 UNTIED_HALVES = {"tie_encoder_decoder": (False,)}
 
 
@@ -29,7 +29,7 @@ def schema(model_type: str, **defaults: Any) -> Schema:
     return Schema(model_type, {**shared, **defaults}, aliases, UNTIED_HALVES)
 
 
-def half(side: str, config: Config) -> Config:
+def side_config(side: str, config: Config) -> Config:
     """The settings as the "encoder" or the "decoder" reads them."""
     return config.aliased(
         num_hidden_layers=f"{side}_layers",
@@ -38,31 +38,31 @@ def half(side: str, config: Config) -> Config:
     )
 
 
-def halves(layers: int, heads: int, ffn_dim: int) -> dict[str, int]:
-    """The settings that give both halves these sizes."""
+def both_sides(layers: int, heads: int, ffn_dim: int) -> dict[str, int]:
+    """The settings that give the encoder and the decoder these sizes."""
     sizes = {"layers": layers, "attention_heads": heads, "ffn_dim": ffn_dim}
     return {
         f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()
     }
 
 
-def tiny_inner_size(sizes: Sizes) -> int:
+def tiny_inner_size(sizes: TinySizes) -> int:
     """The width of a tiny feed-forward: small, since a folder holds its decoder three times."""
     return sizes.hidden_size + 4
 
 
-def tiny(sizes: Sizes) -> dict[str, Any]:
+def tiny(sizes: TinySizes) -> dict[str, Any]:
     """The settings that every tiny model with BART's names has."""
     return {
         "vocab_size": sizes.vocab_size,
         "hidden_size": sizes.hidden_size,
-        **halves(sizes.layers, sizes.heads, tiny_inner_size(sizes)),
+        **both_sides(sizes.layers, sizes.heads, tiny_inner_size(sizes)),
     }
 
 
 def encoder_module(net: Net) -> Net:
     """The encoder under the root module `net`, with its settings."""
-    return net.base("model")["encoder"].with_config(half("encoder", net.job.config))
+    return net.base("model")["encoder"].with_config(side_config("encoder", net.job.config))
 
 
 def decoder_module(net: Net) -> Net:
@@ -108,8 +108,8 @@ def embed(positions: Callable[[Net, Text], Value], net: Net, text: Text) -> Valu
 
 
 @dataclass(frozen=True)
-class Stack:
-    """The layers of one half.
+class BartStack:
+    """The layers of an encoder or a decoder.
 
     Attributes:
         norm_first: Whether a norm comes before each sublayer, and one after the last layer.
@@ -146,7 +146,9 @@ class Stack:
             x = self._feed_forward(layer, x)
         return self._finish(net, x)
 
-    def _self_attention(self, net: Net, x: Value, bias: Value | None, cache: Cache | None) -> Value:
+    def _self_attention(
+        self, net: Net, x: Value, bias: Value | None, cache: KeyValueCache | None
+    ) -> Value:
         attend = partial(
             self_attention, names=BART_NAMES, bias=bias, cache=cache, project=self.project
         )
@@ -171,5 +173,5 @@ class Stack:
         return norm(net["layer_norm"], x) if self.norm_first else x
 
 
-NORM_FIRST = Stack(norm_first=True)
-NORM_LAST = Stack(norm_first=False)
+NORM_FIRST = BartStack(norm_first=True)
+NORM_LAST = BartStack(norm_first=False)

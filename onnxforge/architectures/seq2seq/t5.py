@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import ACTIVATIONS, activation
 from onnxforge.architectures.blocks.attention import cross_attention, self_attention
 from onnxforge.architectures.blocks.layers import feed_forward, gated_feed_forward, linear_unbiased
 from onnxforge.architectures.blocks.masks import causal_bias, padding_bias
 from onnxforge.architectures.blocks.norms import rms_norm
-from onnxforge.architectures.blocks.relative import Buckets, relative_bias
+from onnxforge.architectures.blocks.relative_bias import Buckets, relative_bias
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.net import Net
 from onnxforge.architectures.preprocessors import Tokenizer
@@ -159,7 +159,7 @@ def _lm_head(net: Net, hidden: Value, text: Text) -> Value:
     return linear_unbiased(net["lm_head"], hidden, net.config.size("vocab_size"))
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     return {
         "vocab_size": sizes.vocab_size,
         "hidden_size": sizes.hidden_size,
@@ -181,7 +181,7 @@ _MODEL = seq2seq.Seq2Seq(
 )
 
 T5 = Architecture(
-    key="t5",
+    name="t5",
     summary="T5: an encoder-decoder with RMS norms, and an attention bias by bucketed distance.",
     schema=_SCHEMA,
     tiny=_tiny,
@@ -194,7 +194,7 @@ T5 = Architecture(
 
 MT5 = replace(
     T5,
-    key="mt5",
+    name="mt5",
     summary="mT5: T5 with a gated GELU, and a head of its own.",
     schema=_SCHEMA.derive(
         "mt5",

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxforge.architectures.architecture import Files, Task
+from onnxforge.architectures.architecture import FolderFiles, Task
 from onnxforge.architectures.blocks.images import Window
 from onnxforge.architectures.blocks.layers import linear
 from onnxforge.architectures.blocks.norms import cast
 from onnxforge.architectures.blocks.shapes import length, swap_axes, width
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Job, Net
+from onnxforge.architectures.net import ModelBuild, Net
 from onnxforge.graph import Value
 
 _SAMPLES = "sequence_length"
@@ -94,7 +94,7 @@ def clip_logits(net: Net, states: Value) -> Value:
 def feature_extraction(model: AudioModel) -> Task:
     """`last_hidden_state` for each frame."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         model.output_frames(net, "last_hidden_state", model.hear(net).last())
         return {"model.onnx": net.g}
@@ -105,7 +105,7 @@ def feature_extraction(model: AudioModel) -> Task:
 def ctc(model: AudioModel) -> Task:
     """`logits` of the vocabulary for each frame."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         logits = linear(net["lm_head"], model.hear(net).last(), job.config.size("vocab_size"))
         model.output_frames(net, "logits", logits)
@@ -117,7 +117,7 @@ def ctc(model: AudioModel) -> Task:
 def classification(model: AudioModel) -> Task:
     """`logits` of the labels for each clip."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         logits = clip_logits(net, _states_for_classifier(net, model))
         net.output("logits", logits, ["batch_size", job.config.labels])
@@ -129,7 +129,7 @@ def classification(model: AudioModel) -> Task:
 def frame_classification(model: AudioModel) -> Task:
     """`logits` of the labels for each frame."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         logits = linear(net["classifier"], _states_for_classifier(net, model), job.config.labels)
         model.output_frames(net, "logits", logits)
@@ -141,7 +141,7 @@ def frame_classification(model: AudioModel) -> Task:
 def xvector(model: AudioModel) -> Task:
     """`logits` and `embeddings` of each clip's speaker, from statistics over time."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         layers = layer_sizes(job.config, "tdnn_dim", "tdnn_kernel", "tdnn_dilation")
         windows = [Window((kernel - 1) * dilation + 1, 1) for _, kernel, dilation in layers]

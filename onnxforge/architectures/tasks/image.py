@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from onnxforge.architectures.architecture import Files, Task
+from onnxforge.architectures.architecture import FolderFiles, Task
 from onnxforge.architectures.blocks.images import SIDES, Features, sides
 from onnxforge.architectures.blocks.layers import Block
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Job, Net
+from onnxforge.architectures.net import ModelBuild, Net
 from onnxforge.graph import Value
 
 TINY_IMAGE_SIZE = 32
 _COLOURS = 3
 
 # Takes the base model's module and the image.
-Body = Callable[[Net, Value], Features]
+ImageBody = Callable[[Net, Value], Features]
 
 
 def image_input(net: Net) -> Value:
@@ -41,7 +41,7 @@ class ImageModel:
     """
 
     base: str
-    body: Body
+    body: ImageBody
     image: Callable[[Net], Value] = image_input
 
     def features(self, net: Net) -> Features:
@@ -52,7 +52,7 @@ class ImageModel:
 def feature_extraction(model: ImageModel) -> Task:
     """`last_hidden_state`, as tokens or as a map."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         states, axes = model.features(net)
         net.output("last_hidden_state", states, ["batch_size", *axes])
@@ -64,7 +64,7 @@ def feature_extraction(model: ImageModel) -> Task:
 def image_classification(model: ImageModel, head: Block) -> Task:
     """`logits` of the labels, from a head that takes the root module and the features."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         logits = head(net, model.features(net).states)
         net.output("logits", logits, ["batch_size", job.config.labels])
@@ -119,7 +119,7 @@ class ImageProcessor:
             settings.update(image_mean=0.5, image_std=0.5, do_convert_rgb=False)
         return settings
 
-    def __call__(self, config: Config) -> Files:
+    def __call__(self, config: Config) -> FolderFiles:
         """The file `preprocessor_config.json`."""
         return {"preprocessor_config.json": self.settings(config)}
 

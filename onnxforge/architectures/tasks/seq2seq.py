@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from onnxforge.architectures.architecture import Files, Task
+from onnxforge.architectures.architecture import FolderFiles, Task
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Cache, KeyValue, Memory, Text
+from onnxforge.architectures.blocks.text_inputs import KeyValue, KeyValueCache, Memory, Text
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Axes, Job, Net
-from onnxforge.architectures.tasks.causal import (
+from onnxforge.architectures.net import Axes, ModelBuild, Net
+from onnxforge.architectures.tasks.text import Head, TextBody, text_inputs, token_input
+from onnxforge.architectures.tasks.text_generation import (
     CACHE,
-    Outputs,
+    NamedOutputs,
     add_outputs,
     cache_input,
     cache_outputs,
     generation_config,
 )
-from onnxforge.architectures.tasks.text import Body, Head, text_inputs, token_input
 from onnxforge.graph import Graph, Value
 
 SOURCE = ("batch_size", "encoder_sequence_length")
@@ -44,7 +44,7 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CacheLayout:
     """What the later steps of a decoder are given.
 
     Attributes:
@@ -80,10 +80,10 @@ class Seq2Seq:
 
     encode: Callable[[Net], Encoded]
     decoder_config: Callable[[Config], Config]
-    decode: Body
+    decode: TextBody
     lm_head: Head
     tie: Callable[[Net], None]
-    layout: Layout = Layout(caches_memory=True, takes_states=False)
+    layout: CacheLayout = CacheLayout(caches_memory=True, takes_states=False)
 
     def decoder_net(self, net: Net) -> Net:
         """The root module `net`, reading the decoder's settings."""
@@ -94,7 +94,7 @@ class Seq2Seq:
         return self.lm_head(net, self.decode(net, text), text)
 
 
-def encode_text(net: Net, body: Body) -> Encoded:
+def encode_text(net: Net, body: TextBody) -> Encoded:
     """Add the inputs of an encoder of text, and run it."""
     text = text_inputs(net, ("input_ids", "attention_mask"), SOURCE)
     return Encoded(body(net, text), text.mask, SOURCE[1])
@@ -103,7 +103,7 @@ def encode_text(net: Net, body: Body) -> Encoded:
 def generation(name: str, describe: Callable[[Config], Seq2Seq]) -> dict[str, Task]:
     """The task `name` with past and without, for the model that `describe` makes of settings."""
 
-    def build(with_past: bool, job: Job) -> Files:
+    def build(with_past: bool, job: ModelBuild) -> FolderFiles:
         model = describe(job.config)
         files = _model_files(job, model, "logits", model.token_logits, with_past)
         settings = generation_settings(job.config, model.decoder_config(job.config))
@@ -118,7 +118,7 @@ def features(model: Seq2Seq, encoder_output: bool = False) -> dict[str, Task]:
     With `encoder_output`, the one file gives the encoder's states too.
     """
 
-    def whole(job: Job) -> Files:
+    def whole(job: ModelBuild) -> FolderFiles:
         net = job.net()
         model.tie(net)
         encoded = model.encode(net)
@@ -130,14 +130,14 @@ def features(model: Seq2Seq, encoder_output: bool = False) -> dict[str, Task]:
             _encoder_output(net, "encoder_last_hidden_state", encoded)
         return {"model.onnx": net.g}
 
-    def with_past(job: Job) -> Files:
+    def with_past(job: ModelBuild) -> FolderFiles:
         return _model_files(job, model, "last_hidden_state", model.decode, with_past=True)
 
     return {"feature-extraction": whole, "feature-extraction-with-past": with_past}
 
 
 def _model_files(
-    job: Job, model: Seq2Seq, output: str, run: Body, with_past: bool
+    job: ModelBuild, model: Seq2Seq, output: str, run: TextBody, with_past: bool
 ) -> Mapping[str, Graph]:
     net = job.net()
     model.tie(net)
@@ -159,11 +159,11 @@ def _encoder_output(net: Net, name: str, encoded: Encoded) -> None:
 class _Decoders:
     """Builds the decoder's files, in which `run` gives the output called `output`."""
 
-    job: Job
+    job: ModelBuild
     model: Seq2Seq
     encoded: Encoded
     output: str
-    run: Body
+    run: TextBody
 
     def first_step(self, leaves_cache: bool) -> Graph:
         net, text = self._start(states=True, past=False)
@@ -180,10 +180,12 @@ class _Decoders:
         net, text = self._start(states=True, past=True)
         # Test data has cached tokens, which only the later steps take in.
         cached = net.input("use_cache_branch", np.bool_, [1], partial(np.ones, dtype=np.bool_))
-        later: Outputs = {}
+        later: NamedOutputs = {}
 
         def first_step(branch: Graph) -> list[Value]:
-            outputs = self._step(net.on(branch), replace(text, cache=Cache()), memory_cache=True)
+            outputs = self._step(
+                net.on(branch), replace(text, cache=KeyValueCache()), memory_cache=True
+            )
             return [value for value, _ in outputs.values()]
 
         def later_step(branch: Graph) -> list[Value]:
@@ -203,10 +205,10 @@ class _Decoders:
         ids = token_input(net, "input_ids", _TARGET)
         axes: Axes = [*SOURCE, width(self.encoded.states)]
         memory = net.input("encoder_hidden_states", net.dtype, axes) if states else None
-        cache = self._cache_inputs(net) if past else Cache()
+        cache = self._cache_inputs(net) if past else KeyValueCache()
         return net, Text(ids, cache=cache, memory=Memory(memory, mask))
 
-    def _cache_inputs(self, net: Net) -> Cache:
+    def _cache_inputs(self, net: Net) -> KeyValueCache:
         config, layout = net.config, self.model.layout
         own, cross = [], []
 
@@ -218,13 +220,13 @@ class _Decoders:
             own.append(add(layout.own_cache(CACHE, layer), layout.past_axis))
             if layout.caches_memory:
                 cross.append(add(f"{CACHE}.{layer}.encoder", SOURCE[1]))
-        return Cache(own, cross)
+        return KeyValueCache(own, cross)
 
-    def _step(self, net: Net, text: Text, memory_cache: bool) -> Outputs:
+    def _step(self, net: Net, text: Text, memory_cache: bool) -> NamedOutputs:
         """The answer and the cache, with that of cross-attention if `memory_cache` asks for it."""
         layout, cache = self.model.layout, text.cache
         answer = self.run(net, text)
-        outputs: Outputs = {self.output: (answer, [*_TARGET, width(answer)])}
+        outputs: NamedOutputs = {self.output: (answer, [*_TARGET, width(answer)])}
         tokens = f"{layout.past_axis} + {_TARGET[1]}" if cache.past else _TARGET[1]
         for layer, pair in enumerate(cache.present):
             outputs.update(cache_outputs(layout.own_cache("present", layer), pair, tokens))

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxforge.architectures.architecture import Files, Task
+from onnxforge.architectures.architecture import FolderFiles, Task
 from onnxforge.architectures.blocks.attention import key_value_heads
 from onnxforge.architectures.blocks.layers import linear
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Axes, Example, Job, Net
+from onnxforge.architectures.net import Axes, Example, ModelBuild, Net
 from onnxforge.graph import Value
 
 # Takes the base model's module, and gives the hidden states.
-Body = Callable[[Net, Text], Value]
+TextBody = Callable[[Net, Text], Value]
 # Takes the root module and the hidden states, and gives the logits.
 Head = Callable[[Net, Value, Text], Value]
 
@@ -51,7 +51,7 @@ class TextModel:
     """
 
     base: str
-    body: Body
+    body: TextBody
     lm_head: Head
     embeddings: tuple[str, ...]
     inputs: tuple[str, ...] = ("input_ids", "attention_mask")
@@ -95,7 +95,7 @@ def text_inputs(net: Net, names: Sequence[str], axes: Axes = TOKENS) -> Text:
 def feature_extraction(model: TextModel) -> Task:
     """`last_hidden_state` for each token."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         hidden = model.hidden_states(net, text_inputs(net, model.inputs))
         net.output("last_hidden_state", hidden, [*TOKENS, width(hidden)])
@@ -107,7 +107,7 @@ def feature_extraction(model: TextModel) -> Task:
 def fill_mask(model: TextModel) -> Task:
     """`logits` of the vocabulary for each token."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         logits = model.token_logits(net, text_inputs(net, model.inputs))
         net.output("logits", logits, [*TOKENS, width(logits)])
@@ -129,7 +129,7 @@ def token_classification(model: TextModel, head: Head) -> Task:
 def question_answering(model: TextModel, head: Head) -> Task:
     """`start_logits` and `end_logits`, from a head that gives two values for each token."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         text = text_inputs(net, model.inputs)
         logits = head(net, model.hidden_states(net, text), text)
@@ -143,7 +143,7 @@ def question_answering(model: TextModel, head: Head) -> Task:
 def multiple_choice(model: TextModel, head: Head) -> Task:
     """`logits` of the choices, from a head that gives one value for each text."""
 
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         g = net.g
         inputs = {name: token_input(net, name, _CHOICES) for name in model.inputs}
@@ -172,7 +172,7 @@ def vocabulary_head(name: str = "lm_head", bias: bool = False) -> Head:
 
 
 def _classification(model: TextModel, head: Head, axes: Axes) -> Task:
-    def build(job: Job) -> Files:
+    def build(job: ModelBuild) -> FolderFiles:
         net = job.net()
         text = text_inputs(net, model.inputs)
         logits = head(net, model.hidden_states(net, text), text)

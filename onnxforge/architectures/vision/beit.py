@@ -126,7 +126,7 @@ def _tasks(base: str) -> dict[str, Task]:
 
 
 BEIT = Architecture(
-    key="beit",
+    name="beit",
     summary="BEiT: ViT with scaled updates, and a bias by the offset of two patches in each layer.",
     schema=_SCHEMA,
     tiny=tiny_with(vit.tiny, use_relative_position_bias=True),
@@ -137,7 +137,7 @@ BEIT = Architecture(
 
 DATA2VEC_VISION = replace(
     BEIT,
-    key="data2vec_vision",
+    name="data2vec_vision",
     summary="data2vec for images: BEiT, with one bias by offset for all layers.",
     schema=_SCHEMA.derive("data2vec-vision"),
     tiny=tiny_with(vit.tiny, use_shared_relative_position_bias=True),

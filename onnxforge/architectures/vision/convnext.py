@@ -87,7 +87,7 @@ def _scaled_feed_forward(net: Net, x: Value) -> Value:
 
 
 CONVNEXT = Architecture(
-    key="convnext",
+    name="convnext",
     summary="ConvNeXt: stages of depthwise convolutions, layer norms and scaled feed-forwards.",
     schema=_SCHEMA.derive("convnext", layer_scale_init_value=1e-6),
     tiny=tiny_with(stages.tiny, num_stages=stages.TINY_STAGES),
@@ -111,7 +111,7 @@ def _activate_and_compete(net: Net, x: Value) -> Value:
 
 CONVNEXT_V2 = replace(
     CONVNEXT,
-    key="convnextv2",
+    name="convnextv2",
     summary="ConvNeXt V2: ConvNeXt with global response normalisation in place of the scale.",
     schema=_SCHEMA.derive("convnextv2"),
     tasks=_tasks(

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.images import Features, average, batch_norm
 from onnxforge.architectures.blocks.layers import conv, linear
@@ -33,7 +33,7 @@ _SCHEMA = Schema(
     },
 )
 # `hidden_size` is the width of the last layer, from which `depth_multiplier` follows.
-_SIZES = Sizes(hidden_size=128)
+_SIZES = TinySizes(hidden_size=128)
 _WITHOUT = ("layers", "heads", "vocab_size")
 
 # Each run of layers: its channels at full width, its length, and the stride of its first layer.
@@ -114,7 +114,7 @@ def _multiplier(config: Config) -> float:
     return config.number("depth_multiplier")
 
 
-def _tiny(sizes: Sizes, last_width: int) -> dict[str, Any]:
+def _tiny(sizes: TinySizes, last_width: int) -> dict[str, Any]:
     return {
         "image_size": TINY_IMAGE_SIZE,
         "depth_multiplier": sizes.hidden_size / last_width,
@@ -134,7 +134,7 @@ def _v1_body(net: Net, image: Value) -> Features:
 
 
 MOBILENET_V1 = Architecture(
-    key="mobilenet_v1",
+    name="mobilenet_v1",
     summary="MobileNet: depthwise and pointwise convolutions in turn, with TensorFlow's padding.",
     schema=_SCHEMA,
     tiny=lambda sizes: _tiny(sizes, _V1_LAST_WIDTH),
@@ -185,7 +185,7 @@ def _v2_body(net: Net, image: Value) -> Features:
     return _features(_pointwise(net["conv_1x1"], x, size))
 
 
-def _v2_tiny(sizes: Sizes) -> dict[str, Any]:
+def _v2_tiny(sizes: TinySizes) -> dict[str, Any]:
     return {
         **_tiny(sizes, _V2_LAST_WIDTH),
         "depth_divisible_by": math.gcd(sizes.hidden_size, 8),
@@ -194,7 +194,7 @@ def _v2_tiny(sizes: Sizes) -> dict[str, Any]:
 
 
 MOBILENET_V2 = Architecture(
-    key="mobilenet_v2",
+    name="mobilenet_v2",
     summary="MobileNet V2: each depthwise convolution between a widening and a narrowing.",
     schema=_SCHEMA.derive(
         "mobilenet_v2",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.images import (
     Features,
@@ -85,7 +85,7 @@ def _head(net: Net, x: Value) -> Value:
     return linear(net["classifier"], average(net, _map_norm(net["norm"], x)), net.config.labels)
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     return {
         **stages.tiny(sizes),
         "num_encoder_blocks": stages.TINY_STAGES,
@@ -96,7 +96,7 @@ def _tiny(sizes: Sizes) -> dict[str, Any]:
 
 
 POOLFORMER = Architecture(
-    key="poolformer",
+    name="poolformer",
     summary="PoolFormer: stages of transformer layers with average pooling in place of attention.",
     schema=Schema(
         "poolformer",

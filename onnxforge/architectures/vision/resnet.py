@@ -77,7 +77,7 @@ def _head(net: Net, x: Value) -> Value:
 
 
 RESNET = Architecture(
-    key="resnet",
+    name="resnet",
     summary="ResNet: stages of convolutions with batch norms, and shortcuts around them.",
     schema=Schema(
         "resnet",

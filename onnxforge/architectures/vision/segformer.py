@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes
+from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.attention import (
     BERT_NAMES,
@@ -28,7 +28,7 @@ from onnxforge.architectures.blocks.layers import linear
 from onnxforge.architectures.blocks.norms import TORCH_EPSILON, layer_norm
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.config import Config, Schema
-from onnxforge.architectures.net import Job, Net
+from onnxforge.architectures.net import ModelBuild, Net
 from onnxforge.architectures.tasks.image import (
     ImageModel,
     ImageProcessor,
@@ -107,7 +107,7 @@ def _head(net: Net, x: Value) -> Value:
     return linear(net["classifier"], pooled, net.config.labels)
 
 
-def _semantic_segmentation(job: Job) -> Files:
+def _semantic_segmentation(job: ModelBuild) -> FolderFiles:
     """The labels of each place in the first stage's map, from the maps of all stages."""
     net = job.net()
     g, config, head = net.g, net.config, net["decode_head"]
@@ -128,7 +128,7 @@ def _semantic_segmentation(job: Job) -> Files:
     return {"model.onnx": g}
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     """The first stage has half of the heads, and they have the same size as in the second."""
     heads = [(sizes.heads + 1) // 2, sizes.heads]
     head_size = max(sizes.hidden_size // sizes.heads, 1)
@@ -146,7 +146,7 @@ def _tiny(sizes: Sizes) -> dict[str, Any]:
 
 
 SEGFORMER = Architecture(
-    key="segformer",
+    name="segformer",
     summary="SegFormer: stages of attention to a reduced map, over patches that overlap.",
     schema=Schema(
         "segformer",

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from onnxforge.architectures.architecture import Sizes
+from onnxforge.architectures.architecture import TinySizes
 from onnxforge.architectures.blocks.images import Window, channels
 from onnxforge.architectures.blocks.layers import conv
 from onnxforge.architectures.config import Config
@@ -17,7 +17,7 @@ TINY_STAGES = 2
 POINT = Window(kernel=1, stride=1)
 
 
-def tiny(sizes: Sizes) -> dict[str, Any]:
+def tiny(sizes: TinySizes) -> dict[str, Any]:
     """Two stages of `layers` layers. The second is `hidden_size` wide, and the first half that."""
     return {
         "hidden_sizes": [(sizes.hidden_size + 1) // 2, sizes.hidden_size],

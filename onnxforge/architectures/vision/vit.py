@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes, tiny_with
+from onnxforge.architectures.architecture import Architecture, TinySizes, tiny_with
 from onnxforge.architectures.blocks.attention import BERT_NAMES, self_attention
 from onnxforge.architectures.blocks.heads import first_token
 from onnxforge.architectures.blocks.images import (
@@ -44,7 +44,7 @@ BASE_SIZES = {
 SCHEMA = Schema("vit", {**BASE_SIZES, "qkv_bias": True})
 
 
-def tiny(sizes: Sizes) -> dict[str, Any]:
+def tiny(sizes: TinySizes) -> dict[str, Any]:
     """The settings of a tiny ViT, which sees 4 by 4 patches."""
     return {
         **sizes.layer_settings(),
@@ -174,7 +174,7 @@ VIT_MODEL = ImageModel("vit", partial(_body, ("cls_token",)))
 DEIT_MODEL = ImageModel("deit", partial(_body, ("cls_token", "distillation_token")))
 
 VIT = Architecture(
-    key="vit",
+    name="vit",
     summary="ViT: a transformer over the patches of an image, with norms before each sublayer.",
     schema=SCHEMA,
     tiny=tiny,
@@ -184,7 +184,7 @@ VIT = Architecture(
 )
 
 DEIT = Architecture(
-    key="deit",
+    name="deit",
     summary="DeiT: ViT with a second learned token, for distillation.",
     schema=SCHEMA.derive("deit"),
     # transformers has two classifiers for DeiT, and fails unless the settings name one.

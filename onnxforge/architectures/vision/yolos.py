@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes
+from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
 from onnxforge.architectures.blocks.images import Features, grid_of, to_tokens
 from onnxforge.architectures.blocks.layers import linear
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import TO_THE_END, width
-from onnxforge.architectures.net import Job, Net
+from onnxforge.architectures.net import ModelBuild, Net
 from onnxforge.architectures.tasks.image import (
     TINY_IMAGE_SIZE,
     ImageModel,
@@ -58,7 +58,7 @@ def _perceptron(net: Net, x: Value, size: int) -> Value:
     return linear(net["layers"][2], x, size)
 
 
-def _object_detection(job: Job) -> Files:
+def _object_detection(job: ModelBuild) -> FolderFiles:
     """For each detection token, the labels with one more for no object, and a box."""
     net = job.net()
     g, objects = net.g, job.config.size("num_detection_tokens")
@@ -70,13 +70,13 @@ def _object_detection(job: Job) -> Files:
     return {"model.onnx": g}
 
 
-def _tiny(sizes: Sizes) -> dict[str, Any]:
+def _tiny(sizes: TinySizes) -> dict[str, Any]:
     image_size = [TINY_IMAGE_SIZE, TINY_IMAGE_SIZE * 3 // 2]
     return {**vit.tiny(sizes), "image_size": image_size, "num_detection_tokens": 10}
 
 
 YOLOS = Architecture(
-    key="yolos",
+    name="yolos",
     summary="YOLOS: ViT with detection tokens, and positions that are interpolated to the image.",
     schema=vit.SCHEMA.derive(
         "yolos", image_size=[512, 864], num_detection_tokens=100, use_mid_position_embeddings=True

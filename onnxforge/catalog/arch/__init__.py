@@ -9,7 +9,7 @@ from onnxforge.recipes import Recipe, family
 @family
 def architectures(pattern: str) -> Iterator[Recipe]:
     """A recipe for each key. A key that is only planned answers when it is asked for by name."""
-    from onnxforge.architectures.table import PLANNED, all_architectures
+    from onnxforge.architectures.registry import PLANNED, all_architectures
     from onnxforge.catalog.arch.folder import folder_recipe, planned_recipe
 
     if pattern in PLANNED:

@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes, Task
+from onnxforge.architectures.architecture import Architecture, FolderFiles, Task, TinySizes
 from onnxforge.architectures.blocks.shapes import UnknownSizeError
 from onnxforge.architectures.checkpoint import Checkpoint, open_checkpoint
-from onnxforge.architectures.net import Job
+from onnxforge.architectures.net import ModelBuild
 from onnxforge.architectures.preprocessors import with_published_files
-from onnxforge.architectures.table import all_architectures
-from onnxforge.architectures.weights import Weights
+from onnxforge.architectures.registry import all_architectures
+from onnxforge.architectures.weight_names import Weights
 from onnxforge.errors import TooNewError, UnsupportedError
 from onnxforge.graph import Graph
 from onnxforge.recipes import Context, Recipe, recipe
@@ -41,7 +41,7 @@ class _DefaultChoice(str):
 def folder_recipe(architecture: Architecture) -> Recipe:
     """The recipe that builds an architecture, with the parameters that apply to it."""
     build = partial(_write_folder, architecture)
-    return _declare(architecture.key, architecture.summary, _parameters(architecture), build)
+    return _declare(architecture.name, architecture.summary, _parameters(architecture), build)
 
 
 def planned_recipe(key: str) -> Recipe:
@@ -52,7 +52,7 @@ def planned_recipe(key: str) -> Recipe:
             "this architecture is not supported yet; `onnxforge list 'arch/*'` shows those that are"
         )
 
-    names = ("task", *asdict(Sizes()), "dtype", "checkpoint")
+    names = ("task", *asdict(TinySizes()), "dtype", "checkpoint")
     return _declare(key, "Not supported yet.", dict.fromkeys(names, (str | None, None)), refuse)
 
 
@@ -106,7 +106,7 @@ def _write_folder(
         document = {"model_type": architecture.schema.model_type, **stored.config}
         source = str(stored.folder / "config.json")
     config = architecture.schema.read(document, source)
-    job = Job(config, np.dtype(dtype), Weights(stored), ctx.graph)
+    job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph)
 
     described = _as_built(document, dtype, architecture.classes.get(task.removesuffix(_WITH_PAST)))
     files = {
@@ -120,7 +120,7 @@ def _write_folder(
     _describe_test_data(ctx, job, files)
 
 
-def _run_task(task: Task, job: Job, opset: int) -> Files:
+def _run_task(task: Task, job: ModelBuild, opset: int) -> FolderFiles:
     try:
         return task(job)
     except UnknownSizeError as error:
@@ -171,7 +171,7 @@ def _as_built(document: Mapping[str, Any], dtype: str, class_name: str | None) -
     return dict(sorted(settings.items()))
 
 
-def _describe_test_data(ctx: Context, job: Job, files: Files) -> None:
+def _describe_test_data(ctx: Context, job: ModelBuild, files: FolderFiles) -> None:
     """Give each model inputs that belong together: ids in range, and masks that fit the cache."""
     for file_name, graph in files.items():
         if not isinstance(graph, Graph):

@@ -1,4 +1,4 @@
-"""The table of keys, gathered from the family packages."""
+"""All the architectures, gathered from the family packages."""
 
 import importlib
 import pkgutil
@@ -9,7 +9,7 @@ from onnxforge.architectures.architecture import Architecture
 
 FAMILIES = ("encoders", "decoders", "seq2seq", "vision", "audio", "multimodal")
 
-# Keys that users know from optimum and that have no recipe so far.
+# Architectures that users know from optimum and that have no recipe so far.
 PLANNED = frozenset(
     {
         "default-timm-config",
@@ -38,8 +38,8 @@ PLANNED = frozenset(
 
 @cache
 def all_architectures() -> Mapping[str, Architecture]:
-    """Every architecture by its key, in alphabetical order."""
-    found = {entry.key: entry for family in FAMILIES for entry in family_members(family)}
+    """Every architecture by its name, in alphabetical order."""
+    found = {entry.name: entry for family in FAMILIES for entry in family_members(family)}
     return dict(sorted(found.items()))
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxforge.architectures.blocks import exact
+from onnxforge.architectures.blocks import exact_math
 from onnxforge.architectures.blocks.layers import embedding
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
@@ -36,8 +36,8 @@ class Buckets:
         near = count // 2
         if distance < near:
             return distance
-        grown = exact.log_in_float32(distance / near)
-        share = grown / np.float32(exact.log(self.max_distance / near))
+        grown = exact_math.log_in_float32(distance / near)
+        share = grown / np.float32(exact_math.log(self.max_distance / near))
         return min(near + int(share * np.float32(count - near)), count - 1)
 
 

@@ -17,7 +17,7 @@ class KeyValue(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cache:
+class KeyValueCache:
     """The keys and values that come into a step, and those that it leaves, by layer.
 
     Layers take their turns in order. Without `past`, this is the first step.
@@ -71,7 +71,7 @@ class Text:
     positions: Value | None = None
     token_types: Value | None = None
     boxes: Value | None = None
-    cache: Cache = field(default_factory=Cache)
+    cache: KeyValueCache = field(default_factory=KeyValueCache)
     memory: Memory | None = None
 
     def query_indices(self, net: Net) -> Value:

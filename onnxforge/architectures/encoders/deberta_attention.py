@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxforge.architectures.blocks import exact
+from onnxforge.architectures.blocks import exact_math
 from onnxforge.architectures.blocks.attention import Heads, scores, weigh
 from onnxforge.architectures.blocks.layers import Block
 from onnxforge.architectures.blocks.masks import hide, real_tokens
 from onnxforge.architectures.blocks.norms import layer_norm
-from onnxforge.architectures.blocks.relative import clamped
+from onnxforge.architectures.blocks.relative_bias import clamped
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
@@ -132,9 +132,9 @@ def _bucket_rows(config: Config, buckets: int, reach: int) -> list[int]:
     near = buckets // 2
     if buckets % 2 or not 1 < near < reach - 1:
         config.refuse("position_buckets", f"it must be even, from 4, and below {2 * (reach - 1)}")
-    widest = exact.log_in_float32((reach - 1) / near)
+    widest = exact_math.log_in_float32((reach - 1) / near)
     far = [
-        near + math.ceil(exact.log_in_float32(distance / near) / widest * np.float32(near - 1))
+        near + math.ceil(exact_math.log_in_float32(distance / near) / widest * np.float32(near - 1))
         for distance in range(near + 1, reach + 1)
     ]
     ahead = [*range(1, near + 1), *far]

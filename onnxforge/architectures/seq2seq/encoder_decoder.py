@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes
+from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
 from onnxforge.architectures.blocks.layers import linear
-from onnxforge.architectures.blocks.text import Memory, Text
+from onnxforge.architectures.blocks.text_inputs import Memory, Text
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.decoders import gpt2
 from onnxforge.architectures.encoders import bert
@@ -15,22 +15,22 @@ from onnxforge.architectures.net import Net
 from onnxforge.architectures.preprocessors import Tokenizer
 from onnxforge.architectures.seq2seq import family
 from onnxforge.architectures.tasks import seq2seq
-from onnxforge.architectures.tasks.seq2seq import Encoded, Layout, Seq2Seq
+from onnxforge.architectures.tasks.seq2seq import CacheLayout, Encoded, Seq2Seq
 from onnxforge.architectures.tasks.text import TextModel
 from onnxforge.graph import Value
 
 _TINY_IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-_OWN_CACHE_ONLY = Layout(caches_memory=False, takes_states=True)
+_OWN_CACHE_ONLY = CacheLayout(caches_memory=False, takes_states=True)
 
 
 @dataclass(frozen=True)
 class Part:
-    """The settings of a model that can be one half: their schema, and those of a tiny one."""
+    """The settings of a model that is an encoder or a decoder: their schema, and a tiny one's."""
 
     schema: Schema
-    tiny: Callable[[Sizes], Mapping[str, Any]]
+    tiny: Callable[[TinySizes], Mapping[str, Any]]
 
-    def document(self, sizes: Sizes, **settings: Any) -> dict[str, Any]:
+    def document(self, sizes: TinySizes, **settings: Any) -> dict[str, Any]:
         """The section of `config.json` for a tiny one."""
         inner = {"intermediate_size": family.tiny_inner_size(sizes)}
         return self.schema.document({**self.tiny(sizes), **inner, **settings})
@@ -38,14 +38,14 @@ class Part:
 
 @dataclass(frozen=True)
 class Encoder(Part):
-    """A model that can be the first half. `encode` adds its inputs, and runs its base model."""
+    """A model that can be the encoder. `encode` adds its inputs, and runs its base model."""
 
     encode: Callable[[Net], Encoded]
 
 
 @dataclass(frozen=True)
 class Decoder(Part):
-    """A model that can be the second half.
+    """A model that can be the decoder.
 
     Attributes:
         model: Runs it.
@@ -55,7 +55,7 @@ class Decoder(Part):
 
     model: TextModel
     needs: tuple[str, ...]
-    layout: Layout = _OWN_CACHE_ONLY
+    layout: CacheLayout = _OWN_CACHE_ONLY
 
 
 P = TypeVar("P", bound=Part)
@@ -70,17 +70,17 @@ DECODERS = {
 
 @dataclass(frozen=True)
 class Composition:
-    """The encoders and the decoders that a key can join, by model type, each default first."""
+    """The encoders and the decoders that can be joined, by model type, each default first."""
 
     encoders: Mapping[str, Encoder]
     decoders: Mapping[str, Decoder]
 
     @property
     def choices(self) -> dict[str, tuple[str, ...]]:
-        """The parameters that pick the halves."""
+        """The parameters that pick the encoder and the decoder."""
         return {"encoder": tuple(self.encoders), "decoder": tuple(self.decoders)}
 
-    def tiny(self, sizes: Sizes, encoder: str, decoder: str) -> dict[str, Any]:
+    def tiny(self, sizes: TinySizes, encoder: str, decoder: str) -> dict[str, Any]:
         """The settings of a tiny model."""
         crossed = {"is_decoder": True, "add_cross_attention": True}
         return {
@@ -91,11 +91,11 @@ class Composition:
         }
 
     def encoder_config(self, config: Config) -> Config:
-        """The settings of the first half."""
+        """The settings of the encoder."""
         return _read(config, "encoder", self.encoders)[1]
 
     def decoder_config(self, config: Config) -> Config:
-        """The settings of the second half."""
+        """The settings of the decoder."""
         return _read(config, "decoder", self.decoders)[1]
 
     def model(self, config: Config) -> Seq2Seq:
@@ -126,7 +126,7 @@ class Composition:
 
 
 def schema(model_type: str) -> Schema:
-    """The settings around those of the two halves."""
+    """The settings around those of the encoder and the decoder."""
     return Schema(model_type, {"is_encoder_decoder": True}, only=family.UNTIED_HALVES)
 
 
@@ -168,12 +168,12 @@ _TEXT = Composition(
 )
 
 
-def _tokenizer(config: Config) -> Files:
+def _tokenizer(config: Config) -> FolderFiles:
     return Tokenizer("bos $A eos", "bos $A eos $B eos")(_TEXT.encoder_config(config))
 
 
 ENCODER_DECODER = Architecture(
-    key="encoder-decoder",
+    name="encoder-decoder",
     summary="BERT as the encoder of GPT-2, or of a causal BERT.",
     schema=schema("encoder-decoder"),
     tiny=_TEXT.tiny,

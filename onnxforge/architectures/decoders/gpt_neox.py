@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, Sizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.attention import (
     BART_NAMES,
     Heads,
@@ -15,13 +15,13 @@ from onnxforge.architectures.blocks.layers import feed_forward, linear, linear_u
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.positions import frequencies, rotary
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Schema
 from onnxforge.architectures.decoders import family, gpt2
 from onnxforge.architectures.decoders.family import (
+    DecoderStack,
+    LayerContext,
     Positions,
-    Stack,
-    Step,
     decoder_tasks,
     language_model,
 )
@@ -33,18 +33,18 @@ from onnxforge.graph import Value
 _CODEGEN_SHARDS = 4
 
 
-def _rotated_values(sizes: Sizes) -> int:
+def _rotated_values(sizes: TinySizes) -> int:
     """How much of a tiny head is rotated: about half, in pairs."""
     return max(2, sizes.hidden_size // sizes.heads // 4 * 2)
 
 
-def _rotated_share(sizes: Sizes) -> float:
+def _rotated_share(sizes: TinySizes) -> float:
     """The same as a share of the head, which transformers rounds down."""
     head, values = max(2, sizes.hidden_size // sizes.heads), _rotated_values(sizes)
     return values / head if int(head * (values / head)) == values else (values + 0.5) / head
 
 
-def _tiny(sizes: Sizes, share: str) -> dict[str, Any]:
+def _tiny(sizes: TinySizes, share: str) -> dict[str, Any]:
     return {
         **family.tiny(sizes),
         "intermediate_size": 2 * sizes.hidden_size,
@@ -62,22 +62,22 @@ def _interleaved_positions(net: Net, text: Text) -> Positions:
 
 
 def _gptj_model(project: Callable[[Net, Value], Heads]) -> TextModel:
-    def layer(net: Net, x: Value, step: Step) -> Value:
+    def layer(net: Net, x: Value, step: LayerContext) -> Value:
         g, normed = net.g, layer_norm(net["ln_1"], x)
         mixed = step.attend(net["attn"], project(net["attn"], normed))
         x = g.Add(x, linear_unbiased(net["attn.out_proj"], mixed, width(x)))
         return g.Add(x, feed_forward(net["mlp"], normed, ("fc_in", "fc_out")))
 
-    stack = Stack(("wte", "h", "ln_f"), layer, positions=_interleaved_positions)
+    stack = DecoderStack(("wte", "h", "ln_f"), layer, positions=_interleaved_positions)
     return language_model("transformer", stack, family.CACHE_FIRST, head_bias=True)
 
 
-def _gptj_tiny(sizes: Sizes) -> dict[str, Any]:
+def _gptj_tiny(sizes: TinySizes) -> dict[str, Any]:
     return {**gpt2.tiny(sizes), "rotary_dim": _rotated_values(sizes)}
 
 
 GPTJ = Architecture(
-    key="gptj",
+    name="gptj",
     summary="GPT-J: a decoder with interleaved rotary positions and parallel layers.",
     schema=gpt2.SCHEMA.derive(
         "gptj",
@@ -107,7 +107,7 @@ def _codegen_projection(net: Net, x: Value) -> Heads:
 
 
 CODEGEN = Architecture(
-    key="codegen",
+    name="codegen",
     summary="CodeGen: GPT-J with one projection for attention, laid out in four shards.",
     schema=GPTJ.schema.derive("codegen"),
     tiny=_gptj_tiny,
@@ -116,7 +116,7 @@ CODEGEN = Architecture(
 )
 
 
-def _neox_layer(net: Net, x: Value, step: Step) -> Value:
+def _neox_layer(net: Net, x: Value, step: LayerContext) -> Value:
     g, config, attention = net.g, net.config, net["attention"]
     project = partial(linear, bias=config.flag("attention_bias"))
     normed = layer_norm(net["input_layernorm"], x)
@@ -129,7 +129,7 @@ def _neox_layer(net: Net, x: Value, step: Step) -> Value:
 
 
 GPT_NEOX = Architecture(
-    key="gpt_neox",
+    name="gpt_neox",
     summary="GPT-NeoX: a decoder with partly rotated heads and parallel layers of two norms.",
     schema=Schema(
         "gpt_neox",
@@ -156,7 +156,7 @@ GPT_NEOX = Architecture(
     tasks=decoder_tasks(
         language_model(
             "gpt_neox",
-            Stack(
+            DecoderStack(
                 ("embed_in", "layers", "final_layer_norm"),
                 _neox_layer,
                 positions=family.rotary_positions,
@@ -170,7 +170,7 @@ GPT_NEOX = Architecture(
 )
 
 
-def _phi_layer(net: Net, x: Value, step: Step) -> Value:
+def _phi_layer(net: Net, x: Value, step: LayerContext) -> Value:
     g, attention = net.g, net["self_attn"]
     normed = layer_norm(net["input_layernorm"], x)
     query, key, value = project_separate(attention, normed, BART_NAMES)
@@ -182,7 +182,7 @@ def _phi_layer(net: Net, x: Value, step: Step) -> Value:
 
 
 PHI = Architecture(
-    key="phi",
+    name="phi",
     summary="Phi: a decoder with partly rotated heads and parallel layers of one norm.",
     schema=Schema(
         "phi",
@@ -209,7 +209,7 @@ PHI = Architecture(
     tasks=decoder_tasks(
         language_model(
             "model",
-            Stack(
+            DecoderStack(
                 ("embed_tokens", "layers", "final_layernorm"),
                 _phi_layer,
                 positions=family.rotary_positions,

@@ -15,18 +15,18 @@ from onnxforge.architectures.blocks.layers import feed_forward, linear, linear_u
 from onnxforge.architectures.blocks.norms import cast, layer_norm
 from onnxforge.architectures.blocks.positions import alibi_slopes
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.decoders import family
 from onnxforge.architectures.decoders.family import (
+    DecoderStack,
+    LayerContext,
     Positions,
-    Stack,
-    Step,
     decoder_tasks,
     language_model,
 )
 from onnxforge.architectures.net import Net
-from onnxforge.architectures.tasks.causal import CACHE
+from onnxforge.architectures.tasks.text_generation import CACHE
 from onnxforge.graph import Value
 
 _WITHOUT_POSITIONS = ("input_ids", CACHE, "attention_mask")
@@ -54,7 +54,7 @@ def _alibi(net: Net, text: Text, skip_padding: bool) -> Positions:
     return Positions(bias=cast(net, g.Mul(distances, _slopes(net.config)), net.dtype))
 
 
-def _bloom_layer(net: Net, x: Value, step: Step) -> Value:
+def _bloom_layer(net: Net, x: Value, step: LayerContext) -> Value:
     g, config, attention = net.g, net.config, net["self_attention"]
     from_norm = config.flag("apply_residual_connection_post_layernorm")
     normed = layer_norm(net["input_layernorm"], x)
@@ -68,7 +68,7 @@ def _bloom_layer(net: Net, x: Value, step: Step) -> Value:
     return g.Add(normed if from_norm else x, update)
 
 
-_BLOOM = Stack(
+_BLOOM = DecoderStack(
     ("word_embeddings", "h", "ln_f"),
     _bloom_layer,
     after_embedding=lambda net, x, text: layer_norm(net["word_embeddings_layernorm"], x),
@@ -76,7 +76,7 @@ _BLOOM = Stack(
 )
 
 BLOOM = Architecture(
-    key="bloom",
+    name="bloom",
     summary="BLOOM: a decoder with ALiBi in place of positions, and a norm after its embedding.",
     schema=Schema(
         "bloom",
@@ -121,7 +121,7 @@ _MPT_ATTENTION = Schema(
 _mpt_norm = partial(layer_norm, bias=False)
 
 
-def _mpt_layer(net: Net, x: Value, step: Step) -> Value:
+def _mpt_layer(net: Net, x: Value, step: LayerContext) -> Value:
     g, settings = net.g, net.config.section("attn_config", _MPT_ATTENTION)
 
     def project(module: Net, normed: Value, size: int) -> Value:
@@ -140,7 +140,7 @@ def _mpt_layer(net: Net, x: Value, step: Step) -> Value:
     )
 
 
-_MPT = Stack(
+_MPT = DecoderStack(
     ("wte", "blocks", "norm_f"),
     _mpt_layer,
     _mpt_norm,
@@ -148,7 +148,7 @@ _MPT = Stack(
 )
 
 MPT = Architecture(
-    key="mpt",
+    name="mpt",
     summary="MPT: a decoder with ALiBi in place of positions, and no biases.",
     schema=Schema(
         "mpt",
@@ -205,7 +205,7 @@ def _falcon_norms(config: Config) -> tuple[str, str]:
     return ("ln_attn", "ln_mlp") if newer and count != 1 else ("input_layernorm",) * 2
 
 
-def _falcon_layer(net: Net, x: Value, step: Step) -> Value:
+def _falcon_layer(net: Net, x: Value, step: LayerContext) -> Value:
     g, config, attention = net.g, net.config, net["self_attention"]
     project = partial(linear, bias=config.flag("bias"))
     first_norm, second_norm = _falcon_norms(config)
@@ -233,7 +233,9 @@ def _falcon_positions(net: Net, text: Text) -> Positions:
 
 def _falcon_tasks() -> dict[str, Task]:
     """With ALiBi there is no `position_ids` input."""
-    stack = Stack(("word_embeddings", "h", "ln_f"), _falcon_layer, positions=_falcon_positions)
+    stack = DecoderStack(
+        ("word_embeddings", "h", "ln_f"), _falcon_layer, positions=_falcon_positions
+    )
     model = language_model("transformer", stack, family.CACHE_FIRST)
     rotating, biasing = (
         decoder_tasks(
@@ -247,7 +249,7 @@ def _falcon_tasks() -> dict[str, Task]:
 
 
 FALCON = Architecture(
-    key="falcon",
+    name="falcon",
     summary="Falcon: a decoder with one key and value head, parallel layers and rotary positions.",
     schema=Schema(
         "falcon",

@@ -6,7 +6,7 @@ import string
 from collections.abc import Iterator
 from functools import partial
 
-from onnxforge.architectures.architecture import Files
+from onnxforge.architectures.architecture import FolderFiles
 from onnxforge.architectures.config import Config
 
 SAMPLING_RATE = 16000
@@ -21,7 +21,7 @@ _MARKS = {
 _IDEOGRAPHS = range(0x4E00, 0xA000)
 
 
-def _feature_extractor(config: Config) -> Files:
+def _feature_extractor(config: Config) -> FolderFiles:
     settings = {
         "feature_extractor_type": "Wav2Vec2FeatureExtractor",
         "processor_class": "Wav2Vec2Processor",
@@ -34,7 +34,7 @@ def _feature_extractor(config: Config) -> Files:
     return {"preprocessor_config.json": settings}
 
 
-def _tokenizer(config: Config) -> Files:
+def _tokenizer(config: Config) -> FolderFiles:
     """A token for every id. A checkpoint that does not transcribe may have no vocabulary."""
     size, blank = config.optional_size("vocab_size"), config.get("pad_token_id")
     if size is None or size <= len(_MARKS):

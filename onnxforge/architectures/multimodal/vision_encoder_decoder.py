@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
-from onnxforge.architectures.architecture import Architecture, Files, Sizes
+from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
 from onnxforge.architectures.blocks.sinusoids import sinusoids_without_padding
-from onnxforge.architectures.blocks.text import Text
+from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.net import Net
 from onnxforge.architectures.preprocessors import Tokenizer
-from onnxforge.architectures.seq2seq import composed, family
+from onnxforge.architectures.seq2seq import encoder_decoder, family
 from onnxforge.architectures.tasks import seq2seq
 from onnxforge.architectures.tasks.image import ImageModel, ImageProcessor
 from onnxforge.architectures.tasks.text import TextModel, vocabulary_head
@@ -54,9 +54,9 @@ def _trocr_body(net: Net, text: Text) -> Value:
     return family.NORM_LAST.decode(net, x, text)
 
 
-_TROCR_DECODER = composed.Decoder(
+_TROCR_DECODER = encoder_decoder.Decoder(
     TROCR_SCHEMA,
-    Sizes.text_settings,
+    TinySizes.text_settings,
     TextModel(
         base="model.decoder",
         body=_trocr_body,
@@ -64,7 +64,7 @@ _TROCR_DECODER = composed.Decoder(
         embeddings=("model.decoder.embed_tokens.weight", "output_projection.weight"),
     ),
     needs=(),
-    layout=seq2seq.Layout(caches_memory=True, takes_states=False),
+    layout=seq2seq.CacheLayout(caches_memory=True, takes_states=False),
 )
 
 
@@ -73,16 +73,16 @@ def _encode(model: ImageModel, net: Net) -> seq2seq.Encoded:
     return seq2seq.Encoded(states, None, tokens)
 
 
-_VIT = composed.Encoder(vit.VIT.schema, vit.tiny, partial(_encode, vit.VIT_MODEL))
-_DEIT = composed.Encoder(vit.DEIT.schema, vit.tiny, partial(_encode, vit.DEIT_MODEL))
+_VIT = encoder_decoder.Encoder(vit.VIT.schema, vit.tiny, partial(_encode, vit.VIT_MODEL))
+_DEIT = encoder_decoder.Encoder(vit.DEIT.schema, vit.tiny, partial(_encode, vit.DEIT_MODEL))
 
-_ANY = composed.Composition(
-    {"vit": _VIT, "deit": _DEIT}, {**composed.DECODERS, "trocr": _TROCR_DECODER}
+_ANY = encoder_decoder.Composition(
+    {"vit": _VIT, "deit": _DEIT}, {**encoder_decoder.DECODERS, "trocr": _TROCR_DECODER}
 )
-_TROCR = composed.Composition({"deit": _DEIT, "vit": _VIT}, {"trocr": _TROCR_DECODER})
+_TROCR = encoder_decoder.Composition({"deit": _DEIT, "vit": _VIT}, {"trocr": _TROCR_DECODER})
 
 
-def _side_files(config: Config) -> Files:
+def _side_files(config: Config) -> FolderFiles:
     decoder = _ANY.decoder_config(config)
     processor = ImageProcessor("ViTImageProcessor").settings(_ANY.encoder_config(config))
     if decoder.schema is TROCR_SCHEMA:
@@ -92,9 +92,9 @@ def _side_files(config: Config) -> Files:
 
 
 VISION_ENCODER_DECODER = Architecture(
-    key="vision-encoder-decoder",
+    name="vision-encoder-decoder",
     summary="ViT or DeiT as the encoder of GPT-2, of a causal BERT or of TrOCR's decoder.",
-    schema=composed.schema("vision-encoder-decoder"),
+    schema=encoder_decoder.schema("vision-encoder-decoder"),
     tiny=_ANY.tiny,
     tasks=seq2seq.generation("image-to-text", _ANY.model),
     preprocessors=[_side_files],
@@ -103,7 +103,7 @@ VISION_ENCODER_DECODER = Architecture(
 
 TROCR = replace(
     VISION_ENCODER_DECODER,
-    key="trocr",
+    name="trocr",
     summary="TrOCR: DeiT or ViT as the encoder of a decoder like BART's, to read text in images.",
     tiny=partial(_TROCR.tiny, decoder="trocr"),
     tasks=seq2seq.generation("image-to-text", _TROCR.model),

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from onnxforge.architectures.architecture import Files, Task
+from onnxforge.architectures.architecture import FolderFiles, Task
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text import Cache, KeyValue, Text
+from onnxforge.architectures.blocks.text_inputs import KeyValue, KeyValueCache, Text
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Axes, Job, Net
+from onnxforge.architectures.net import Axes, ModelBuild, Net
 from onnxforge.architectures.tasks.text import TOKENS, TextModel, text_of, token_input
 from onnxforge.graph import Value
 
 # Output name -> its value and its axes.
-Outputs = dict[str, tuple[Value, Axes]]
+NamedOutputs = dict[str, tuple[Value, Axes]]
 
 CACHE = "past_key_values"
 _PAST = "past_sequence_length"
@@ -72,7 +72,7 @@ def cache_input(net: Net, name: str, axes: Axes) -> KeyValue:
     return KeyValue(*(net.input(f"{name}.{part}", net.dtype, axes) for part in KeyValue._fields))
 
 
-def cache_outputs(name: str, pair: KeyValue, tokens: str) -> Outputs:
+def cache_outputs(name: str, pair: KeyValue, tokens: str) -> NamedOutputs:
     """The outputs `<name>.key` and `<name>.value`, which hold `tokens` tokens."""
     return {
         f"{name}.{part}": (value, ["batch_size", width(value, 1), tokens, width(value)])
@@ -80,13 +80,13 @@ def cache_outputs(name: str, pair: KeyValue, tokens: str) -> Outputs:
     }
 
 
-def add_outputs(net: Net, outputs: Outputs) -> None:
+def add_outputs(net: Net, outputs: NamedOutputs) -> None:
     """Add these graph outputs in order."""
     for name, (value, axes) in outputs.items():
         net.output(name, value, axes)
 
 
-def _generation(model: TextModel, with_past: bool, job: Job) -> Files:
+def _generation(model: TextModel, with_past: bool, job: ModelBuild) -> FolderFiles:
     net = job.net()
     text = _inputs(net, model, with_past)
     logits = model.token_logits(net, text)
@@ -95,7 +95,7 @@ def _generation(model: TextModel, with_past: bool, job: Job) -> Files:
     return {"model.onnx": net.g, "generation_config.json": generation_config(job.config)}
 
 
-def _features(model: TextModel, with_past: bool, job: Job) -> Files:
+def _features(model: TextModel, with_past: bool, job: ModelBuild) -> FolderFiles:
     net = job.net()
     text = _inputs(net, model, with_past)
     hidden = model.hidden_states(net, text)
@@ -114,7 +114,7 @@ def _inputs(net: Net, model: TextModel, with_past: bool) -> Text:
             inputs[name] = token_input(net, name, ["batch_size", _TOTAL])
         else:
             inputs[name] = token_input(net, name, TOKENS)
-    return text_of(inputs, cache=Cache(past))
+    return text_of(inputs, cache=KeyValueCache(past))
 
 
 def _cache_inputs(net: Net, model: TextModel) -> list[KeyValue]:
@@ -124,7 +124,7 @@ def _cache_inputs(net: Net, model: TextModel) -> list[KeyValue]:
     return [cache_input(net, f"{CACHE}.{layer}", axes) for layer in layers]
 
 
-def _add_present(net: Net, cache: Cache) -> None:
+def _add_present(net: Net, cache: KeyValueCache) -> None:
     if cache.past:
         for layer, pair in enumerate(cache.present):
             add_outputs(net, cache_outputs(f"present.{layer}", pair, _TOTAL))
