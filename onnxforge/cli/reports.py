@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from onnxforge.cli import console
+from onnxforge.cli import ci_reports, console
+from onnxforge.cli.ci_reports import Annotation, AnnotationLevel, CaseResult
 from onnxforge.cli.console import printable, style
+from onnxforge.wording import count_of
 
 if TYPE_CHECKING:
     from onnxforge.validation import Finding, Report
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
-_GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
+_GITHUB_LEVELS: dict[str, AnnotationLevel] = {
+    "error": "error",
+    "warning": "warning",
+    "note": "notice",
+}
 _SHOWN_PER_WARNING = 10
 
 
@@ -37,7 +43,7 @@ def as_text(reports: Sequence[Report], *, only_failures: bool = False) -> str:
 def summary(reports: Sequence[Report]) -> str:
     """Count the models that passed and failed."""
     passed = sum(report.passed for report in reports)
-    return f"{_count(len(reports), 'model')}: {passed:,} passed, {len(reports) - passed:,} failed"
+    return f"{count_of(len(reports), 'model')}: {passed:,} passed, {len(reports) - passed:,} failed"
 
 
 def _worth_showing(report: Report) -> list[Finding]:
@@ -54,20 +60,16 @@ def _verdict(report: Report) -> str:
         parts = [f"invalid as expected ({printable(', '.join(map(str, report.expected)))})"]
     elif report.expected:
         found = len(report.expected) - len(report.mismatch.missing)
-        parts.append(f"with {found} of {_count(len(report.expected), 'expected error')}")
+        parts.append(f"with {found} of {count_of(len(report.expected), 'expected error')}")
         if others := len(report.mismatch.unexpected):
-            parts[-1] += f" and {_count(others, 'other')}"
+            parts[-1] += f" and {count_of(others, 'other')}"
     elif report.errors:
-        parts.append(_count(len(report.errors), "error"))
+        parts.append(count_of(len(report.errors), "error"))
     if report.warnings:
-        parts.append(_count(len(report.warnings), "warning") + " (strict)" * report.strict)
+        parts.append(count_of(len(report.warnings), "warning") + " (strict)" * report.strict)
     if report.runs is not None:
         parts.append(f"{'runs' if report.runs else 'does not run'} in onnxruntime")
     return ", ".join(parts)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
@@ -97,57 +99,35 @@ def as_json(reports: Sequence[Report]) -> str:
 
 
 def as_github(reports: Sequence[Report]) -> str:
-    """Return workflow commands, which GitHub Actions shows as annotations on the files."""
-    lines = []
-    for report in reports:
-        failures = set(report.failures)
-        for finding in _worth_showing(report):
-            level = "error" if finding in failures else _GITHUB_LEVELS[finding.severity]
-            message = ": ".join(filter(None, [finding.place, finding.message]))
-            lines.append(_annotation(level, report, finding.rule, message))
-        lines += [_annotation("error", report, "expected error", m) for m in _missing(report)]
-    return "\n".join([*lines, summary(reports)])
-
-
-def _annotation(level: str, report: Report, title: str, message: str) -> str:
-    def escaped(text: str) -> str:
-        return printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
-
-    path = escaped(report.path or "").replace(":", "%3A").replace(",", "%2C")
-    return f"::{level} file={path},title={title}::{escaped(message)}"
+    """Return annotations on the models' files, for GitHub Actions."""
+    return ci_reports.as_github([_as_case(report) for report in reports], summary(reports))
 
 
 def as_junit(reports: Sequence[Report]) -> str:
     """Return JUnit XML with a test case for each model."""
-    from xml.etree import ElementTree
-
-    counts = {
-        "tests": str(len(reports)),
-        "failures": str(sum(report.checked and not report.passed for report in reports)),
-        "errors": str(sum(not report.checked for report in reports)),
-    }
-    root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(root, "testsuite", {"name": "onnxforge validate", **counts})
-    for report in reports:
-        name = _xml(report.path or "")
-        case = ElementTree.SubElement(suite, "testcase", classname="onnxforge.validate", name=name)
-        failures = dict.fromkeys(report.failures)
-        if not report.passed:
-            tag = "failure" if report.checked else "error"
-            failure = ElementTree.SubElement(case, tag, message=_xml(_verdict(report)))
-            failure.text = "\n".join([*map(_xml_lines, failures), *map(_xml, _missing(report))])
-        if others := [finding for finding in report.findings if finding not in failures]:
-            ElementTree.SubElement(case, "system-out").text = "\n".join(map(_xml_lines, others))
-    ElementTree.indent(root)
-    # The same text to a parser, and no command to a CI system that finds the report in its log.
-    xml = ElementTree.tostring(root, "unicode").replace("::", ":&#58;").replace("##", "#&#35;")
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{xml}'
+    return ci_reports.as_junit([_as_case(report) for report in reports], "validate")
 
 
-def _xml_lines(finding: Finding) -> str:
-    return f"{_xml(finding.headline)}\n  {_xml(finding.message)}"
+def _as_case(report: Report) -> CaseResult:
+    failures = dict.fromkeys(report.failures)
+    missing = _missing(report)
+    annotations = [
+        Annotation(
+            "error" if finding in failures else _GITHUB_LEVELS[finding.severity],
+            finding.rule,
+            ": ".join(filter(None, [finding.place, finding.message])),
+        )
+        for finding in _worth_showing(report)
+    ]
+    return CaseResult(
+        report.path or "",
+        "passed" if report.passed else "failed" if report.checked else "error",
+        _verdict(report),
+        details=[*_plain_lines(failures), *missing],
+        output=_plain_lines(finding for finding in report.findings if finding not in failures),
+        annotations=annotations + [Annotation("error", "expected error", m) for m in missing],
+    )
 
 
-def _xml(text: str) -> str:
-    """Spell out the characters that XML cannot hold, even as references."""
-    return printable(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+def _plain_lines(findings: Iterable[Finding]) -> list[str]:
+    return [line for finding in findings for line in (finding.headline, f"  {finding.message}")]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -39,7 +38,7 @@ Paths = Annotated[
     ),
 ]
 Run = Annotated[bool, typer.Option("--run", help="Also load and run each model in onnxruntime.")]
-InputShapes = Annotated[
+InputShapesOption = Annotated[
     list[str] | None,
     typer.Option("--input-shapes", metavar="NAME:[1,3]", help="Fix an input's shape. Repeatable."),
 ]
@@ -72,7 +71,7 @@ TimeLimit = Annotated[
 def validate(
     paths: Paths,
     run: Run = False,
-    input_shapes: InputShapes = None,
+    input_shapes: InputShapesOption = None,
     expect: Expect = None,
     ignore: Ignore = None,
     strict: Strict = False,
@@ -92,9 +91,9 @@ def validate(
 
     Example: onnxforge validate models --format junit -o report.xml
     """
-    from onnxforge.validation import batch, check_expectations
+    from onnxforge.validation.batch import validate_files
     from onnxforge.validation.input_shapes import parse_input_shapes
-    from onnxforge.validation.validator import Settings
+    from onnxforge.validation.validator import ValidationSettings
 
     if as_json and form not in (None, Format.JSON):
         raise ForgeError(f"--json and --format {form} ask for different reports: give one")
@@ -102,16 +101,10 @@ def validate(
         if str(path).endswith("]") and not os.path.lexists(path):
             raise ForgeError(f"{path} is no file: give --input-shapes again for each input")
     shapes = parse_input_shapes(input_shapes or ())
-    settings = Settings(
+    settings = ValidationSettings(
         frozenset(ignore or ()), strict, shapes, run, seed, time_limit, external_data_dir
     )
-    expected = check_expectations(expect or ())
-    jobs = [replace(job, expected=expected or job.expected) for job in batch.find_jobs(paths)]
-    if output is not None and os.path.realpath(output) in {os.path.realpath(j.path) for j in jobs}:
-        raise ForgeError(f"{output}: the report would replace a model that it is about")
-    for path in (absent for folder in paths for absent in batch.absent_models(folder)):
-        console.warn(f"{path} is in its folder's index, but is not there")
-    results = batch.validate_jobs(jobs, settings, output)
+    results = validate_files(paths, settings, expect or (), report_file=output, warn=console.warn)
     _deliver(results, Format.JSON if as_json else form or Format.TEXT, output, quiet=quiet)
     if not all(report.passed for report in results):
         raise typer.Exit(1 if all(report.checked for report in results) else 2)

@@ -31,7 +31,7 @@ DEFAULT_TIME_LIMIT = 60.0
 
 
 @dataclass(frozen=True)
-class Settings:
+class ValidationSettings:
     """How to validate, whichever the model."""
 
     ignore: frozenset[str] = frozenset()
@@ -82,7 +82,7 @@ def validate(
     Bytes that are no model give an invalid report. A file that cannot be read raises ForgeError.
     """
     ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
-    settings = Settings(
+    settings = ValidationSettings(
         ignored, strict, input_shapes or {}, run, seed, time_limit, external_data_dir
     )
     expected = check_expectations(expect)
@@ -98,7 +98,7 @@ class Subject:
     content: Model | Finding
 
 
-def read(source: ModelSource, settings: Settings) -> Subject:
+def read(source: ModelSource, settings: ValidationSettings) -> Subject:
     """Load a model to validate. Validation edits nothing, so a Model is taken as it is."""
     if isinstance(source, Model):
         return Subject(None if source.path is None else str(source.path), source)
@@ -112,7 +112,7 @@ def read(source: ModelSource, settings: Settings) -> Subject:
 def judge(
     subject: Subject,
     expected: Iterable[Expectation],
-    settings: Settings,
+    settings: ValidationSettings,
     runtime: OnnxRuntime | None,
 ) -> Report:
     """Check a subject, run it if there is a runtime, and report."""
