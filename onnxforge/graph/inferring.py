@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -13,6 +14,8 @@ from onnxforge.graph.protos import node_fields, write_attributes, write_tensor
 from onnxforge.graph.values import Facts, Variable, facts_of
 from onnxforge.inference import UNKNOWN, BodyFacts, Inference, body_inputs, infer_node, merge
 from onnxforge.model import Model
+
+_SEAL = "\ue000"  # No formula has this character.
 
 _Known = MutableMapping[int, Facts]
 """What is known of each tensor, by its id, in one walk over a graph."""
@@ -112,7 +115,14 @@ class Inferrer:
         if attrs:
             write_attributes(proto, attrs, formals, fill)
         opsets = {"": self._version_of(""), domain: version}
-        return infer_node(proto, inputs, opsets, bodies=bodies or None, model=model)
+        # Control flow does no arithmetic on sizes, but compares them with those of its bodies.
+        sealed = [facts if bodies else _renamed(facts, _sealed) for facts in inputs]
+        result = infer_node(proto, sealed, opsets, bodies=bodies or None, model=model)
+        if sealed == list(inputs):
+            return result
+        outputs = [_renamed(facts, _unsealed) for facts in result.outputs]
+        problems = tuple(replace(p, message=_unsealed(p.message)) for p in result.problems)
+        return Inference(tuple(outputs), problems, result.checked)
 
     def _call(
         self, function: gs_types.Function, attrs: dict[str, Any], inputs: Sequence[Facts]
@@ -153,6 +163,23 @@ class Inferrer:
             for tensor, inferred in zip(node.outputs, outputs, strict=True):
                 known[id(tensor)] = merge(facts_of(tensor), inferred)
         return facts(graph.outputs)
+
+
+def _sealed(symbol: str) -> str:
+    """Make "a + b" a plain name. The sizes that follow from it would change a recipe's bytes."""
+    return symbol + _SEAL if " " in symbol or "(" in symbol else symbol
+
+
+def _unsealed(text: str) -> str:
+    return text.replace(_SEAL, "")
+
+
+def _renamed(facts: Facts, rename: Callable[[str], str]) -> Facts:
+    def each(items: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+        return items and tuple(rename(item) if isinstance(item, str) else item for item in items)
+
+    element = facts.element and _renamed(facts.element, rename)
+    return facts._replace(shape=each(facts.shape), contents=each(facts.contents), element=element)
 
 
 def _key(argument: Any) -> object:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnx import AttributeProto, NodeProto
 
 from onnxforge.inference.facts import UNKNOWN, Item, ValueFacts, format_shape
 from onnxforge.operators.schemas import Operator
+from onnxforge.wording import as_text
+
+if TYPE_CHECKING:
+    from onnxforge.inference.operator_rules import OperatorRules
 
 _READERS: dict[int, Any] = {
     AttributeProto.INT: lambda attribute: attribute.i,
     AttributeProto.INTS: lambda attribute: tuple(attribute.ints),
     AttributeProto.FLOAT: lambda attribute: attribute.f,
     AttributeProto.FLOATS: lambda attribute: tuple(attribute.floats),
-    AttributeProto.STRING: lambda attribute: _text(attribute.s),
-    AttributeProto.STRINGS: lambda attribute: tuple(map(_text, attribute.strings)),
+    AttributeProto.STRING: lambda attribute: as_text(attribute.s),
+    AttributeProto.STRINGS: lambda attribute: tuple(map(as_text, attribute.strings)),
     AttributeProto.TENSOR: lambda attribute: attribute.t,
     AttributeProto.SPARSE_TENSOR: lambda attribute: attribute.sparse_tensor,
     AttributeProto.TYPE_PROTO: lambda attribute: attribute.tp,
@@ -28,10 +32,15 @@ class Call:
     """One use of an operator, with its operands and attributes by their names in the spec."""
 
     def __init__(
-        self, node: NodeProto, operator: Operator, inputs: Sequence[ValueFacts | None]
+        self,
+        node: NodeProto,
+        operator: Operator,
+        rules: OperatorRules,
+        inputs: Sequence[ValueFacts | None],
     ) -> None:
         self.node = node
         self.operator = operator
+        self.rules = rules
         #: One per input of the node; None where it is left out.
         self.inputs = inputs
         #: The attributes that the node sets.
@@ -109,7 +118,3 @@ def format_items(items: Sequence[Item]) -> str:
 def _read(attribute: AttributeProto) -> Any:
     reader = _READERS.get(attribute.type)
     return None if reader is None or attribute.ref_attr_name else reader(attribute)
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="backslashreplace")

@@ -10,7 +10,7 @@ from onnx import GraphProto
 
 from onnxforge.inference.facts import ValueFacts, conflict, merge, union
 from onnxforge.inference.placed_problems import PlacedProblem
-from onnxforge.inference.symbols import differ
+from onnxforge.inference.symbols import contradicts
 from onnxforge.model.outline import Body
 from onnxforge.wording import quoted
 
@@ -108,7 +108,7 @@ class Reconciler:
                 if first_size == other:
                     continue
                 message = f"is {first_size} in {quoted(first_name)} and {other} in {quoted(name)}"
-            elif differ(symbol, other):
+            elif contradicts(symbol, other):
                 message = f"stands for {other} in {quoted(name)}, which is declared as {declared}"
             else:
                 continue

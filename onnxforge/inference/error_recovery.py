@@ -1,4 +1,4 @@
-"""What a faulty node gives however its fault is mended, so that it hides no fault after it.
+"""What a faulty node gives however its fault is fixed, so that it hides no fault after it.
 
 The node is inferred again without whatever a repair might change. An Add of a float and an
 integer still has the shape of its operands, and a MatMul of unfit matrices still has their type.
@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 
 from onnx import AttributeProto, NodeProto, helper
 
-from onnxforge.inference.facts import UNKNOWN, ValueFacts
+from onnxforge.inference.facts import ValueFacts
 from onnxforge.inference.node import infer_node
+from onnxforge.inference.ops import rules_for
 from onnxforge.inference.problems import (
     ATTRIBUTE_TYPE,
     ATTRIBUTE_VALUE,
@@ -37,13 +38,6 @@ _ATTRIBUTE_RULES = frozenset(
 )
 _VALUE_RULES = frozenset({INDEX_OUT_OF_RANGE, OPERAND_VALUE})
 
-# Whatever their attributes, these give the type and shape of their first input.
-_LIKE_INPUT = frozenset(
-    """Abs BatchNormalization Celu Clip CumSum Dropout Elu Erf Exp Gelu GroupNormalization
-    HardSigmoid HardSwish Hardmax Identity InstanceNormalization LRN LayerNormalization LeakyRelu
-    Log LogSoftmax LpNormalization Mish Neg PRelu Relu ScatterElements ScatterND Selu Shrink Sigmoid
-    Softmax Softplus Softsign Sqrt Swish Tanh ThresholdedRelu Trilu""".split()  # noqa: SIM905
-)
 # In any operator, these bear on values alone.
 _INERT_ATTRIBUTES = frozenset(
     """activation_alpha activation_beta activations align_corners alpha antialias beta clip
@@ -60,7 +54,7 @@ def salvage(
 ) -> Inference:
     """What is certain of a node that `infer_node` found `problems` in.
 
-    That is its first outputs, and the further problems that mending those would bring to light.
+    That is its first outputs, and the further problems that fixing those would bring to light.
     """
     rules = {problem.rule for problem in problems}
     operator = find_operator(node.op_type, node.domain, opset_of(node.domain, opsets) or 0)
@@ -75,7 +69,7 @@ def salvage(
         typed = _again(node, [value.without_shape() for value in inputs], opsets)
         return Inference(tuple(value.without_shape() for value in typed))
     if rules == {TYPE_MISMATCH} and _has_one_type(operator, inputs):
-        return Inference(_again(node, [_untyped(value) for value in inputs], opsets))
+        return Inference(_again(node, [value.without_dtype() for value in inputs], opsets))
     return Inference(())
 
 
@@ -97,16 +91,15 @@ def _despite_attributes(
         kept.append(helper.make_attribute("auto_pad", "SAME_UPPER"))
         result = infer_node(_with_attributes(node, kept), inputs, opsets)
         outputs = [_without_spatial_sizes(value) for value in result.outputs]
-    if operator.name in _LIKE_INPUT and inputs:
-        outputs = [inputs[0].without_contents()]
-    elif operator.name == "Cast" and inputs:
-        outputs = [_untyped(inputs[0])]
+    recover = rules_for(operator.domain, operator.name, operator.since).recover
+    if recover and inputs:
+        outputs = [recover(inputs[0])]
     misfits = (problem for problem in result.problems if problem.rule == SHAPE_MISMATCH)
     return Inference(tuple(outputs), tuple(misfits))
 
 
 def _may_shape(name: str, node: NodeProto, operator: Operator) -> bool:
-    """Whether an attribute, once it is mended, may bear on shapes.
+    """Whether an attribute, once it is fixed, may bear on shapes.
 
     An unknown one may be meant for another opset, or for an argument that the node lacks.
     """
@@ -135,7 +128,3 @@ def _without_spatial_sizes(image: ValueFacts) -> ValueFacts:
 def _has_one_type(operator: Operator, inputs: Sequence[ValueFacts]) -> bool:
     """Where inputs differ in type by design, as Gather's do, a wrong type may mean a swap."""
     return len({operator.input(index).variable for index in range(len(inputs))}) == 1
-
-
-def _untyped(value: ValueFacts) -> ValueFacts:
-    return ValueFacts.tensor(0, value.shape) if value.kind == "tensor" else UNKNOWN

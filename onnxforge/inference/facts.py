@@ -124,6 +124,10 @@ class ValueFacts(NamedTuple):
         """The type and shape alone."""
         return ValueFacts(self.kind, self.dtype, self.shape, self.element)
 
+    def without_dtype(self) -> ValueFacts:
+        """A tensor's shape alone."""
+        return ValueFacts.tensor(0, self.shape) if self.kind == "tensor" else UNKNOWN
+
     def without_shape(self) -> ValueFacts:
         """The type alone, at every depth."""
         element = None if self.element is None else self.element.without_shape()
@@ -171,6 +175,15 @@ def format_shape(shape: Iterable[Item] | None) -> str:
     if shape is None:
         return "[...]"
     return "[" + ",".join("?" if dim is None else str(dim) for dim in shape) + "]"
+
+
+def with_shape(tensor: ValueFacts, shape: Shape | None) -> ValueFacts:
+    """A tensor of the same type, with a shape that was worked out."""
+    if shape is None:
+        return ValueFacts.tensor(tensor.dtype)
+    # Claimed sizes can add up to more than a file can state.
+    stated = (None if isinstance(dim, int) and not 0 <= dim < 2**63 else dim for dim in shape)
+    return ValueFacts.tensor(tensor.dtype, stated)
 
 
 def is_tracked(dtype: int, sizes: tuple[int, ...]) -> bool:

@@ -10,13 +10,12 @@ from onnx import NodeProto
 from onnxforge.inference import schema_checks
 from onnxforge.inference.attribute_values import check_attribute_values
 from onnxforge.inference.call import Call
-from onnxforge.inference.constant_folding import ignores_contents, with_contents
-from onnxforge.inference.constants import infer_constant
-from onnxforge.inference.control import CONTROL_FLOW, BodyFacts, infer_control_flow
-from onnxforge.inference.facts import UNKNOWN, ValueFacts
+from onnxforge.inference.constant_folding import folded
+from onnxforge.inference.control import BodyFacts, infer_control_flow
+from onnxforge.inference.facts import UNKNOWN, ValueFacts, merge, with_shape
 from onnxforge.inference.onnx_inference import infer_with_onnx
-from onnxforge.inference.ops import OPERANDS
-from onnxforge.inference.output_shapes import with_shapes
+from onnxforge.inference.operator_rules import OperatorRules
+from onnxforge.inference.ops import rules_for
 from onnxforge.inference.problems import (
     DEPRECATED_OPERATOR,
     INPUT_COUNT,
@@ -24,8 +23,6 @@ from onnxforge.inference.problems import (
     Inference,
     Problem,
 )
-from onnxforge.inference.quirks import MISJUDGED
-from onnxforge.inference.relations import RELATIONS
 from onnxforge.inference.rows import check_rows
 from onnxforge.operators.schemas import (
     deprecated_operator,
@@ -41,9 +38,6 @@ if TYPE_CHECKING:
 # The results of sound nodes. A problem names the node's own values, so it is not kept.
 _cache: dict[Hashable, Inference] = {}
 _CACHE_SIZE = 1 << 14
-
-# These depend on the model or on their bodies.
-_UNCACHED = frozenset({"Constant", *CONTROL_FLOW})
 
 
 def infer_node(
@@ -62,16 +56,18 @@ def infer_node(
     op_type, domain = node.op_type, node.domain
     opset = opset_of(domain, opsets)
     operands = _operands(node, inputs)
-    if domain or op_type in _UNCACHED:
-        return _infer(node, operands, opset, bodies or {}, model)
+    rules = rules_for(domain, op_type, opset or 0)
+    # The result may depend on the model or on bodies, and other domains have large attributes.
+    if domain or rules.infer or rules.control_flow:
+        return _infer(node, rules, operands, opset, bodies or {}, model)
     attributes = [attribute.SerializeToString() for attribute in node.attribute]
     use = (op_type, opset, tuple(map(bool, node.output)), *attributes)
     result = _cache.get((use, operands))
-    if result is None and ignores_contents(op_type, operands):
+    if result is None and rules.ignores_contents(operands):
         operands = _without_contents(operands)
         result = _cache.get((use, operands))
     if result is None:
-        result = _infer(node, operands, opset, {}, model)
+        result = _infer(node, rules, operands, opset, {}, model)
         if not result.problems:
             if len(_cache) >= _CACHE_SIZE:
                 _cache.clear()
@@ -83,23 +79,29 @@ def body_inputs(
     node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, int]
 ) -> dict[str, tuple[ValueFacts, ...]]:
     """What the inputs of each subgraph receive, by attribute name; empty for other operators."""
-    flow = CONTROL_FLOW.get(node.op_type)
-    operator = find_operator(node.op_type, node.domain, opset_of(node.domain, opsets) or 0)
-    if flow is None or operator is None:
+    call = _bind(node, inputs, opsets)
+    if call is None or (flow := call.rules.control_flow) is None:
         return {}
-    received = tuple(flow.received(Call(node, operator, _operands(node, inputs))))
-    return dict.fromkeys(flow.attributes, received)
+    return dict.fromkeys(flow.attributes, tuple(flow.received(call)))
 
 
 def is_misjudged(node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, int]) -> bool:
     """Whether a node is sound, and onnx's own inference is known to get it wrong."""
-    if node.op_type not in MISJUDGED:
+    rules = rules_for(node.domain, node.op_type, opset_of(node.domain, opsets) or 0)
+    if not (rules.misjudged or rules.contested_axes):
         return False
-    operator = find_operator(node.op_type, node.domain, opset_of(node.domain, opsets) or 0)
-    if operator is None or infer_node(node, inputs, opsets).problems:
+    call = _bind(node, inputs, opsets)
+    if call is None or call.is_template or infer_node(node, inputs, opsets).problems:
         return False
-    call = Call(node, operator, _operands(node, inputs))
-    return not call.is_template and MISJUDGED[operator.name](call)
+    is_contested = rules.contested_axes and list(rules.contested_axes(call))
+    return bool(is_contested or (rules.misjudged and rules.misjudged(call)))
+
+
+def _bind(node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, int]) -> Call | None:
+    opset = opset_of(node.domain, opsets) or 0
+    operator = find_operator(node.op_type, node.domain, opset)
+    rules = rules_for(node.domain, node.op_type, opset)
+    return None if operator is None else Call(node, operator, rules, _operands(node, inputs))
 
 
 def _operands(node: NodeProto, inputs: Sequence[ValueFacts]) -> tuple[ValueFacts | None, ...]:
@@ -115,6 +117,7 @@ def _without_contents(inputs: Sequence[ValueFacts | None]) -> tuple[ValueFacts |
 
 def _infer(
     node: NodeProto,
+    rules: OperatorRules,
     inputs: Sequence[ValueFacts | None],
     opset: int | None,
     bodies: Mapping[str, BodyFacts],
@@ -131,7 +134,7 @@ def _infer(
         return Inference(unknown, (Problem(UNKNOWN_OPERATOR, message),))
     if operator.schema.deprecated:
         return Inference(unknown, (Problem(DEPRECATED_OPERATOR, deprecated_operator(operator)),))
-    result = _judge(Call(node, operator, inputs), bodies, model)
+    result = _judge(Call(node, operator, rules, inputs), bodies, model)
     if not result.problems:
         return result
     if not is_described(node.domain, opset):
@@ -151,15 +154,15 @@ def _judge(call: Call, bodies: Mapping[str, BodyFacts], model: Model | None) -> 
     if can_bind and (wrong_types := list(schema_checks.check_input_types(call))):
         problems += wrong_types
         # Shapes can still be judged, but items of the wrong type mean nothing.
-        call = Call(call.node, call.operator, _without_contents(call.inputs))
+        call = Call(call.node, call.operator, call.rules, _without_contents(call.inputs))
     if is_complete and (problem := _check_operands(call)):
         problems.append(problem)
     if problems or not is_complete:
         return Inference((UNKNOWN,) * len(call.node.output), tuple(problems))
-    if call.operator.name in CONTROL_FLOW:
-        result = infer_control_flow(call, bodies)
-    elif call.operator.name == "Constant":
-        result = infer_constant(call, model)
+    if call.rules.control_flow:
+        result = infer_control_flow(call, call.rules.control_flow, bodies)
+    elif call.rules.infer:
+        result = call.rules.infer(call, model)
     else:
         result = _infer_outputs(call)
     problems += result.problems or schema_checks.check_output_types(call, result.outputs)
@@ -168,14 +171,19 @@ def _judge(call: Call, bodies: Mapping[str, BodyFacts], model: Model | None) -> 
 
 def _check_operands(call: Call) -> Problem | None:
     """The first way in which the operands' shapes or values do not fit."""
-    name = call.operator.name
-    if problem := check_rows(call, OPERANDS.get(name, ())):
+    if problem := check_rows(call, call.rules.rows):
         return problem
-    return next(RELATIONS[name](call), None) if name in RELATIONS else None
+    return next(call.rules.check(call), None) if call.rules.check else None
 
 
 def _infer_outputs(call: Call) -> Inference:
     result = infer_with_onnx(call)
     if result.problems or not result.outputs:
         return result
-    return Inference(tuple(with_contents(call, with_shapes(call, result.outputs))))
+    rules = call.rules
+    first, *others = rules.outputs(call, result.outputs) if rules.outputs else result.outputs
+    if rules.shape:
+        first = merge(first, with_shape(first, rules.shape(call)))
+    if rules.fold:
+        first = folded(call, rules.fold, first)
+    return Inference((first, *others))

@@ -26,11 +26,10 @@ from onnxforge.inference.problems import (
     TYPE_MISMATCH,
     Inference,
     Problem,
-    listed,
 )
-from onnxforge.inference.quirks import adapt
 from onnxforge.inference.schema_types import parse_types
 from onnxforge.operators.schemas import Parameter
+from onnxforge.wording import listed
 
 # onnx's bindings turn C++'s standard exceptions into Python's.
 _REFUSALS = (
@@ -51,14 +50,14 @@ def infer_with_onnx(call: Call) -> Inference:
     outputs = tuple(
         _required_type(call.operator.output(index), bound) for index in range(len(call.node.output))
     )
-    inputs = [None if v is None else adapt(call, i, v) for i, v in enumerate(call.inputs)]
+    inputs = [None if v is None else _adapt(call, i, v) for i, v in enumerate(call.inputs)]
     is_fully_known = all(value is None or _is_typed_and_ranked(value) for value in inputs)
     guessed = False
     for index, value in enumerate(inputs):
         if value is not None and not _is_complete(value):
             # onnx infers nothing without types, so a stand-in lets it get at the shapes.
             parameter = call.operator.input(index)
-            typed = adapt(call, index, merge(_required_type(parameter, bound), value))
+            typed = _adapt(call, index, merge(_required_type(parameter, bound), value))
             guessed = guessed or not _is_complete(typed)
             inputs[index] = typed if _is_complete(typed) else _stand_in(parameter, typed)
             if inputs[index] is None:
@@ -74,11 +73,18 @@ def infer_with_onnx(call: Call) -> Inference:
         return Inference((), (problem,))
     inferred = list(map(ValueFacts.from_type, protos))
     if guessed and not any(name in call.given for name in TYPE_ATTRIBUTES):
-        inferred = [
-            ValueFacts.tensor(0, value.shape) if value.kind == "tensor" else UNKNOWN
-            for value in inferred
-        ]
+        inferred = [value.without_dtype() for value in inferred]
     return Inference(tuple(map(merge, outputs, inferred)))
+
+
+def _adapt(call: Call, index: int, value: ValueFacts) -> ValueFacts:
+    """An input as onnx should see it."""
+    contested = call.rules.contested_axes
+    if index == 0 and value.shape and contested and (axes := list(contested(call))):
+        shape = (None if axis in axes else size for axis, size in enumerate(value.shape))
+        value = ValueFacts.tensor(value.dtype, shape)
+    adapter = call.rules.adapters.get(index)
+    return value if adapter is None else adapter(call, value)
 
 
 def _bound_types(call: Call) -> dict[str | None, ValueFacts]:
@@ -123,8 +129,7 @@ def _run(call: Call, inputs: Sequence[ValueFacts | None]) -> list[TypeProto]:
     names = ["" if value is None else f"input{index}" for index, value in enumerate(inputs)]
     results = [f"output{index}" if name else "" for index, name in enumerate(call.node.output)]
     node = NodeProto(op_type=operator.name, domain=operator.domain, input=names, output=results)
-    # Older versions of onnx forget that STFT is one-sided by default.
-    defaults = operator.defaults if operator.name == "STFT" else {}
+    defaults = operator.defaults if call.rules.needs_defaults else {}
     node.attribute.extend(
         attribute
         for name, attribute in {**defaults, **call.given}.items()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from onnxforge.inference.facts import ValueFacts
@@ -54,14 +53,3 @@ class Inference:
     outputs: tuple[ValueFacts, ...]
     problems: tuple[Problem, ...] = ()
     checked: bool = True
-
-
-def listed(words: Iterable[str], conjunction: str = "and") -> str:
-    """Join words as a sentence does: "a, b and c"."""
-    *first, last = words
-    return f"{', '.join(first)} {conjunction} {last}" if first else last
-
-
-def counted(count: int, noun: str) -> str:
-    """Say "1 input" or "2 inputs"."""
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

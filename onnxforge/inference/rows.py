@@ -1,4 +1,4 @@
-"""The kinds of row in the operand table, and how a node is held to them.
+"""The kinds of operand row, and how a node is checked against them.
 
 A row applies when its `when` is true. The rows of an operator run in order, share the names that
 they bind, and stop at the first problem, since the later ones would only repeat it.
@@ -20,8 +20,8 @@ from onnxforge.inference.problems import (
     OPERAND_VALUE,
     SHAPE_MISMATCH,
     Problem,
-    listed,
 )
+from onnxforge.wording import listed
 
 #: As a rule: a bad value of an attribute or of an input, whichever the row reads first. Several
 #: arguments are attributes in early opsets and inputs later.

@@ -16,12 +16,10 @@ from onnxforge.inference.problems import (
     TYPE_MISMATCH,
     UNKNOWN_ATTRIBUTE,
     Problem,
-    counted,
-    listed,
 )
 from onnxforge.inference.schema_types import parse_types
 from onnxforge.operators.schemas import Operator, Parameter, versions_of
-from onnxforge.wording import suggest
+from onnxforge.wording import count_of, listed, suggest
 
 _UNBOUNDED = 2**31 - 1
 
@@ -44,10 +42,6 @@ _FIELD_TYPES = {
 # proto3 writers leave out a number or text that is zero or empty, but never a message.
 _MESSAGE_TYPES = {_FIELD_TYPES[field] for field in ("t", "g", "tp", "sparse_tensor")}
 
-# Two facts of the schemas that onnx's bindings do not expose.
-_TAKES_ANY_ATTRIBUTE = {"LayerNormalization"}
-_ONE_OR_ALL_OUTPUTS = {"BatchNormalization"}
-
 
 def check_counts(call: Call) -> Iterator[Problem]:
     """Too few or too many inputs or outputs, and required ones that are left out."""
@@ -62,7 +56,7 @@ def check_counts(call: Call) -> Iterator[Problem]:
     limits = (schema.min_output, schema.max_output)
     if message := _miscount(operator, "output", node.output, operator.outputs, limits):
         yield Problem(OUTPUT_COUNT, message)
-    elif operator.name in _ONE_OR_ALL_OUTPUTS and len(node.output) not in limits:
+    elif call.rules.one_or_all_outputs and len(node.output) not in limits:
         message = f"{operator.name} has 1 or {limits[1]} outputs, but the node has"
         yield Problem(OUTPUT_COUNT, f"{message} {len(node.output)}")
 
@@ -77,7 +71,7 @@ def check_attributes(call: Call) -> Iterator[Problem]:
                 yield Problem(ATTRIBUTE_TYPE, f"attribute '{name}' {message}")
         elif not name:
             yield Problem(UNKNOWN_ATTRIBUTE, "an attribute has no name")
-        elif not str(name).startswith("__") and operator.name not in _TAKES_ANY_ATTRIBUTE:
+        elif not str(name).startswith("__") and not call.rules.takes_any_attribute:
             yield Problem(UNKNOWN_ATTRIBUTE, _unknown_attribute(operator, str(name)))
     for name in operator.required_attributes:
         if name not in call.given:
@@ -162,9 +156,9 @@ def _miscount(
                 return f"{noun} {index} ({parameter.name}) is required, but its name is empty"
         return None
     if high == _UNBOUNDED:
-        allowed = f"at least {counted(low, noun)}"
+        allowed = f"at least {count_of(low, noun)}"
     else:
-        allowed = counted(low, noun) if low == high else f"{low} to {high} {noun}s"
+        allowed = count_of(low, noun) if low == high else f"{low} to {high} {noun}s"
     formal = f" ({', '.join(parameter.name for parameter in parameters)})" if parameters else ""
     return f"{_versioned(operator)} has {allowed}{formal}, but the node has {len(names)}"
 

@@ -6,18 +6,18 @@ as "seq" - 1, becomes unknown.
 
 from __future__ import annotations
 
-import re
+import math
+import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 
 from onnxforge.inference.facts import Dim
+from onnxforge.inference.formulas import Formula, parse_formula
 
 #: Coefficients by their sorted symbols: {("batch", "seq"): 2, (): 1} is "2*batch*seq+1".
 _Polynomial = Mapping[tuple[str, ...], int]
 
-_FACTOR = r"(?:[A-Za-z_][\w.]*|\d{1,18})"
-_EXPRESSION = re.compile(rf"{_FACTOR}(?:[*+]{_FACTOR})*", re.ASCII)
 _LONGEST_EXPRESSION = 120
 # Far beyond any real size; a product of thousands of claimed sizes would take minutes.
 _LARGEST_FACTOR = 2**256
@@ -29,7 +29,7 @@ def add(first: Dim, second: Dim) -> Dim:
         return first + second
     if first is None or second is None:
         return None
-    return _write(_combine(_read(first), _read(second), 1))
+    return _write(_combine(_read(first), _read(second), 1), first, second)
 
 
 def subtract(first: Dim, second: Dim) -> Dim:
@@ -38,7 +38,7 @@ def subtract(first: Dim, second: Dim) -> Dim:
         return first - second
     if first is None or second is None:
         return None
-    return _write(_combine(_read(first), _read(second), -1))
+    return _write(_combine(_read(first), _read(second), -1), first)
 
 
 def multiply(first: Dim, second: Dim) -> Dim:
@@ -53,14 +53,14 @@ def multiply(first: Dim, second: Dim) -> Dim:
     for symbols, coefficient in _read(first).items():
         for other_symbols, other_coefficient in _read(second).items():
             terms[tuple(sorted(symbols + other_symbols))] += coefficient * other_coefficient
-    return _write(terms)
+    return _write(terms, first, second)
 
 
 def divide(dividend: Dim, divisor: Dim) -> Dim:
     """The quotient of two sizes, if it is whole whatever the symbols stand for."""
     if dividend is None or divisor is None or divisor == 0:
         return None
-    if dividend == divisor:
+    if same(dividend, divisor):
         return 1
     (by_symbols, by), *others = _read(divisor).items()
     if others or not by:
@@ -70,7 +70,7 @@ def divide(dividend: Dim, divisor: Dim) -> Dim:
         if coefficient % by or Counter(by_symbols) - Counter(symbols):
             return None
         terms[tuple((Counter(symbols) - Counter(by_symbols)).elements())] = coefficient // by
-    return _write(terms)
+    return _write(terms, dividend)
 
 
 def total(sizes: Iterable[Dim]) -> Dim:
@@ -81,6 +81,21 @@ def total(sizes: Iterable[Dim]) -> Dim:
 def product(sizes: Iterable[Dim]) -> Dim:
     """The product of some sizes."""
     return reduce(multiply, [1, *sizes])
+
+
+def same(first: int | str, second: int | str) -> bool:
+    """Whether two sizes are equal, however they are spelled."""
+    return _read(first) == _read(second)
+
+
+def contradicts(declared: str, actual: int | str) -> bool:
+    """Whether a declared size cannot be the one that was worked out.
+
+    Exporters declare "past + seq" also where there is no cache, and the size is "seq". So a symbol
+    that only the declaration has may be zero.
+    """
+    declared_symbols, actual_symbols = (set().union(*_read(size)) for size in (declared, actual))
+    return declared_symbols <= actual_symbols and differ(declared, actual)
 
 
 def differ(first: Dim, second: Dim) -> bool:
@@ -102,23 +117,39 @@ def _combine(first: _Polynomial, second: _Polynomial, sign: int) -> _Polynomial:
 def _read(size: int | str) -> _Polynomial:
     if isinstance(size, int):
         return {(): size}
-    if size.isdigit() or len(size) > _LONGEST_EXPRESSION or not _EXPRESSION.fullmatch(size):
+    formula = parse_formula(size) if len(size) <= _LONGEST_EXPRESSION else None
+    if formula is None:
         return {(size,): 1}
     terms: Counter[tuple[str, ...]] = Counter()
-    for term in size.split("+"):
-        factors = term.split("*")
-        coefficient = reduce(int.__mul__, (int(f) for f in factors if f.isdigit()), 1)
-        terms[tuple(sorted(f for f in factors if not f.isdigit()))] += coefficient
+    for term in _operands(formula, operator.add):
+        factors = _operands(term, operator.mul)
+        if any(isinstance(factor, Formula) for factor in factors):
+            return {(size,): 1}
+        symbols = tuple(sorted(factor for factor in factors if isinstance(factor, str)))
+        terms[symbols] += math.prod(factor for factor in factors if isinstance(factor, int))
     return terms
 
 
-def _write(polynomial: _Polynomial) -> Dim:
+def _operands(
+    part: Formula | int | str, operation: Callable[[int, int], int]
+) -> list[Formula | int | str]:
+    """What a chain of one operation joins."""
+    if isinstance(part, Formula) and part.operation is operation:
+        return _operands(part.left, operation) + _operands(part.right, operation)
+    return [part]
+
+
+def _write(polynomial: _Polynomial, *operands: int | str) -> Dim:
     terms = {symbols: coefficient for symbols, coefficient in polynomial.items() if coefficient}
     if not any(terms):
         return terms.get((), 0)
+    # A size that passes through unchanged keeps the spaces that the model gave it.
+    for size in operands:
+        if isinstance(size, str) and " " in size and _read(size) == terms:
+            return size
     text = "+".join(
         "*".join(symbols if coefficient == 1 and symbols else (str(coefficient), *symbols))
         for symbols, coefficient in sorted(terms.items(), key=lambda term: (not term[0], term[0]))
     )
-    # Text that would read back as something else, such as "2*past + 1", says nothing.
+    # Text that would read back as something else, such as "2*past-1", says nothing.
     return text if _read(text) == terms else None

@@ -1,15 +1,13 @@
 """The sizes that a model leaves open in its inputs, and how they relate to each other."""
 
-import ast
-import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from onnxforge.errors import ForgeError
 from onnxforge.inference import ValueFacts
 from onnxforge.inference.facts import format_shape
+from onnxforge.inference.formulas import Formula, parse_formula
 from onnxforge.wording import suggest
 
 Sizes = Mapping[str, int]
@@ -18,14 +16,6 @@ Role = Literal["rank", "batch", "channels", "spatial", "other"]
 DEFAULT_SIZES: dict[Role, int] = {"rank": 2, "batch": 2, "channels": 3, "spatial": 16, "other": 4}
 MAX_GUESSED_RANK = 5
 
-_ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-    ast.FloorDiv: operator.floordiv,
-}
-_MAX_FORMULA_LENGTH = 200
 _MAX_SOLVED_SIZE = 2**16
 # Names that stand for a formula by the custom of exporters.
 _CUSTOMARY = {
@@ -40,20 +30,6 @@ _ROLES_BY_NAME: tuple[tuple[str, Role], ...] = (
 )
 
 
-@dataclass(frozen=True)
-class _Formula:
-    tree: ast.expr
-    names: tuple[str, ...]
-
-    def evaluate(self, sizes: Sizes) -> int | None:
-        """Return the size, or None if a name has none yet or the result is no size."""
-        try:
-            size = _evaluate(self.tree, sizes)
-        except (KeyError, ZeroDivisionError):
-            return None
-        return size if size >= 0 else None
-
-
 class Dimensions:
     """Names every open size of the inputs, and gives their shapes once those are chosen."""
 
@@ -64,12 +40,12 @@ class Dimensions:
         self._declared = dict(declared)
         self._axes: dict[str, Sequence[int | str]] = {}
         self._ranks: dict[str, str] = {}
-        self._formulas: dict[str, _Formula] = {}
+        self._formulas: dict[str, Formula] = {}
         for name, value in declared.items():
             self._name_axes(name, _innermost(value))
         plain = set(self.roles)
         for symbol in list(self.roles):
-            formula = _parse(_CUSTOMARY.get(symbol, symbol))
+            formula = parse_formula(_CUSTOMARY.get(symbol, symbol))
             # A name such as "batch-size" only looks like a formula.
             related = all if symbol in _CUSTOMARY else any
             if formula is not None and related(name in plain for name in formula.names):
@@ -190,29 +166,3 @@ def _with_shape(value: ValueFacts, shape: Sequence[int | None]) -> ValueFacts:
     if value.element is None:
         return value._replace(shape=tuple(shape))
     return value._replace(element=_with_shape(value.element, shape))
-
-
-def _parse(text: str) -> _Formula | None:
-    """Return the arithmetic on names that `text` spells, if it does. Nothing is executed."""
-    if len(text) > _MAX_FORMULA_LENGTH or not re.fullmatch(r"[A-Za-z0-9_ ()*/+-]+", text):
-        return None
-    # A digit that runs into a letter would make Python's parser warn.
-    if re.search(r"\b\d+[A-Za-z_]", text):
-        return None
-    try:
-        tree = ast.parse(text.strip(), mode="eval").body
-    except SyntaxError:
-        return None
-    parts = list(ast.walk(tree))
-    allowed = (ast.BinOp, ast.Name, ast.Load, ast.Constant, *_ARITHMETIC)
-    if not isinstance(tree, ast.BinOp) or not all(isinstance(part, allowed) for part in parts):
-        return None
-    if any(isinstance(part, ast.Constant) and not isinstance(part.value, int) for part in parts):
-        return None
-    return _Formula(tree, tuple(dict.fromkeys(p.id for p in parts if isinstance(p, ast.Name))))
-
-
-def _evaluate(tree: ast.expr, sizes: Sizes) -> int:
-    if isinstance(tree, ast.BinOp):
-        return _ARITHMETIC[type(tree.op)](_evaluate(tree.left, sizes), _evaluate(tree.right, sizes))
-    return sizes[tree.id] if isinstance(tree, ast.Name) else int(ast.literal_eval(tree))

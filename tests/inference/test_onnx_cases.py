@@ -12,9 +12,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 from benchmarks import mutants
 from onnxforge.inference import UNKNOWN, ValueFacts, conflict, infer_node
-from onnxforge.inference.attribute_values import ALLOWED
 from onnxforge.inference.expressions import FUNCTIONS
-from onnxforge.inference.ops import OPERANDS
+from onnxforge.inference.operator_rules import OPERATOR_RULES
 from onnxforge.inference.rows import Holds, Let, Shapes
 
 
@@ -90,20 +89,22 @@ def test_every_name_in_the_tables_means_something():
     """An unknown name counts as an unknown size, so a misspelt one would switch a row off."""
     arguments = {}
     for schema in defs.get_all_schemas_with_history():
-        names = arguments.setdefault(schema.name, set())
+        names = arguments.setdefault((schema.domain, schema.name), set())
         names.update(schema.attributes, (formal.name for formal in schema.inputs))
     # An older onnx lacks the newest operators and attributes.
     if defs.onnx_opset_version() < 29:
         return
-    for rows in {id(rows): rows for rows in OPERANDS.values()}.values():
+    defined = {(key.domain, key.name): rules for key, rules in OPERATOR_RULES.items()}
+    assert defined.keys() <= arguments.keys()
+    for operator, rules in defined.items():
         known = {"opset", "has", "items", *FUNCTIONS}
-        known.update(*(arguments[op] for op, shared in OPERANDS.items() if shared is rows))
-        for row in rows:
+        known.update(*(arguments[op] for op, other in defined.items() if other is rules))
+        for row in rules.rows:
             reads, binds = names_in(row)
             known |= binds
             # Families of operators share rows, which name the arguments of any member.
-            assert reads - known <= SHARED_BY_A_FAMILY, vars(row)
-    assert {name for _, name in ALLOWED} <= set().union(*arguments.values())
+            assert reads - known <= SHARED_BY_A_FAMILY, (operator, vars(row))
+        assert rules.attributes.keys() <= set().union(*arguments.values()), operator
 
 
 SHARED_BY_A_FAMILY = {"B", "P", "initial_c", "auto_pad", "dilations"}

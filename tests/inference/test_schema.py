@@ -3,7 +3,7 @@ import pytest
 from onnx import AttributeProto, GraphProto, TensorProto, defs, helper, numpy_helper
 
 from onnxforge.inference import UNKNOWN, ValueFacts, infer_node
-from onnxforge.inference.attribute_values import ALLOWED
+from onnxforge.inference.ops import rules_for
 from tests.inference.helpers import node, value
 
 IMAGE = "f[1,1,4,4]"
@@ -154,8 +154,9 @@ def test_a_graph_attribute_is_never_looked_into():
 
 def test_the_default_of_every_attribute_is_an_allowed_value():
     for schema in defs.get_all_schemas_with_history():
+        rules = rules_for(schema.domain, schema.name, schema.since_version)
         for name, formal in schema.attributes.items():
-            if (allowed := ALLOWED.get((schema.name, name))) and formal.default_value.type:
+            if (allowed := rules.attributes.get(name)) and formal.default_value.type:
                 default = helper.get_attribute_value(formal.default_value)
                 for item in default if isinstance(default, list) else [default]:
                     item = item.decode() if isinstance(item, bytes) else item

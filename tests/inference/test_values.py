@@ -84,7 +84,12 @@ def test_a_union_keeps_only_what_both_say():
         ("seq", 1, False),
         ("past", 0, False),
         ("dim-1", "dim-2", False),
-        ("past + 1", "past", False),
+        ("past + 1", "past", True),
+        ("a + b", "b+a", False),
+        ("past + 1", "past + seq", False),
+        ("input.1 * 2", "input.1", True),
+        ("(a + 1) * 2", "a", False),
+        ("a b + 1", "ab", False),
         (None, 3, False),
     ],
 )

@@ -1,60 +1,73 @@
-"""Control flow, sequences, text, and the operators of ai.onnx.ml."""
+"""Operators on sequences of tensors."""
 
-from onnxforge.inference.ops.common import Table, each, rank_at_least, scalars
-from onnxforge.inference.problems import ATTRIBUTE_VALUE, INDEX_OUT_OF_RANGE
-from onnxforge.inference.rows import Holds, Row, Shapes, Within
+from collections.abc import Callable, Iterator
+from functools import partial
 
-_ONE_CONDITION = Holds("prod(cond) == 1", "a condition must have exactly one element")
-_SAMPLES = Shapes(X="[features] | [samples, features]")
-
-
-def _per_feature(name: str) -> Row:
-    return Holds(f"len({name}) in (1, features)", f"{name} must have 1 item or one per feature")
-
-
-def _same_length(first: str, others: str) -> list[Row]:
-    return [
-        Holds(f"len({first}) == len({other})", "their lengths must be equal", rule=ATTRIBUTE_VALUE)
-        for other in others.split()
-    ]
+from onnxforge.inference.attribute_values import FLAG, ElementType
+from onnxforge.inference.call import Call
+from onnxforge.inference.operator_rules import Refiner, define
+from onnxforge.inference.ops.common import SPLIT_SUM, at_least, axes_of, scalars
+from onnxforge.inference.problems import INDEX_OUT_OF_RANGE, OPERAND_VALUE, Problem
+from onnxforge.inference.rows import Holds, Shapes
+from onnxforge.wording import count_of
 
 
-_TREES: list[Row] = [
-    _SAMPLES,
-    *_same_length(
-        "nodes_nodeids",
-        "nodes_treeids nodes_featureids nodes_modes nodes_truenodeids nodes_falsenodeids",
+def _position(call: Call, may_append: bool = False) -> Iterator[Problem]:
+    length = call.input(0).length
+    if length is None:
+        return
+    last = length if may_append else length - 1
+    for position in call.integers("position") or ():
+        if not -length <= position <= last:
+            facts = f"{call.quote('position')} and {call.label(0)} has {count_of(length, 'item')}"
+            valid = f"it must lie in [{-length}, {last}]" if last >= 0 else "there is none"
+            yield Problem(INDEX_OUT_OF_RANGE, f"{facts}: that is not a position; {valid}")
+
+
+def _longer_by(change: int) -> Callable[[Call], int | None]:
+    def length(call: Call) -> int | None:
+        before = call.input(0).length
+        return None if before is None else max(before + change, 0)
+
+    return length
+
+
+def _part_count(call: Call) -> int | None:
+    shape, split = call.input(0).shape, call.input(1)
+    size = None if shape is None else shape[call.attributes["axis"]]
+    if split.shape:
+        return split.shape[0] if isinstance(split.shape[0], int) else None
+    each = split.scalar if call.has("split") else 1
+    return len(range(0, size, each)) if isinstance(size, int) and isinstance(each, int) else None
+
+
+def _of_length(length: Callable[[Call], int | None]) -> Refiner:
+    return lambda call, outputs: [outputs[0]._replace(length=length(call))]
+
+
+define("SequenceEmpty", attributes={"dtype": ElementType()}, outputs=_of_length(lambda call: 0))
+define("SequenceConstruct", outputs=_of_length(lambda call: len(call.inputs)))
+define("SequenceLength", fold=lambda call, sizes: [call.input(0).length])
+define("SequenceAt", scalars("position"), check=_position)
+define(
+    "SequenceInsert",
+    scalars("position"),
+    check=partial(_position, may_append=True),
+    outputs=_of_length(_longer_by(1)),
+)
+define("SequenceErase", scalars("position"), check=_position, outputs=_of_length(_longer_by(-1)))
+define(
+    "SplitToSequence",
+    axes_of("input"),
+    Shapes(split="[] | [parts]"),
+    at_least(0, "split"),
+    Holds(
+        "items(split)[0] > 0",
+        "a part cannot be empty",
+        when="len(split) == 0",
+        rule=OPERAND_VALUE,
     ),
-    Within("nodes_featureids", "-1", "features - 1", "a feature of X", rule=INDEX_OUT_OF_RANGE),
-]
-
-ROWS: Table = {
-    "If": [_ONE_CONDITION],
-    "Loop": [_ONE_CONDITION, Holds("prod(M) == 1", "a trip count must have exactly one element")],
-    **each("SequenceAt SequenceErase SequenceInsert", scalars("position")),
-    "StringNormalizer": [Shapes(X="[words] | [1, words]")],
-    "TfIdfVectorizer": [
-        Shapes(X="[tokens] | [batch, tokens]"),
-        Holds("min_gram_length <= max_gram_length", "the range is empty", rule=ATTRIBUTE_VALUE),
-    ],
-    "ArrayFeatureExtractor": [
-        rank_at_least(1, "X"),
-        Within("Y", "0", "X[-1] - 1", "an index of the last axis", rule=INDEX_OUT_OF_RANGE),
-    ],
-    "CategoryMapper": _same_length("cats_int64s", "cats_strings"),
-    "Scaler": [_SAMPLES, _per_feature("scale"), _per_feature("offset")],
-    "Normalizer": [_SAMPLES],
-    "LinearRegressor": [
-        _SAMPLES,
-        Holds("len(coefficients) == targets * features", "each target needs one per feature"),
-    ],
-    "LinearClassifier": [
-        _SAMPLES,
-        Holds("len(coefficients) % features == 0", "each class needs one per feature"),
-    ],
-    **each("TreeEnsembleClassifier TreeEnsembleRegressor", *_TREES),
-    "TreeEnsemble": [
-        Shapes(X="[samples, features]"),
-        Within("nodes_featureids", "0", "features - 1", "a feature of X", rule=INDEX_OUT_OF_RANGE),
-    ],
-}
+    Holds("sum(items(split)) == input[axis]", SPLIT_SUM, when="len(split) == 1"),
+    outputs=_of_length(_part_count),
+)
+define("ConcatFromSequence", attributes={"new_axis": FLAG})
