@@ -24,6 +24,7 @@ from onnxforge.model import Model
 from onnxforge.model.calls import Binding
 from onnxforge.model.opsets import canonical_domain
 from onnxforge.model.outline import Body, Node, Outline
+from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.testdata.trace import Step, Trace, TracePosition, Wire
 
 _SIZE_RULES = frozenset({SHAPE_MISMATCH, INDEX_OUT_OF_RANGE, OPERAND_VALUE, ATTRIBUTE_VALUE})
@@ -45,6 +46,7 @@ class _OpenBody:
 class Tracer(Propagator):
     """Traces one model any number of times."""
 
+    @paused_gc()
     def __init__(self, model: Model, prepare: Callable[[Step], None]) -> None:
         """`prepare` sees each step before it is inferred, and may choose its free operands."""
         super().__init__(Outline.of(model.proto), model)
@@ -59,6 +61,7 @@ class Tracer(Propagator):
         """Tell whether the model has an If anywhere."""
         return any(node.is_standard("If") for node in self._outline.nodes())
 
+    @paused_gc()
     def trace(self, inputs: Mapping[str, Wire], until: TracePosition | None = None) -> Trace:
         """Trace the main graph: to its end, or as far as the node that holds `until`."""
         main = self._outline.main
