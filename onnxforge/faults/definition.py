@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from onnxforge.faults.sites import Site, Survey
+from onnxforge.faults.sites import EditableCopy, Site
 
 Witness = Literal["checker", "onnxruntime"]
 Item = TypeVar("Item")
@@ -39,7 +39,7 @@ class Mutator:
     """A fault with its code."""
 
     fault: Fault
-    sites: Callable[[Survey], Iterable[Site]]
+    sites: Callable[[EditableCopy], Iterable[Site]]
     mutate: Callable[[Any], bytes | None]
     """Edits the site's model, or returns the bytes of a twin that no model can stand for."""
 
@@ -63,7 +63,7 @@ def first(candidates: Iterable[Item]) -> Item:
 
 def fault(
     rule: str,
-    sites: Callable[[Survey], Iterable[SiteType]],
+    sites: Callable[[EditableCopy], Iterable[SiteType]],
     needs: str,
     noticed_by: tuple[Witness, ...] = BOTH,
 ) -> Callable[[Callable[[SiteType], bytes | None]], Mutator]:

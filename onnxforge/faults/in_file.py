@@ -4,7 +4,7 @@ from onnx import TensorProto
 
 from onnxforge.faults import sites
 from onnxforge.faults.definition import CHECKER, RUNTIME, fault, first, require
-from onnxforge.faults.sites import Site, TensorSite
+from onnxforge.faults.sites import Site, WeightSite
 from onnxforge.model.external import point_to
 from onnxforge.operators.table import canonical_domain
 from onnxforge.system.payloads import JoinedPayload, MemoryPayload
@@ -51,7 +51,7 @@ def drop_import(site: Site) -> None:
 def import_twice(site: Site) -> None:
     """Imports the default domain a second time, at opset 1."""
     # The second import matters only to nodes of that domain.
-    nodes = (node for scope in site.survey.scopes for node in scope.body.node)
+    nodes = (node for body in site.copy.outline.all_bodies for node in body.nodes)
     require(any(not canonical_domain(node.domain) for node in nodes))
     site.model.proto.opset_import.add(domain="", version=1)
 
@@ -63,7 +63,7 @@ def repeat_metadata_key(site: Site) -> None:
         site.model.proto.metadata_props.add(key="repeated", value=value)
 
 
-def _point_away(site: TensorSite, location: str) -> None:
+def _point_away(site: WeightSite, location: str) -> None:
     size = site.model.payload(site.tensor).size
     site.model.clear_payload(site.tensor)
     point_to(site.tensor, location, 0, size)
@@ -71,13 +71,13 @@ def _point_away(site: TensorSite, location: str) -> None:
 
 
 @fault("missing-external-data", sites.weights, _A_WEIGHT)
-def point_to_no_file(site: TensorSite) -> None:
+def point_to_no_file(site: WeightSite) -> None:
     """Moves a tensor to a data file that is never written."""
     _point_away(site, "no-such-file.data")
 
 
 @fault("truncated-external-data", sites.weights, _A_WEIGHT)
-def cut_data_file(site: TensorSite) -> None:
+def cut_data_file(site: WeightSite) -> None:
     """Moves a tensor to a data file that lacks its last byte."""
     whole = site.model.payload(site.tensor)
     data = whole.part(0, whole.size - 1)
@@ -88,24 +88,24 @@ def cut_data_file(site: TensorSite) -> None:
 
 
 @fault("external-data-outside-folder", sites.weights, _A_WEIGHT)
-def point_outside(site: TensorSite) -> None:
+def point_outside(site: WeightSite) -> None:
     """Gives a tensor the location `../outside.data`. No such file is written."""
     _point_away(site, "../outside.data")
 
 
 @fault("malformed-external-data", sites.weights, _A_WEIGHT)
-def point_nowhere(site: TensorSite) -> None:
+def point_nowhere(site: WeightSite) -> None:
     """Marks a tensor as external, with no location."""
     _point_away(site, "")
     del site.tensor.external_data[0]
 
 
-def _element_size(site: TensorSite) -> int:
+def _element_size(site: WeightSite) -> int:
     return max(DTYPES[site.tensor.data_type].bits // 8, 1)
 
 
 @fault("payload-too-short", sites.weights, _A_WEIGHT)
-def drop_last_value(site: TensorSite) -> None:
+def drop_last_value(site: WeightSite) -> None:
     """Removes a tensor's last value."""
     whole = site.model.payload(site.tensor)
     shorter = whole.part(0, whole.size - _element_size(site))
@@ -113,7 +113,7 @@ def drop_last_value(site: TensorSite) -> None:
 
 
 @fault("payload-too-long", sites.weights, _A_WEIGHT, RUNTIME)
-def add_one_value(site: TensorSite) -> None:
+def add_one_value(site: WeightSite) -> None:
     """Stores one value more than a tensor's dims call for."""
     extra = MemoryPayload(bytes(_element_size(site)))
     longer = JoinedPayload([site.model.payload(site.tensor), extra])
@@ -121,7 +121,7 @@ def add_one_value(site: TensorSite) -> None:
 
 
 @fault("negative-dimension", sites.weights, "a stored tensor that is no scalar")
-def negate_first_size(site: TensorSite) -> None:
+def negate_first_size(site: WeightSite) -> None:
     """Makes the first size of a tensor negative."""
     require(site.tensor.dims)
     site.model.make_inline(site.tensor)
@@ -129,7 +129,7 @@ def negate_first_size(site: TensorSite) -> None:
 
 
 @fault("malformed-tensor", sites.weights, _A_WEIGHT)
-def clear_dtype(site: TensorSite) -> None:
+def clear_dtype(site: WeightSite) -> None:
     """Sets a tensor's dtype to UNDEFINED."""
     site.model.make_inline(site.tensor)
     site.tensor.data_type = TensorProto.UNDEFINED

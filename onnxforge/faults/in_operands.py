@@ -11,27 +11,26 @@ from onnx import NodeProto, TensorProto, helper
 from onnxforge.faults import sites
 from onnxforge.faults.definition import RUNTIME, fault, first, require
 from onnxforge.faults.sites import NodeSite
-from onnxforge.inference import ValueFacts
-from onnxforge.model import walk
+from onnxforge.inference.facts import INDEX_TYPES, ValueFacts
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.tensors.encoding import make_tensor
 
 _FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 _FIRST_OPSET_WITHOUT_UPSAMPLE = 10
-_INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 _MOST_INDICES = 64
 
 
 def _feed(site: NodeSite, position: int, *nodes: NodeProto) -> None:
     """Put `nodes` before the site's node, and have it read the last one's output."""
-    site.node.input[position] = nodes[-1].output[0]
-    for node in reversed(nodes):
-        site.scope.body.node.insert(site.index, node)
+    site.edits.insert(site.body, site.node.index, *nodes)
+    site.edits.set_input(site.node, position, nodes[-1].output[0])
 
 
 def _node(site: NodeSite, operator: str, inputs: list[str], **attributes: Any) -> NodeProto:
-    name = site.fresh_name(f"injected_{operator}")
-    return helper.make_node(operator, inputs, [site.fresh_name(f"{name}_out")], name, **attributes)
+    name = site.edits.fresh_name(f"injected_{operator}")
+    return helper.make_node(
+        operator, inputs, [site.edits.fresh_name(f"{name}_out")], name, **attributes
+    )
 
 
 def _constant(site: NodeSite, values: NDArray[Any]) -> NodeProto:
@@ -41,14 +40,14 @@ def _constant(site: NodeSite, values: NDArray[Any]) -> NodeProto:
 def _tensor_inputs(site: NodeSite) -> Iterator[tuple[int, ValueFacts]]:
     """Yield the inputs that are tensors of a known dtype, last first: weights tend to be last."""
     for position, value in reversed(list(enumerate(site.inputs))):
-        if site.node.input[position] and value.kind == "tensor" and value.dtype:
+        if site.node.inputs[position] and value.kind == "tensor" and value.dtype:
             yield position, value
 
 
 def _breaks(site: NodeSite, rule: str, position: int, value: ValueFacts) -> bool:
     inputs = site.inputs
     inputs[position] = value
-    return site.would_break(rule, site.node, inputs)
+    return site.would_break(rule, site.proto, inputs)
 
 
 @fault("deprecated-operator", sites.nodes, "a float32 operand of known rank, from opset 10 on")
@@ -61,7 +60,7 @@ def insert_upsample(site: NodeSite) -> None:
         if value.dtype == TensorProto.FLOAT and value.shape
     )
     scales = _constant(site, np.ones(rank, np.float32))
-    upsample = _node(site, "Upsample", [site.node.input[position], scales.output[0]])
+    upsample = _node(site, "Upsample", [site.node.inputs[position], scales.output[0]])
     _feed(site, position, scales, upsample)
 
 
@@ -74,7 +73,7 @@ def cast_operand(site: NodeSite) -> None:
         for position, value in _tensor_inputs(site)
         if _breaks(site, "type-mismatch", position, ValueFacts.tensor(dtype, value.shape))
     )
-    _feed(site, position, _node(site, "Cast", [site.node.input[position]], to=dtype))
+    _feed(site, position, _node(site, "Cast", [site.node.inputs[position]], to=dtype))
 
 
 def _doubled(value: ValueFacts) -> Iterator[tuple[int, ValueFacts]]:
@@ -95,16 +94,16 @@ def double_operand(site: NodeSite) -> None:
         (position, axis)
         for position, value in _tensor_inputs(site)
         # Doubling a shape operand changes a rank, which is a fault of another kind.
-        if not (value.dtype in _INDEX_TYPES and value.contents is not None)
+        if not (value.dtype in INDEX_TYPES and value.contents is not None)
         for axis, longer in _doubled(value)
         if _breaks(site, "shape-mismatch", position, longer)
     )
-    _feed(site, position, _node(site, "Concat", [site.node.input[position]] * 2, axis=axis))
+    _feed(site, position, _node(site, "Concat", [site.node.inputs[position]] * 2, axis=axis))
 
 
 def _filled(value: ValueFacts, fills: list[int]) -> Iterator[NDArray[Any]]:
     """Yield a constant of each fill that could stand for a small integer operand."""
-    if value.dtype in _INDEX_TYPES and value.shape is not None:
+    if value.dtype in INDEX_TYPES and value.shape is not None:
         shape = [size if isinstance(size, int) else 1 for size in value.shape]
         if 0 < math.prod(shape) <= _MOST_INDICES:
             yield from (np.full(shape, fill, DTYPES[value.dtype].numpy) for fill in fills)
@@ -142,11 +141,10 @@ def spoil_operand(site: NodeSite) -> None:
 @fault("branch-mismatch", sites.nodes, "an If that an input of the model steers", RUNTIME)
 def widen_one_branch(site: NodeSite) -> None:
     """Doubles the last axis of what one branch gives."""
-    steered_by = {value.name for value in site.model.proto.graph.input}
-    require(site.node.op_type == "If" and site.node.input[0] in steered_by)
-    branch = dict(walk.subgraphs(site.node))["else_branch"]
-    result = first(value for value in branch.output if value.type.HasField("tensor_type"))
+    require(site.node.is_standard("If") and site.node.inputs[0] in site.copy.outline.main.inputs)
+    branch = first(body for body in site.node.bodies if body.attribute == "else_branch")
+    result = first(value for value in branch.proto.output if value.type.HasField("tensor_type"))
     wider = _node(site, "Concat", [result.name] * 2, axis=-1)
-    branch.node.append(wider)
+    site.edits.insert(branch, len(branch.nodes), wider)
     result.name = wider.output[0]
     result.type.tensor_type.ClearField("shape")

@@ -4,7 +4,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from onnxforge.faults import sites
 from onnxforge.faults.definition import CHECKER, RUNTIME, fault, first, require
-from onnxforge.faults.sites import NodeSite, PortSite, Site, TensorSite
+from onnxforge.faults.sites import FunctionSite, NodeSite, PortSite, Site, WeightSite
 from onnxforge.model.opsets import opsets
 
 _LAST_IR_WITH_INITIALIZERS_AS_INPUTS = 3
@@ -31,13 +31,13 @@ def list_input_twice(site: PortSite) -> None:
 
 
 @fault("duplicate-initializer", sites.initializers, "an initializer", CHECKER)
-def store_initializer_twice(site: TensorSite) -> None:
+def store_initializer_twice(site: WeightSite) -> None:
     """Stores an initializer twice."""
     site.graph.initializer.append(site.tensor)
 
 
 @fault("initializer-not-input", sites.initializers, "an initializer that is no input", CHECKER)
-def go_back_to_ir_3(site: TensorSite) -> None:
+def go_back_to_ir_3(site: WeightSite) -> None:
     """Sets the IR version to 3, and lists every initializer but one as an input."""
     require(all(value.name != site.tensor.name for value in site.graph.input))
     site.model.proto.ir_version = _LAST_IR_WITH_INITIALIZERS_AS_INPUTS
@@ -53,90 +53,85 @@ def go_back_to_ir_3(site: TensorSite) -> None:
 @fault("duplicate-node-name", sites.nodes, "two nodes in one graph", RUNTIME)
 def share_node_name(site: NodeSite) -> None:
     """Gives a node's name to its neighbour too."""
-    siblings = site.scope.body.node
+    siblings = site.body.nodes
     require(len(siblings) > 1)
-    neighbour = siblings[site.index - 1 if site.index else 1]
+    neighbour = siblings[site.node.index - 1 if site.node.index else 1]
     # onnxruntime makes initializers of Constant nodes before it looks at names.
-    require("Constant" not in (site.node.op_type, neighbour.op_type))
-    neighbour.name = site.node.name = site.node.name or site.fresh_name("twice")
+    require(not (site.node.is_standard("Constant") or neighbour.is_standard("Constant")))
+    neighbour.proto.name = site.proto.name = site.proto.name or site.edits.fresh_name("twice")
 
 
 @fault("duplicate-producer", sites.nodes, "a node with one output")
 def produce_twice(site: NodeSite) -> None:
     """Puts a copy of a node before it, with the same output."""
-    require(len(site.node.output) == 1 and site.node.input)
+    require(len(site.proto.output) == 1 and site.proto.input)
     copy = NodeProto()
-    copy.CopyFrom(site.node)
-    copy.name = site.fresh_name("copy")
-    site.scope.body.node.insert(site.index, copy)
+    copy.CopyFrom(site.proto)
+    copy.name = site.edits.fresh_name("copy")
+    site.edits.insert(site.body, site.node.index, copy)
 
 
 @fault("undefined-input", sites.nodes, "a node with an input")
 def read_nothing(site: NodeSite) -> None:
     """Has a node read a name that nothing defines."""
-    position = first(index for index, name in enumerate(site.node.input) if name)
-    site.node.input[position] = site.fresh_name("undefined")
+    position = first(index for index, name in enumerate(site.proto.input) if name)
+    site.edits.set_input(site.node, position, site.edits.fresh_name("undefined"))
 
 
 @fault("undefined-output", sites.outputs, "an output")
 def output_nothing(site: PortSite) -> None:
     """Renames an output of the model to a name that nothing produces."""
-    site.port.name = site.fresh_name("undefined")
+    site.port.name = site.edits.fresh_name("undefined")
 
 
 @fault("shadowed-name", sites.nodes, "a node in a subgraph")
 def shadow_outer_name(site: NodeSite) -> None:
     """Adds an Identity to a subgraph, whose output has the name of an outer value."""
-    owner = site.scope.node
-    require(owner is not None and site.node.output and site.node.output[0])
-    used = {name for node in site.scope.body.node for name in node.input}
-    outer = first(name for name in (owner.input if owner else ()) if name and name not in used)
-    shadow = helper.make_node("Identity", site.node.output[:1], [outer], site.fresh_name("shadow"))
-    site.scope.body.node.insert(site.index + 1, shadow)
-
-
-def _last_producer(site: NodeSite) -> int:
-    """Return the position of the last node that the site's node reads."""
-    siblings, wanted = site.scope.body.node, set(site.node.input) - {""}
-    require(wanted)
-    return first(i for i in reversed(range(site.index)) if wanted.intersection(siblings[i].output))
+    owner = first(filter(None, [site.body.owner]))
+    require(site.node.outputs and site.node.outputs[0])
+    used = {name for node in site.body.nodes for name in node.inputs}
+    outer = first(name for name in owner.inputs if name and name not in used)
+    name = site.edits.fresh_name("shadow")
+    shadow = helper.make_node("Identity", site.node.outputs[:1], [outer], name)
+    site.edits.insert(site.body, site.node.index + 1, shadow)
 
 
 @fault("unsorted-nodes", sites.nodes, _A_CHAIN, CHECKER)
 def move_before_producer(site: NodeSite) -> None:
     """Moves a node before the one that it reads."""
-    position = _last_producer(site)
-    site.scope.body.node.insert(position, site.node)
-    del site.scope.body.node[site.index + 1]
+    producers = [node for name in site.node.inputs if (node := site.body.definitions.get(name))]
+    require(producers)
+    site.edits.move(site.node, max(node.index for node in producers))
 
 
 @fault("cyclic-graph", sites.nodes, "a node with an input")
 def feed_output_back(site: NodeSite) -> None:
     """Has a node read the output of the next node that reads it, or else its own."""
-    position = first(index for index, name in enumerate(site.node.input) if name)
-    made = first(name for name in site.node.output if name)
-    readers = (node for node in site.scope.body.node if made in node.input and any(node.output))
-    site.node.input[position] = first(filter(None, next(readers, site.node).output))
+    position = first(index for index, name in enumerate(site.node.inputs) if name)
+    made = first(name for name in site.node.outputs if name)
+    readers = (n for n in site.body.readers(made) if n.body is site.body and any(n.outputs))
+    site.edits.set_input(site.node, position, first(filter(None, next(readers, site.node).outputs)))
 
 
 @fault("duplicate-function", sites.functions, "a local function")
-def define_function_twice(site: Site) -> None:
+def define_function_twice(site: FunctionSite) -> None:
     """Defines a local function twice."""
-    site.model.proto.functions.append(first(filter(None, [site.scope.function])))
+    site.model.proto.functions.append(site.function)
 
 
 @fault("recursive-function", sites.functions, "a local function")
-def call_self(site: Site) -> None:
+def call_self(site: FunctionSite) -> None:
     """Has a local function call itself."""
-    function = first(filter(None, [site.scope.function]))
+    function = site.function
     if function.domain not in opsets(function):
         version = opsets(site.model.proto).get(function.domain, 1)
         function.opset_import.add(domain=function.domain, version=version)
-    call = function.node.add(op_type=function.name, domain=function.domain, input=function.input)
-    call.name = site.fresh_name("again")
-    call.output.extend(site.fresh_name(f"again_{i}") for i in range(len(function.output)))
+    call = NodeProto(op_type=function.name, domain=function.domain, input=function.input)
+    call.name = site.edits.fresh_name("again")
+    call.output.extend(site.edits.fresh_name(f"again_{i}") for i in range(len(function.output)))
     if function.overload:
         call.overload = function.overload
+    site.edits.insert(site.body, len(site.body.nodes), call)
 
 
 @fault("missing-type", sites.inputs, "an input")

@@ -10,11 +10,12 @@ from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.faults.definition import Mutator, UnsuitableSiteError
 from onnxforge.faults.registry import MUTATORS, mutator_named
-from onnxforge.faults.sites import Original, Site, Survey, whole_model
+from onnxforge.faults.sites import EditableCopy, Original, Site, whole_model
 from onnxforge.faults.twin import Twin
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, write_model
 from onnxforge.model.data_layout import render
 from onnxforge.model.index import Entry, add_to_index, read_index
+from onnxforge.model.outline import Body
 from onnxforge.model.reader import load_unwritten
 from onnxforge.model.writer import refuse_to_change_input
 from onnxforge.system.atomic_files import WrittenFile, write_file
@@ -109,13 +110,19 @@ def _valid_original(source: ModelSource, data_dir: PathLike | None, at: str | No
             + "\n".join(map(str, errors[:_ERRORS_SHOWN]))
         )
     original = Original(model)
-    if at is not None and at not in original.names:
-        survey = Survey(original)
+    if at is not None and not any(at in _names_in(body) for body in original.outline.all_bodies):
+        copy = EditableCopy(original)
         finders = {mutator.sites for mutator in MUTATORS.values()}
-        known = {name for find in finders for site in find(survey) for name in site.names}
+        known = {name for find in finders for site in find(copy) for name in site.names}
         if at not in known:
             raise ForgeError(f"{model.label}: it has no node or tensor '{at}'.{suggest(at, known)}")
     return original
+
+
+def _names_in(body: Body) -> set[str]:
+    """Return the names of the nodes and values, whether or not a fault can go there."""
+    labels = (node.label for node in body.nodes)
+    return {*body.definitions, *labels, *(site.name for site in body.tensors)}
 
 
 def _make_twin(request: _Request, mutator: Mutator, path: Path | None) -> Twin:
@@ -139,7 +146,7 @@ def _mutants(request: _Request, mutator: Mutator) -> Iterator[Model | bytes]:
     """Yield the model with the fault at each site that takes it, in the order of the seed."""
 
     def fresh_sites() -> list[Site]:
-        found = mutator.sites(Survey(request.original))
+        found = mutator.sites(EditableCopy(request.original))
         return [site for site in found if request.at is None or request.at in site.names]
 
     def rank(number: int) -> bytes:
@@ -151,6 +158,7 @@ def _mutants(request: _Request, mutator: Mutator) -> Iterator[Model | bytes]:
             content = mutator.mutate(sites[number])
         except UnsuitableSiteError:
             continue
+        sites[number].edits.apply()
         yield sites[number].model if content is None else content
         sites = fresh_sites()
 

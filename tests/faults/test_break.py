@@ -162,3 +162,29 @@ def test_an_import_that_no_node_uses_is_not_doubled_since_nobody_would_notice():
     """)
     with pytest.raises(NotApplicableError, match="a node of the default domain"):
         inject_fault(model, "duplicate-opset-import")
+
+
+@pytest.mark.parametrize(
+    "source_of_a",
+    [
+        "local.Pass(x)",
+        """If(c) <then_branch = t () => (p) { p = Neg(x) },
+                  else_branch = e () => (q) { q = Abs(x) }>""",
+    ],
+    ids=["call", "If"],
+)
+def test_a_shape_mismatch_goes_behind_a_call_and_an_if(source_of_a):
+    model = onnx.parser.parse_model(f"""
+    <ir_version: 8, opset_import: ["" : 13, "local" : 1]>
+    behind (bool c, float[2,4] x, float[4,3] w) => (float[2,3] y) {{
+        a = {source_of_a}
+        [product] y = MatMul(a, w)
+    }}
+    <domain: "local", opset_import: ["" : 13]>
+    Pass (p) => (q) {{ q = Relu(p) }}
+    """)
+    onnx.checker.check_model(model, full_check=True)
+    twin = inject_fault(model, "shape-mismatch", at="product")
+    assert [str(expectation) for expectation in twin.expect] == ["shape-mismatch@product"]
+    with pytest.raises(onnx.shape_inference.InferenceError, match="Incompatible dimensions"):
+        onnx.checker.check_model(twin.model, full_check=True)
