@@ -17,6 +17,7 @@ from onnxforge.system.payloads import MemoryPayload
 from onnxforge.tensors.dtypes import DTYPES, describe_dtype
 from onnxforge.tensors.lazy_tensor import LazyTensor
 from onnxforge.tensors.seeded import Distribution, random_operator_values
+from onnxforge.tensors.type_text import format_shape
 from onnxforge.wording import as_text
 
 # The element kinds that each Python type may be stored as. Very large ints are stored as digits.
@@ -140,7 +141,7 @@ class _BundleReader:
         single = leaf.kind in (*PYTHON_KINDS, "scalar")
         kinds = _PYTHON_DTYPES.get(leaf.kind, (stored.dtype.kind,))
         if (single and stored.count != 1) or stored.dtype.kind not in kinds:
-            found = f"{stored.dtype.name}[{','.join(map(str, stored.shape))}]"
+            found = stored.dtype.name + format_shape(stored.shape)
             raise _no_bundle(f"'{leaf.name}' should hold one {leaf.kind}, but is {found}")
         return replace(stored, string_type=leaf.detail) if isinstance(leaf.detail, dict) else stored
 

@@ -110,7 +110,7 @@ def unpack(
 
 
 def _print_report(verb: str, report: "BundleReport", as_json: bool) -> None:
-    from onnxforge.inference.facts import format_shape
+    from onnxforge.tensors.type_text import format_shape
 
     if as_json:
         console.print_json(report.to_json())

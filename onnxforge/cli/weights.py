@@ -205,6 +205,7 @@ def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_j
 
 
 def _print_action(action: str, tensors: Sequence["TensorReport"], verbose: bool) -> None:
+    from onnxforge.tensors.type_text import format_shape
     from onnxforge.wording import count_of, describe_size
 
     total = describe_size(sum(tensor.bytes for tensor in tensors))
@@ -215,7 +216,7 @@ def _print_action(action: str, tensors: Sequence["TensorReport"], verbose: bool)
         heading += f". The largest {_ROWS} (-v lists all):"
     columns: dict[str, Callable[[TensorReport], str]] = {
         "tensor": lambda t: t.name if t.graph == "main" else f"{t.name} in {t.graph}",
-        "type": lambda t: f"{t.dtype}[{','.join(map(str, t.shape))}]",
+        "type": lambda t: t.dtype + format_shape(t.shape),
         "size": lambda t: describe_size(t.bytes),
         "energy left": lambda t: "" if t.energy is None else f"{t.energy:.1%}",
         "reason": lambda t: t.reason,

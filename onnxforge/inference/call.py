@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import AttributeProto, NodeProto
 
-from onnxforge.inference.facts import UNKNOWN, Item, ValueFacts, format_shape
+from onnxforge.inference.facts import UNKNOWN, Item, ValueFacts
 from onnxforge.operators.schemas import Operator
+from onnxforge.tensors.type_text import format_shape
 from onnxforge.wording import as_text
 
 if TYPE_CHECKING:

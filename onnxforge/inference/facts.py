@@ -10,6 +10,7 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, numpy_helper
 
 from onnxforge.errors import ForgeError
 from onnxforge.tensors.dtypes import describe_dtype, dtype_of
+from onnxforge.tensors.type_text import format_shape
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -168,13 +169,6 @@ class ValueFacts(NamedTuple):
 
 
 UNKNOWN = ValueFacts()
-
-
-def format_shape(shape: Iterable[Item] | None) -> str:
-    """Write a shape as messages do: "[batch,?,3]", or "[...]" if the rank is unknown."""
-    if shape is None:
-        return "[...]"
-    return "[" + ",".join("?" if dim is None else str(dim) for dim in shape) + "]"
 
 
 def with_shape(tensor: ValueFacts, shape: Shape | None) -> ValueFacts:

@@ -14,13 +14,14 @@ from typing import Any
 
 from onnxforge.inference.call import Call, format_items
 from onnxforge.inference.expressions import Fact, Scope, Undecided, parse
-from onnxforge.inference.facts import format_shape, unequal
+from onnxforge.inference.facts import unequal
 from onnxforge.inference.problems import (
     ATTRIBUTE_VALUE,
     OPERAND_VALUE,
     SHAPE_MISMATCH,
     Problem,
 )
+from onnxforge.tensors.type_text import format_shape
 from onnxforge.wording import listed
 
 #: As a rule: a bad value of an attribute or of an input, whichever the row reads first. Several

@@ -20,11 +20,12 @@ from onnx import (
 from onnxforge import progress
 from onnxforge.model import walk
 from onnxforge.model.compare_values import storage_difference, value_differences
-from onnxforge.model.descriptions import describe_attribute, describe_node, describe_type, quote
+from onnxforge.model.descriptions import describe_attribute, describe_node, quote
 from onnxforge.model.lazy_model import Model
 from onnxforge.model.matching import by_name, pair_nodes
 from onnxforge.model.opsets import opsets
-from onnxforge.tensors.encoding import TYPED_FIELDS, describe_tensor
+from onnxforge.tensors.encoding import TYPED_FIELDS
+from onnxforge.tensors.type_text import describe_tensor, describe_type
 from onnxforge.wording import as_text
 
 Item = TypeVar("Item")

@@ -3,44 +3,13 @@
 from collections.abc import Iterable
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, TensorShapeProto, TypeProto
+from onnx import AttributeProto, NodeProto
 
-from onnxforge.tensors.dtypes import describe_dtype
-from onnxforge.tensors.encoding import describe_tensor
+from onnxforge.tensors.type_text import describe_tensor, describe_type
 from onnxforge.wording import as_text, count_of
 
 _LONGEST_STRING = 80
 _LONGEST_LIST = 16
-
-
-def describe_type(value_type: TypeProto) -> str:
-    """Return a type as "float32[batch,3]" or "sequence<int64[?]>". An unknown rank is "[...]"."""
-    match value_type.WhichOneof("value"):
-        case "tensor_type":
-            return _tensor_type(value_type.tensor_type)
-        case "sparse_tensor_type":
-            return f"sparse<{_tensor_type(value_type.sparse_tensor_type)}>"
-        case "sequence_type":
-            return f"sequence<{describe_type(value_type.sequence_type.elem_type)}>"
-        case "optional_type":
-            return f"optional<{describe_type(value_type.optional_type.elem_type)}>"
-        case "map_type":
-            key = describe_dtype(value_type.map_type.key_type)
-            return f"map<{key},{describe_type(value_type.map_type.value_type)}>"
-        case None:
-            return "untyped"
-    return "opaque"
-
-
-def _tensor_type(tensor: TypeProto.Tensor | TypeProto.SparseTensor) -> str:
-    sizes = ",".join(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else "..."
-    return f"{describe_dtype(tensor.elem_type)}[{sizes}]"
-
-
-def _dimension(dimension: TensorShapeProto.Dimension) -> str:
-    if dimension.HasField("dim_value"):
-        return str(dimension.dim_value)
-    return as_text(dimension.dim_param) or "?"
 
 
 def quote(value: object) -> str:

@@ -19,11 +19,11 @@ from onnxforge.tensors.encoding import (
     TYPED_FIELDS,
     decode,
     decode_strings,
-    describe_tensor,
     element_count,
     fill_typed_field,
     read_typed_field,
 )
+from onnxforge.tensors.type_text import describe_tensor
 from onnxforge.wording import as_text, describe_size
 
 _ENTRY_SIZES = {"raw_data": 1, "float_data": 4, "double_data": 8}

@@ -7,7 +7,8 @@ from onnx import TensorProto
 
 from onnxforge.system.payloads import Payload
 from onnxforge.tensors.dtypes import DTYPES
-from onnxforge.tensors.encoding import TYPED_FIELDS, describe_tensor
+from onnxforge.tensors.encoding import TYPED_FIELDS
+from onnxforge.tensors.type_text import describe_tensor
 
 _LARGEST_TENSOR_TO_PARSE = 2**26
 

@@ -1,16 +1,16 @@
 """Turns a model and its errors into boxes and arrows, for any format to draw."""
 
-from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Literal
 
-from onnx import FunctionProto, GraphProto, ModelProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
-from onnxforge.model import walk
-from onnxforge.model.descriptions import describe_type, operator_name
-from onnxforge.model.outline import Position
-from onnxforge.tensors.encoding import describe_tensor
+from onnxforge.model.descriptions import operator_name
+from onnxforge.model.outline import Body, Node, Outline, Position
+from onnxforge.model.walk import MAIN
+from onnxforge.tensors.type_text import describe_tensor, describe_type
 from onnxforge.validation import Finding
 from onnxforge.wording import as_text
 
@@ -38,10 +38,9 @@ class Diagram:
 def diagram_of(proto: ModelProto, errors: Sequence[Finding]) -> Diagram:
     """Return the diagram of a model. Every error is on some box."""
     sketch = _Sketch({error.tensor for error in errors if error.position is None})
-    sketch.add_body(proto.graph, walk.MAIN, Position(None, ()), ChainMap())
-    for function in proto.functions:
-        start = Position((function.domain, function.name, function.overload), ())
-        sketch.add_body(function, walk.function_label(function), start, ChainMap())
+    for body in Outline.of(proto).bodies:
+        if body.owner is None:
+            sketch.add_body(body)
     whole_model = Box("model", ("the model",))
     for error in errors:
         box = sketch.nodes.get(error.position) or sketch.values.get((error.graph, error.tensor))
@@ -57,68 +56,59 @@ class _Sketch:
         self.nodes: dict[Position | None, Box] = {}
         self.values: dict[tuple[str | None, str | None], Box] = {}
         self._faulty_values = faulty_values
+        self._sources: dict[tuple[Body | None, str], int] = {}
+        """The box that each value comes from, by the body that defines it."""
 
-    def add_body(
-        self,
-        body: GraphProto | FunctionProto,
-        path: str,
-        position: Position,
-        outer: ChainMap[str, int],
-        owner: int | None = None,
-    ) -> None:
+    def add_body(self, body: Body, owner: int | None = None) -> None:
         """Add one graph. The results of a subgraph flow into `owner`, the node that holds it."""
-        producers = outer.new_child()
-        weights = {t.name: t for t in body.initializer} if isinstance(body, GraphProto) else {}
-        for value in map(_as_value, body.input):
-            if value.name not in weights:
-                producers[value.name] = self._add_port(path, value)
+        graph = body.proto if isinstance(body.proto, GraphProto) else GraphProto()
+        weights = {tensor.name: tensor for tensor in graph.initializer}
+        for name, type_text in _typed(body.inputs, graph.input):
+            if name not in weights:
+                self._sources[body, name] = self._add_value(body, name, type_text)
         # Sound weights would double the size of the picture, and tell nothing.
         for name, weight in weights.items():
             if name in self._faulty_values:
-                producers[name] = self._add_value(path, name, describe_tensor(weight))
-        first = len(self.diagram.boxes)
-        for index, node in enumerate(body.node):
-            box = self._add(Box("node", (operator_name(node), as_text(node.name)), _frame(path)))
-            self.nodes[_step(position, index)] = self.diagram.boxes[box]
-            producers.update((name, box) for name in node.output if name)
-        for index, node in enumerate(body.node):
-            for name in node.input:
-                self._connect(producers.get(name), first + index)
-            for attribute, graph in walk.subgraphs(node):
-                inner = f"{path}/{walk.node_label(node, index)}/{attribute}"
-                at = _step(position, index, attribute)
-                self.add_body(graph, inner, at, producers, first + index)
-        for value in map(_as_value, body.output):
-            drawn = owner is None or value.name in self._faulty_values
-            target = self._add_port(path, value) if drawn else owner
-            self._connect(producers.get(value.name), target)
+                self._sources[body, name] = self._add_value(body, name, describe_tensor(weight))
+        boxes = [self._add_node(node) for node in body.nodes]
+        for node, box in zip(body.nodes, boxes, strict=True):
+            for name in node.inputs:
+                self._connect(body, name, box)
+            for inner in node.bodies:
+                self.add_body(inner, box)
+        for name, type_text in _typed(body.outputs, graph.output):
+            if owner is None or name in self._faulty_values:
+                self._connect(body, name, self._add_value(body, name, type_text))
+            else:
+                self._connect(body, name, owner)
 
-    def _add_port(self, path: str, value: ValueInfoProto) -> int:
-        return self._add_value(
-            path, as_text(value.name), describe_type(value.type) if value.HasField("type") else ""
-        )
+    def _add_node(self, node: Node) -> int:
+        lines = (operator_name(node.proto), as_text(node.proto.name))
+        box = self.nodes[node.position] = Box("node", lines, _frame(node.body))
+        number = self._add(box)
+        self._sources.update(((node.body, name), number) for name in node.outputs if name)
+        return number
 
-    def _add_value(self, path: str, name: str, type_text: str) -> int:
-        box = self.values[path, name] = Box("port", (name, type_text), _frame(path))
+    def _add_value(self, body: Body, name: str, type_text: str) -> int:
+        name = as_text(name)
+        box = self.values[body.path, name] = Box("port", (name, type_text), _frame(body))
         return self._add(box)
 
     def _add(self, box: Box) -> int:
         self.diagram.boxes.append(box)
         return len(self.diagram.boxes) - 1
 
-    def _connect(self, source: int | None, target: int | None) -> None:
-        if source is not None and target is not None:
+    def _connect(self, body: Body, name: str, target: int) -> None:
+        source = self._sources.get((body.scope_of(name), name))
+        if source is not None:
             self.diagram.edges[source, target] = None
 
 
-def _as_value(value: ValueInfoProto | str | bytes) -> ValueInfoProto:
-    """A function's inputs and outputs are bare names."""
-    return value if isinstance(value, ValueInfoProto) else ValueInfoProto(name=as_text(value))
+def _typed(names: list[str], declared: Sequence[ValueInfoProto]) -> Iterable[tuple[str, str]]:
+    """Pair each name with its type. The inputs and outputs of a function have none."""
+    types = (describe_type(value.type) if value.HasField("type") else "" for value in declared)
+    return zip_longest(names, types, fillvalue="")
 
 
-def _frame(path: str) -> str:
-    return "" if path == walk.MAIN else path.removeprefix(f"{walk.MAIN}/")
-
-
-def _step(position: Position, *steps: int | str) -> Position:
-    return Position(position.function, (*position.route, *steps))
+def _frame(body: Body) -> str:
+    return "" if body.path == MAIN else body.path.removeprefix(f"{MAIN}/")

@@ -16,18 +16,13 @@ from onnx import (
 from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model, walk
-from onnxforge.model.descriptions import (
-    describe_attribute,
-    describe_type,
-    is_cut_short,
-    operator_name,
-    quote,
-)
+from onnxforge.model.descriptions import describe_attribute, is_cut_short, operator_name, quote
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import is_stripped
 from onnxforge.system.payloads import Buffer
 from onnxforge.tensors.dtypes import DTYPES, describe_dtype
-from onnxforge.tensors.encoding import describe_tensor, element_count
+from onnxforge.tensors.encoding import element_count
+from onnxforge.tensors.type_text import describe_tensor, describe_type, format_shape
 from onnxforge.wording import as_text
 
 _INDENT = "  "
@@ -114,7 +109,7 @@ def _attribute(model: Model, attribute: AttributeProto) -> str:
 
 
 def _sparse(model: Model, sparse: SparseTensorProto) -> str:
-    dense = f"{describe_dtype(sparse.values.data_type)}[{','.join(map(str, sparse.dims))}]"
+    dense = describe_dtype(sparse.values.data_type) + format_shape(sparse.dims)
     return f"{dense} sparse: {_tensor(model, sparse.values)} at {_tensor(model, sparse.indices)}"
 
 

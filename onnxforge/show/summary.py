@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from onnx import TensorProto, ValueInfoProto
 
 from onnxforge.model import Model, walk
-from onnxforge.model.descriptions import describe_type, operator_name, quote
+from onnxforge.model.descriptions import operator_name, quote
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import is_stripped
 from onnxforge.model.opsets import opsets
 from onnxforge.tensors.dtypes import DTYPES, describe_dtype
 from onnxforge.tensors.encoding import element_count
+from onnxforge.tensors.type_text import describe_type
 from onnxforge.weights import sparse_weights
-from onnxforge.wording import as_text, count_of, describe_size
+from onnxforge.wording import as_text, count_of, describe_size, first_few
 
 _NAMES_SHOWN = 5
 _LARGEST_SIZE = 2**63
@@ -83,9 +84,8 @@ class Summary:
             ("stripped", self.stripped),
             ("data files", self.data_files),
         ):
-            more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
             if names:
-                yield title, ", ".join(names[:_NAMES_SHOWN]) + more
+                yield title, first_few(names, _NAMES_SHOWN)
 
 
 def _weight_row(total: WeightTotal) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.system.payloads import Buffer
-from onnxforge.tensors.dtypes import DType, describe_dtype, dtype_of
+from onnxforge.tensors.dtypes import DType, dtype_of
 
 TYPED_FIELDS = (
     "float_data",
@@ -37,11 +37,6 @@ def element_count(tensor: TensorProto) -> int:
 def expected_size(tensor: TensorProto) -> int:
     """Return the bytes that the tensor's dims and dtype call for in `raw_data`."""
     return dtype_of(tensor.data_type).raw_size(element_count(tensor))
-
-
-def describe_tensor(tensor: TensorProto) -> str:
-    """Return the tensor's type as messages give it: "float32[4,5]"."""
-    return f"{describe_dtype(tensor.data_type)}[{','.join(map(str, tensor.dims))}]"
 
 
 def make_tensor(name: str, array: NDArray[Any], *, typed_field: bool = False) -> TensorProto:

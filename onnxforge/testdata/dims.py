@@ -6,8 +6,8 @@ from typing import Literal
 
 from onnxforge.errors import ForgeError
 from onnxforge.inference import ValueFacts
-from onnxforge.inference.facts import format_shape
 from onnxforge.inference.formulas import Formula, parse_formula
+from onnxforge.tensors.type_text import format_shape
 from onnxforge.wording import suggest
 
 Sizes = Mapping[str, int]

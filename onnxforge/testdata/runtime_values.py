@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from onnx import MapProto, ModelProto, OptionalProto, SequenceProto, TensorProto, TypeProto
 
 from onnxforge.errors import ForgeError
-from onnxforge.inference.facts import format_shape
 from onnxforge.model import Model
 from onnxforge.system.limits import MAX_PROTOBUF_BYTES
 from onnxforge.tensors.dtypes import DType, dtype_of
 from onnxforge.tensors.encoding import make_tensor
+from onnxforge.tensors.type_text import format_shape
 
 RuntimeValue: TypeAlias = "NDArray[Any] | list[RuntimeValue] | dict[Any, RuntimeValue] | None"
 """A tensor, a sequence, a map, or an optional that is empty."""

@@ -17,7 +17,8 @@ from onnxforge.model.outline import Body, Node
 from onnxforge.model.tokens import TOKEN_PREFIX
 from onnxforge.model.walk import TensorSite
 from onnxforge.tensors.dtypes import DTYPES, DType, describe_dtype, known_to_onnx
-from onnxforge.tensors.encoding import TYPED_FIELDS, describe_tensor, element_count
+from onnxforge.tensors.encoding import TYPED_FIELDS, element_count
+from onnxforge.tensors.type_text import describe_tensor
 from onnxforge.validation.checks import CheckContext, Issue, Phase, check, rule
 from onnxforge.validation.findings import Rule
 from onnxforge.wording import first_few, quoted
