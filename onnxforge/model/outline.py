@@ -261,7 +261,7 @@ class Body:
     def readers(self, name: str) -> Iterator[Node]:
         """Yield each node, here or in a subgraph, that has this body's `name` as an input."""
         for node in self._direct_readers.get(name, ()):
-            if name in node.inputs:
+            if not node.captures or name in node.inputs:
                 yield node
             for body in node.bodies:
                 if name in body.free:

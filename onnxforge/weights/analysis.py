@@ -10,30 +10,32 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from onnxforge.model import Model
+from onnxforge.model.outline import Outline
+from onnxforge.operators import KEEPS_VALUES, OperatorTable, Passes
+from onnxforge.operators.registry import OperandTraits
+from onnxforge.operators.roles import NO_ROLE, QUANTIZATION_ROLES, SETTING_ROLES, Role, leading_role
 from onnxforge.tensors.dtypes import DTYPES
-from onnxforge.weights.dataflow import Dataflow, Step, Value
-from onnxforge.weights.roles import (
-    NO_ROLE,
-    QUANTIZATION_ROLES,
-    ROLE_BESIDE,
-    SETTING_ROLES,
-    Flow,
-    Operand,
-    Role,
-    leading_role,
-)
+from onnxforge.weights.dataflow import Dataflow, Edge, FlatNode
 from onnxforge.weights.stored_values import StoredValues, find_stored
 
-_EXACT_FLOWS = (Flow.SAME, Flow.TRANSPOSED, Flow.QUANTIZED, Flow.DEQUANTIZED)
+_SHARES_ROLES = (*KEEPS_VALUES, Passes.ALTERED, Passes.QUANTIZED, Passes.DEQUANTIZED)
 _SHIFTED_ROLES = SETTING_ROLES | Role.VARIANCE
 _LOOKED_UP_ROLES = _SHIFTED_ROLES | QUANTIZATION_ROLES
 
+# Layers that exporters spell as two nodes: an operator's roles, by what makes its other input.
+_ROLE_BESIDE = OperatorTable(
+    {
+        "Add": OperatorTable({"MatMul MatMulInteger ConvInteger": Role.BIAS}),
+        "Mul": OperatorTable({"DynamicQuantizeLinear": Role.SCALE}),
+    }
+)
+
 
 @dataclass(frozen=True)
-class Parameter:
+class QuantParameter:
     """A scale or a zero point, and how it is spread over the tensor that it quantizes."""
 
-    value: Value
+    edge: Edge
     axes: tuple[int, ...]  # for each axis that the operator sees, the stored tensor's
     axis: int
     block_size: int
@@ -44,9 +46,9 @@ class Route:
     """What has happened to a tensor on its way to an operator."""
 
     axes: tuple[int, ...]  # for each axis that the operator sees, the stored tensor's
-    quantization: Flow | None = None  # the first change of units, which says what zero is
-    scale: Parameter | None = None
-    zero_point: Parameter | None = None
+    quantization: Passes | None = None  # the first change of units, which says what zero is
+    scale: QuantParameter | None = None
+    zero_point: QuantParameter | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Weight:
     """A stored tensor, learned or not, with what the model does with it."""
 
     stored: StoredValues
-    values: list[Value]
+    edges: list[Edge]
     roles: Role
     uses: list[Use] = field(default_factory=list)
 
@@ -85,22 +87,24 @@ class Weight:
 class Analysis:
     """All stored tensors of a model, and the values that are nothing but one of them."""
 
+    outline: Outline
     weights: list[Weight]
-    sources: dict[Value, Weight]
+    sources: dict[Edge, Weight]
 
 
 def analyse(model: Model) -> Analysis:
     """Work out what a model does with each tensor that it stores. No values are read."""
-    flow = Dataflow(model, find_stored(model))
+    outline = Outline.of(model.proto)
+    flow = Dataflow(outline, find_stored(model), model.label)
     _mark_static(flow)
-    _mark_converted(flow.steps)
-    _spread_roles(flow.steps)
-    analysis = Analysis([], {})
-    for stored, values in flow.values.items():
+    _mark_converted(flow.nodes)
+    _spread_roles(flow.nodes)
+    analysis = Analysis(outline, [], {})
+    for stored, edges in flow.edges.items():
         roles = Role.STRUCTURE if stored.is_indices else flow.attribute_roles.get(stored, NO_ROLE)
-        for value in values:
-            roles |= value.roles
-        weight = Weight(stored, values, roles)
+        for edge in edges:
+            roles |= edge.roles
+        weight = Weight(stored, edges, roles)
         weight.uses += _trace(weight, analysis.sources)
         if stored in flow.attribute_roles:
             route = Route(tuple(range(len(stored.shape))))
@@ -110,158 +114,162 @@ def analyse(model: Model) -> Analysis:
 
 
 def _mark_static(flow: Dataflow) -> None:
-    """Find the steps that work on constants and shapes alone."""
-    waiting = {step: sum(1 for _ in _read_inputs(step)) for step in flow.steps}
-    ready = [value for values in flow.values.values() for value in values]
-    for step, count in waiting.items():
+    """Find the nodes that work on constants and shapes alone."""
+    waiting = {node: sum(1 for _ in _read_inputs(node)) for node in flow.nodes}
+    ready = [edge for edges in flow.edges.values() for edge in edges]
+    for node, count in waiting.items():
         if count == 0:
-            step.is_static = True
-            ready += step.outputs
+            node.is_static = True
+            ready += node.outputs
     while ready:
-        value = ready.pop()
-        if value.is_static:
+        edge = ready.pop()
+        if edge.is_static:
             continue
-        value.is_static = True
-        for step, position in value.readers:
-            if step.operator.operand(position).flow is not Flow.UNREAD:
-                waiting[step] -= 1
-                if waiting[step] == 0:
-                    step.is_static = True
-                    ready += step.outputs
+        edge.is_static = True
+        for node, position in edge.readers:
+            if node.traits.operand(position).passes is not Passes.UNREAD:
+                waiting[node] -= 1
+                if waiting[node] == 0:
+                    node.is_static = True
+                    ready += node.outputs
 
 
-def _mark_converted(steps: list[Step]) -> None:
+def _mark_converted(nodes: list[FlatNode]) -> None:
     """Find the values that become floats, also after they are looked up, moved or unpacked."""
-    pending = [step.input(0) for step in steps if _converts_to_float(step)]
+    pending = [node.input(0) for node in nodes if _converts_to_float(node)]
     while pending:
-        value = pending.pop()
-        if value is None or value.becomes_float:
+        edge = pending.pop()
+        if edge is None or edge.becomes_float:
             continue
-        value.becomes_float = True
-        for step in value.makers:
-            pending += [v for _, v, operand in _read_inputs(step) if operand.flow is not Flow.NONE]
+        edge.becomes_float = True
+        for node in edge.makers:
+            pending += [
+                v for _, v, operand in _read_inputs(node) if operand.passes is not Passes.NO
+            ]
 
 
-def _converts_to_float(step: Step) -> bool:
-    if step.op_type in ("Cast", "BitCast"):
-        target = DTYPES.get(step.integer("to"))
+def _converts_to_float(node: FlatNode) -> bool:
+    if node.key.is_standard("Cast", "BitCast"):
+        target = DTYPES.get(node.integer("to"))
         return target is not None and target.kind == "float"
-    return step.op_type == "DequantizeLinear"
+    return node.traits.operand(0).passes is Passes.DEQUANTIZED
 
 
-def _spread_roles(steps: list[Step]) -> None:
+def _spread_roles(nodes: list[FlatNode]) -> None:
     """Give each value the roles of its readers, and pass roles back to where values come from."""
     changed = []
-    for step in steps:
-        for position, value, operand in _read_inputs(step):
-            if role := _role_at(step, position, operand):
-                value.roles |= role
-                changed.append(value)
+    for node in nodes:
+        for position, edge, operand in _read_inputs(node):
+            if role := _role_at(node, position, operand):
+                edge.roles |= role
+                changed.append(edge)
     while changed:
         made = changed.pop()
-        for step in made.makers:
-            if made.roles in step.roles:
+        for node in made.makers:
+            if made.roles in node.roles:
                 continue
-            step.roles |= made.roles
-            for _, value, operand in _read_inputs(step):
-                passed = _passed_back(step, operand)
-                if passed not in value.roles:
-                    value.roles |= passed
-                    changed.append(value)
+            node.roles |= made.roles
+            for _, edge, operand in _read_inputs(node):
+                passed = _passed_back(node, operand)
+                if passed not in edge.roles:
+                    edge.roles |= passed
+                    changed.append(edge)
 
 
-def _passed_back(step: Step, operand: Operand) -> Role:
-    """The roles of a step's outputs that one of its inputs shares."""
-    if operand.flow in _EXACT_FLOWS or operand.flow is Flow.MOVED:
-        return step.roles & _LOOKED_UP_ROLES if operand.role else step.roles
+def _passed_back(node: FlatNode, operand: OperandTraits) -> Role:
+    """The roles of a node's outputs that one of its inputs shares."""
+    if operand.passes in _SHARES_ROLES:
+        return node.roles & _LOOKED_UP_ROLES if operand.role else node.roles
     # A size that is computed from activations, as a speech model's durations are, does not turn
     # the weights before it into structure.
-    if not step.is_static:
+    if not node.is_static:
         return NO_ROLE
-    if operand.flow is Flow.SHIFTED:
-        return step.roles & _SHIFTED_ROLES
-    return step.roles & SETTING_ROLES
+    if operand.passes is Passes.SHIFTED:
+        return node.roles & _SHIFTED_ROLES
+    return node.roles & SETTING_ROLES
 
 
-def _read_inputs(step: Step) -> Iterator[tuple[int, Value, Operand]]:
-    for position, value in enumerate(step.inputs):
-        operand = step.operator.operand(position)
-        if value is not None and operand.flow is not Flow.UNREAD:
-            yield position, value, operand
+def _read_inputs(node: FlatNode) -> Iterator[tuple[int, Edge, OperandTraits]]:
+    for position, edge in enumerate(node.inputs):
+        operand = node.traits.operand(position)
+        if edge is not None and operand.passes is not Passes.UNREAD:
+            yield position, edge, operand
 
 
-def _role_at(step: Step, position: int, operand: Operand) -> Role:
-    if operand.flow is Flow.SHIFTED and len(step.inputs) == 2:
-        other = step.inputs[1 - position]
-        if other is not None and other.makers:
-            return ROLE_BESIDE.get((step.op_type, other.makers[0].op_type), operand.role)
+def _role_at(node: FlatNode, position: int, operand: OperandTraits) -> Role:
+    if operand.passes is Passes.SHIFTED and len(node.inputs) == 2:
+        other = node.inputs[1 - position]
+        if other is not None and other.makers and (beside := _ROLE_BESIDE.get(node.key)):
+            return beside.get(other.makers[0].key) or operand.role
     return operand.role
 
 
-def _trace(weight: Weight, sources: dict[Value, Weight]) -> Iterator[Use]:
+def _trace(weight: Weight, sources: dict[Edge, Weight]) -> Iterator[Use]:
     """Follow a tensor for as long as each of its values keeps a known place."""
     start = Route(tuple(range(len(weight.stored.shape))))
-    pending = [(value, start) for value in weight.values]
+    pending = [(edge, start) for edge in weight.edges]
     seen = set()
     while pending:
-        value, route = pending.pop()
-        if value in seen:  # Only an invalid model has a cycle.
+        edge, route = pending.pop()
+        if edge in seen:  # Only an invalid model has a cycle.
             continue
-        seen.add(value)
+        seen.add(edge)
         if route == start:
-            sources[value] = weight
-        for step, position in value.readers:
-            operand = step.operator.operand(position)
-            if operand.flow is Flow.UNREAD:
+            sources[edge] = weight
+        for node, position in edge.readers:
+            operand = node.traits.operand(position)
+            if operand.passes is Passes.UNREAD:
                 continue
-            onward = _through(step, operand, route)
+            onward = _through(node, operand, route)
             if onward is None:
-                yield _use(step, position, operand, route)
+                yield _use(node, position, operand, route)
             else:
-                pending += [(output, onward) for output in step.outputs[:1]]
+                pending += [(output, onward) for output in node.outputs[:1]]
 
 
-def _through(step: Step, operand: Operand, route: Route) -> Route | None:
-    """The route on the far side of a step, or None if it ends there."""
-    if operand.flow is Flow.SAME:
+def _through(node: FlatNode, operand: OperandTraits, route: Route) -> Route | None:
+    """The route on the far side of a node, or None if it ends there."""
+    if operand.passes is Passes.IN_PLACE:
         return route
-    if operand.flow is Flow.TRANSPOSED:
+    if operand.passes is Passes.TRANSPOSED:
         unmoved = list(range(len(route.axes)))
-        order = step.attributes["perm"].ints if "perm" in step.attributes else unmoved[::-1]
+        order = node.attributes["perm"].ints if "perm" in node.attributes else unmoved[::-1]
         if sorted(order) != unmoved:
             return None
         return replace(route, axes=tuple(route.axes[axis] for axis in order))
-    if operand.flow in (Flow.QUANTIZED, Flow.DEQUANTIZED):
-        return _quantized(route, operand.flow, step, operand, step.integer("axis", 1))
+    if operand.passes in (Passes.QUANTIZED, Passes.DEQUANTIZED):
+        return _quantized(route, operand.passes, node, operand, node.integer("axis", 1))
     return None
 
 
-def _quantized(route: Route, flow: Flow, step: Step, operand: Operand, axis: int) -> Route:
+def _quantized(
+    route: Route, passes: Passes, node: FlatNode, operand: OperandTraits, axis: int
+) -> Route:
     if route.quantization is not None:
         return route
 
-    def parameter(position: int | None) -> Parameter | None:
-        value = step.input(position)
-        if value is None:
+    def parameter(position: int | None) -> QuantParameter | None:
+        edge = node.input(position)
+        if edge is None:
             return None
-        return Parameter(value, route.axes, axis, step.integer("block_size"))
+        return QuantParameter(edge, route.axes, axis, node.integer("block_size"))
 
-    return Route(route.axes, flow, parameter(operand.scale), parameter(operand.zero_point))
+    return Route(route.axes, passes, parameter(operand.scale), parameter(operand.zero_point))
 
 
-def _use(step: Step, position: int, operand: Operand, route: Route) -> Use:
+def _use(node: FlatNode, position: int, operand: OperandTraits, route: Route) -> Use:
     axes = route.axes
-    if len(axes) >= 3 and step.integer(operand.rotated_by):
+    if len(axes) >= 3 and node.integer(operand.rotated_by):
         axes = (*axes[1:-1], axes[0], axes[-1])
-    if len(axes) >= 2 and step.integer(operand.transposed_by):
+    if len(axes) >= 2 and node.integer(operand.transposed_by):
         axes = (*axes[:-2], axes[-1], axes[-2])
     if axes != route.axes:
         route = replace(route, axes=axes)
     if operand.zero_point is not None:
-        route = _quantized(route, Flow.DEQUANTIZED, step, operand, operand.channel_axis)
+        route = _quantized(route, Passes.DEQUANTIZED, node, operand, operand.channel_axis)
     summed = None
     if operand.summed_axis is not None and axes and operand.summed_axis < len(axes):
         # MatMul sums over the only axis of a vector, on either side.
         summed = axes[max(operand.summed_axis, -len(axes))]
-    role = _role_at(step, position, operand)
-    return Use(step.op_type, role, route, summed, step.integer("group", 1) > 1, step.roles)
+    role = _role_at(node, position, operand)
+    return Use(node.key.name, role, route, summed, node.integer("group", 1) > 1, node.roles)

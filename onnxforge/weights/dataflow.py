@@ -1,4 +1,4 @@
-"""A model as one flat graph of values and steps, with its subgraphs and calls laid open.
+"""A model as one flat graph of edges and nodes, with its subgraphs and calls unfolded.
 
 Each call gets its own copy of the function's body, so that a weight passed in, an attribute
 reference and a zero point all mean what they mean at that call.
@@ -6,58 +6,58 @@ reference and a zero point all mean what they mean at that call.
 
 from __future__ import annotations
 
-import functools
-import graphlib
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto, defs
+from onnx import AttributeProto, GraphProto
 
 from onnxforge.errors import ForgeError
-from onnxforge.model import Model, walk
-from onnxforge.weights import roles
-from onnxforge.weights.roles import NO_ROLE, Operand, Operator, Role
-from onnxforge.weights.stored_values import StoredValues, is_constant
-from onnxforge.wording import as_text
+from onnxforge.model.calls import Binding, CallGraph
+from onnxforge.model.outline import Body, Node, Outline
+from onnxforge.operators import OperatorKey, traits
+from onnxforge.operators.families.common import IN_PLACE, MOVED
+from onnxforge.operators.registry import CUSTOM, PLAIN, Traits
+from onnxforge.operators.roles import NO_ROLE, Role
+from onnxforge.weights.stored_values import StoredValues
 
 MAX_CALLED_NODES = 2_000_000
 """The nodes in all copies of function bodies. Nested calls can multiply a small file at will."""
 
-# Where a body's inputs begin to match the node's, and how many of its outputs the node lacks.
-_FIRST_PASSED_INPUT = {"Loop": 2}
-_EXTRA_BODY_OUTPUTS = {"Loop": 1}
+_UNBOUND = Binding({})
 
-Attributes = Mapping[str, AttributeProto]
-_FunctionKey = tuple[str, str, str]
-_NO_ATTRIBUTES: Attributes = {}
+# What the links across the border of a body are called in reports, and what they do.
+_Link = tuple[OperatorKey, Traits]
+_GRAPH_OUTPUT = (OperatorKey("", "a graph output"), PLAIN)
+_FUNCTION_OUTPUT = (OperatorKey("", "a function's output"), Traits((IN_PLACE,)))
+_MAY_BE_MOVED = Traits((MOVED,))
 
 
 @dataclass(eq=False, slots=True)
-class Value:
-    """A value of the graph, with the steps that make it and the steps that read it."""
+class Edge:
+    """A value of the graph, with the nodes that make it and those that read it."""
 
-    makers: list[Step] = field(default_factory=list)
-    readers: list[tuple[Step, int]] = field(default_factory=list)
+    makers: list[FlatNode] = field(default_factory=list)
+    readers: list[tuple[FlatNode, int]] = field(default_factory=list)
     roles: Role = NO_ROLE
     is_static: bool = False  # it follows from constants and shapes alone
     becomes_float: bool = False  # it is cast or dequantized, here or further on
 
 
 @dataclass(eq=False, slots=True)
-class Step:
+class FlatNode:
     """A node, or a link that passes a value into or out of a body."""
 
-    op_type: str
-    operator: Operator
-    inputs: Sequence[Value | None]
-    outputs: Sequence[Value]
-    attributes: Attributes
+    key: OperatorKey
+    traits: Traits
+    inputs: Sequence[Edge | None]
+    outputs: Sequence[Edge]
+    attributes: Mapping[str, AttributeProto]
     roles: Role = NO_ROLE  # those of its outputs together
     is_static: bool = False
 
-    def input(self, position: int | None) -> Value | None:
+    def input(self, position: int | None) -> Edge | None:
         """The input at a position, if it is given."""
         if position is None or position >= len(self.inputs):
             return None
@@ -69,94 +69,96 @@ class Step:
 
 
 @dataclass(frozen=True)
-class _Frame:
-    """A body that is yet to be read, with what its names and attribute references mean."""
+class _Unfolding:
+    """One copy of a body, with what its names and attribute references mean."""
 
-    body: GraphProto | FunctionProto
-    names: ChainMap[str, Value]
-    bound: Attributes
-    outputs: Sequence[tuple[str, Operand, Value | None]]  # how each leaves, and as which value
+    body: Body
+    edges: dict[str, Edge] = field(default_factory=dict)
+    outer: MutableMapping[str, Edge] | None = None
+    binding: Binding = _UNBOUND
+    link: _Link = _GRAPH_OUTPUT
+    targets: Sequence[Edge | None] = ()  # what the body's outputs become
 
 
 class Dataflow:
-    """The steps of a model, and the values that each stored tensor becomes."""
+    """The flat nodes of a model, and the edges that each stored tensor becomes."""
 
-    def __init__(self, model: Model, stored: Iterable[StoredValues]) -> None:
-        self.steps: list[Step] = []
-        self.values: dict[StoredValues, list[Value]] = {item: [] for item in stored}
+    def __init__(self, outline: Outline, stored: Iterable[StoredValues], label: str) -> None:
+        self.nodes: list[FlatNode] = []
+        self.edges: dict[StoredValues, list[Edge]] = {item: [] for item in stored}
         self.attribute_roles: dict[StoredValues, Role] = {}
         # protobuf hands out the same object for a message as long as someone holds it.
-        self._by_holder = {id(item.holder): item for item in self.values}
-        self._functions, called = _callable_functions(model)
-        self._pending: list[_Frame] = []
+        self._by_holder = {id(item.holder): item for item in self.edges}
+        self._outline = outline
 
-        main: ChainMap[str, Value] = ChainMap()
-        self._open(model.proto.graph, main, _NO_ATTRIBUTES)
-        self._read_pending()
-        for training in model.proto.training_info:
-            self._open(training.initialization, main.new_child(), _NO_ATTRIBUTES)
-            self._open(training.algorithm, main.new_child(), _NO_ATTRIBUTES)
-        for function in model.proto.functions:
-            if _key(function) not in called:
-                names = ChainMap({name: Value() for name in function.input})
-                self._open(function, names, _by_name(function.attribute_proto))
-        self._read_pending()
+        calls = CallGraph(outline, outline.all_bodies)
+        self._called = {callee for root in calls.calls for callee in calls.callees(root)}
+        self._called -= calls.recursive
+        uncalled = [body for body in outline.functions.values() if body not in self._called]
+        if calls.inlined(outline.main, *uncalled)[0] > MAX_CALLED_NODES:
+            raise ForgeError(
+                f"{label}: its function calls unfold to more than {MAX_CALLED_NODES:,} nodes, "
+                "which is the limit for following weights"
+            )
 
-    def _open(
-        self, body: GraphProto | FunctionProto, names: ChainMap[str, Value], bound: Attributes
-    ) -> None:
-        """Queue a body whose outputs go nowhere that we can follow."""
-        outputs = [("a graph output", roles.DATA, None)] * len(body.output)
-        self._pending.append(_Frame(body, names, bound, outputs))
+        main = _Unfolding(outline.main)
+        self._pending = [main]
+        self._read_pending()
+        for body in outline.all_bodies:
+            if body.outer is outline.main and body.owner is None:  # a training graph
+                self._pending.append(_Unfolding(body, outer=main.edges))
+        for body in uncalled:
+            inputs = {name: Edge() for name in body.inputs}
+            self._pending.append(_Unfolding(body, inputs, binding=Binding.defaults(body)))
+        self._read_pending()
 
     def _read_pending(self) -> None:
         while self._pending:
             self._read(self._pending.pop())
 
-    def _read(self, frame: _Frame) -> None:
-        body, names = frame.body, frame.names
-        nodes = list(body.node)
+    def _read(self, copy: _Unfolding) -> None:
+        body, local = copy.body, copy.edges
         # All names are declared first, because an invalid model may have its nodes in any order.
-        local = names.maps[0]
-        local.update((name, Value()) for node in nodes for name in node.output if name)
-        if isinstance(body, GraphProto):
-            for name in _names(body.input):
-                local.setdefault(name, Value())
-            for tensor in [*body.initializer, *(item.values for item in body.sparse_initializer)]:
+        local.update((name, Edge()) for node in body.nodes for name in node.outputs if name)
+        if isinstance(graph := body.proto, GraphProto):
+            for name in body.inputs:
+                local.setdefault(name, Edge())
+            tensors = [*graph.initializer, *(item.values for item in graph.sparse_initializer)]
+            for name, tensor in zip(body.initializers, tensors, strict=True):
                 if stored := self._by_holder.get(id(tensor)):
-                    self.values[stored].append(local.setdefault(tensor.name, Value()))
-        for node in nodes:
-            self._read_node(node, frame)
-        for name, (label, operand, target) in zip(_names(body.output), frame.outputs, strict=True):
-            self._link(label, operand, names.get(name), target)
+                    self.edges[stored].append(local.setdefault(name, Edge()))
+        visible = local if copy.outer is None else ChainMap(local, copy.outer)
+        for node in body.nodes:
+            self._read_node(node, visible, copy.binding)
+        for name, target in zip_longest(body.outputs, copy.targets[: len(body.outputs)]):
+            self._link(copy.link, visible.get(name), target)
 
-    def _read_node(self, node: NodeProto, frame: _Frame) -> None:
-        inputs = [frame.names.get(name) for name in node.input]
-        outputs = [frame.names[name] if name else Value() for name in node.output]
-        attributes = _resolve(node, frame.bound) if node.attribute else _NO_ATTRIBUTES
-        op_type = as_text(node.op_type)
-        if self._functions and (key := _key(node)) in self._functions:
-            self._call(key, inputs, outputs, attributes)
-            operator = None
+    def _read_node(self, node: Node, visible: MutableMapping[str, Edge], binding: Binding) -> None:
+        inputs = [visible.get(name) for name in node.inputs]
+        outputs = [visible[name] if name else Edge() for name in node.outputs]
+        key = OperatorKey.of(node.proto)
+        attributes = binding.attributes_of(node) if node.attributes else _UNBOUND.attributes
+        flat = FlatNode(key, traits(key), inputs, outputs, attributes)
+        if (callee := self._outline.callee(node)) and callee in self._called:
+            # An input that the call leaves out stays undefined, as an omitted zero point must.
+            given = {name: edge for name, edge in zip(callee.inputs, inputs, strict=False) if edge}
+            bound = Binding.of(node, callee, binding)
+            self._pending.append(_Unfolding(callee, given, None, bound, _FUNCTION_OUTPUT, outputs))
         else:
-            operator = _operator(as_text(node.domain), op_type)
-            self._add(Step(op_type, operator, inputs, outputs, attributes))
-        if attributes:
-            if operator is not None:
-                self._read_attributes(node, operator, outputs, attributes)
-            for _, graph in walk.subgraphs(node):
-                self._enter(graph, op_type, inputs, outputs, frame)
+            self._add(flat)
+            if attributes:
+                self._read_attributes(flat)
+        for body in node.bodies:
+            self._enter(body, flat, visible, binding)
 
-    def _read_attributes(
-        self, node: NodeProto, operator: Operator, outputs: list[Value], attributes: Attributes
-    ) -> None:
-        unlisted = Role.CUSTOM if operator is roles.CUSTOM_OPERATOR else Role.STRUCTURE
-        for name, attribute in attributes.items():
+    def _read_attributes(self, node: FlatNode) -> None:
+        unlisted = Role.CUSTOM if node.traits is CUSTOM else Role.STRUCTURE
+        for name, attribute in node.attributes.items():
             for stored in self._stored_in(attribute):
-                if is_constant(node):
-                    self.values[stored] += outputs[:1]
+                if node.key.is_standard("Constant"):
+                    self.edges[stored] += node.outputs[:1]
                 else:
-                    role = operator.attributes.get(name, unlisted)
+                    role = node.traits.attributes.get(name, unlisted)
                     self.attribute_roles[stored] = self.attribute_roles.get(stored, NO_ROLE) | role
 
     def _stored_in(self, attribute: AttributeProto) -> list[StoredValues]:
@@ -166,119 +168,25 @@ class Dataflow:
             holders += [sparse.values for sparse in attribute.sparse_tensors]
         return [self._by_holder[id(holder)] for holder in holders if id(holder) in self._by_holder]
 
-    def _call(
-        self, key: _FunctionKey, inputs: list[Value | None], outputs: list[Value], given: Attributes
-    ) -> None:
-        function = self._functions[key]
-        # An input that the call leaves out stays undefined, as an omitted zero point must.
-        names = {name: value for name, value in zip(function.input, inputs, strict=False) if value}
-        targets = _padded(outputs, len(function.output))
-        links = [("a function's output", roles.SAME, target) for target in targets]
-        bound = {**_by_name(function.attribute_proto), **given}
-        self._pending.append(_Frame(function, ChainMap(names), bound, links))
-
     def _enter(
-        self,
-        graph: GraphProto,
-        op_type: str,
-        inputs: list[Value | None],
-        outputs: list[Value],
-        frame: _Frame,
+        self, body: Body, owner: FlatNode, visible: MutableMapping[str, Edge], binding: Binding
     ) -> None:
         """Queue a subgraph. Values that pass its border may be sliced, stacked or swapped."""
-        formals = {name: Value() for name in _names(graph.input)}
-        pairs = list(zip(inputs, formals.values(), strict=False))
-        for actual, formal in pairs[_FIRST_PASSED_INPUT.get(op_type, 0) :]:
-            self._link(op_type, roles.MOVED, actual, formal)
-        extra = [None] * _EXTRA_BODY_OUTPUTS.get(op_type, 0)
-        targets = _padded([*extra, *outputs], len(graph.output))
-        links = [(op_type, roles.MOVED, target) for target in targets]
-        self._pending.append(_Frame(graph, frame.names.new_child(formals), frame.bound, links))
+        wiring, link = owner.traits.wiring, (owner.key, _MAY_BE_MOVED)
+        formals = {name: Edge() for name in body.inputs}
+        pairs = list(zip(owner.inputs, formals.values(), strict=False))
+        for actual, formal in pairs[wiring.first_passed_input :]:
+            self._link(link, actual, formal)
+        targets = [*[None] * wiring.extra_outputs, *owner.outputs]
+        self._pending.append(_Unfolding(body, formals, visible, binding, link, targets))
 
-    def _link(
-        self, label: str, operand: Operand, source: Value | None, target: Value | None
-    ) -> None:
-        outputs = [] if target is None else [target]
-        self._add(Step(label, _link_operator(operand), [source], outputs, _NO_ATTRIBUTES))
+    def _link(self, link: _Link, source: Edge | None, target: Edge | None) -> None:
+        self._add(FlatNode(*link, [source], [] if target is None else [target], {}))
 
-    def _add(self, step: Step) -> None:
-        self.steps.append(step)
-        for position, value in enumerate(step.inputs):
-            if value is not None:
-                value.readers.append((step, position))
-        for value in step.outputs:
-            value.makers.append(step)
-
-
-@functools.cache
-def _link_operator(operand: Operand) -> Operator:
-    return Operator((operand,))
-
-
-@functools.lru_cache(maxsize=1024)
-def _operator(domain: str, op_type: str) -> Operator:
-    domain = "" if domain == "ai.onnx" else domain
-    if (domain, op_type) in roles.OPERATORS:
-        return roles.OPERATORS[domain, op_type]
-    return roles.PLAIN_OPERATOR if defs.has(op_type, domain) else roles.CUSTOM_OPERATOR
-
-
-def _resolve(node: NodeProto, bound: Attributes) -> Attributes:
-    """A node's attributes, with references replaced by what the call gave."""
-    resolved = {}
-    for attribute in node.attribute:
-        if not attribute.ref_attr_name:
-            resolved[attribute.name] = attribute
-        elif attribute.ref_attr_name in bound:
-            resolved[attribute.name] = bound[attribute.ref_attr_name]
-    return resolved
-
-
-def _callable_functions(
-    model: Model,
-) -> tuple[dict[_FunctionKey, FunctionProto], set[_FunctionKey]]:
-    """The functions whose calls can be laid open (recursive ones cannot), and those called."""
-    functions = {_key(function): function for function in model.proto.functions}
-    if not functions:
-        return {}, set()
-    nodes: dict[_FunctionKey | None, list[_FunctionKey]] = {key: [] for key in [None, *functions]}
-    for scope in walk.scopes(model.proto):
-        owner = None if scope.function is None else _key(scope.function)
-        nodes[owner] += map(_key, scope.body.node)
-
-    sorter = graphlib.TopologicalSorter(
-        {key: [callee for callee in nodes[key] if callee in functions] for key in functions}
-    )
-    with suppress(graphlib.CycleError):  # The sorter still yields all that lies outside cycles.
-        sorter.prepare()
-    sizes: dict[_FunctionKey, int] = {}
-    while ready := sorter.get_ready():
-        for key in ready:
-            size = sum(1 + sizes.get(callee, 0) for callee in nodes[key])
-            sizes[key] = min(size, MAX_CALLED_NODES + 1)
-        sorter.done(*ready)
-
-    called = {callee for callees in nodes.values() for callee in callees if callee in sizes}
-    roots = [callee for key in nodes if key not in called for callee in nodes[key]]
-    if sum(sizes.get(callee, 0) for callee in roots) > MAX_CALLED_NODES:
-        raise ForgeError(
-            f"{model.label}: its function calls unfold to more than {MAX_CALLED_NODES:,} nodes, "
-            "which is the limit for following weights"
-        )
-    return {key: functions[key] for key in sizes}, called
-
-
-def _key(item: NodeProto | FunctionProto) -> _FunctionKey:
-    return item.domain, item.op_type if isinstance(item, NodeProto) else item.name, item.overload
-
-
-def _by_name(attributes: Iterable[AttributeProto]) -> Attributes:
-    return {attribute.name: attribute for attribute in attributes}
-
-
-def _names(declared: Iterable[str | ValueInfoProto]) -> list[str]:
-    return [item.name if isinstance(item, ValueInfoProto) else item for item in declared]
-
-
-def _padded(values: Sequence[Value | None], length: int) -> list[Value | None]:
-    return [*values, *[None] * length][:length]
+    def _add(self, node: FlatNode) -> None:
+        self.nodes.append(node)
+        for position, edge in enumerate(node.inputs):
+            if edge is not None:
+                edge.readers.append((node, position))
+        for edge in node.outputs:
+            edge.makers.append(node)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import AttributeProto
 
+from onnxforge.operators.roles import LAYER_ROLES, QUANTIZATION_ROLES, SETTING_ROLES, Role
 from onnxforge.tensors.dtypes import DType
 from onnxforge.weights.analysis import Weight
-from onnxforge.weights.roles import LAYER_ROLES, QUANTIZATION_ROLES, SETTING_ROLES, Role
 from onnxforge.weights.stored_values import StoredValues
 
 # Up to this many elements, a tensor that may be a setting is taken for one.
@@ -71,7 +71,7 @@ def _may_be_quantized(weight: Weight, dtype: DType) -> bool:
     """Whether wide integers are a quantized bias or table, or narrow weights packed together."""
     stored = weight.stored
     in_layer = bool(weight.roles & LAYER_ROLES)
-    is_converted = stored.count > SMALL and any(value.becomes_float for value in weight.values)
+    is_converted = stored.count > SMALL and any(value.becomes_float for value in weight.edges)
     if dtype.bits > 32:  # A vector of these is a list of positions, even where it becomes floats.
         return (in_layer or is_converted) and stored.has_several_axes
     if in_layer or is_converted or any(use.route.quantization for use in weight.uses):

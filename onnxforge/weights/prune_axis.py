@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxforge.operators import Passes
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.encoding import decode
-from onnxforge.weights.analysis import Analysis, Parameter, Use, Weight
+from onnxforge.weights.analysis import Analysis, QuantParameter, Use, Weight
 from onnxforge.weights.kernel import Pattern
-from onnxforge.weights.roles import Flow
 from onnxforge.weights.stored_values import StoredValues
 from onnxforge.wording import describe_size
 
@@ -134,15 +134,15 @@ def layout_for(use: Use, weight: Weight, analysis: Analysis, pattern: Pattern) -
     """The layout that one summing use of a weight asks for."""
     axis = _checked_axis(weight, use.summed_axis or 0, pattern)
     dtype, shape = dtype_of(weight.stored.data_type).numpy, weight.stored.shape
-    if use.route.quantization is not Flow.DEQUANTIZED:
+    if use.route.quantization is not Passes.DEQUANTIZED:
         return Layout(pattern, dtype, shape, axis)
     zero_point = _zero_point(use.route.zero_point, analysis, dtype, shape)
     return Layout(pattern, dtype, shape, axis, zero_point, _scale(use.route.scale, analysis, shape))
 
 
-def stored_parameter(parameter: Parameter | None, analysis: Analysis) -> StoredValues | None:
+def stored_parameter(parameter: QuantParameter | None, analysis: Analysis) -> StoredValues | None:
     """The tensor that holds the numbers of a scale or a zero point, if the model has one."""
-    source = analysis.sources.get(parameter.value) if parameter else None
+    source = analysis.sources.get(parameter.edge) if parameter else None
     if source is None or source.stored.is_stripped or source.stored.sparse is not None:
         return None
     stored = source.stored
@@ -150,7 +150,7 @@ def stored_parameter(parameter: Parameter | None, analysis: Analysis) -> StoredV
     return stored if is_numeric and stored.count else None
 
 
-def _parameter_values(parameter: Parameter | None, analysis: Analysis) -> NDArray[Any] | None:
+def _parameter_values(parameter: QuantParameter | None, analysis: Analysis) -> NDArray[Any] | None:
     stored = stored_parameter(parameter, analysis)
     if stored is None:
         return None
@@ -173,7 +173,10 @@ def _checked_axis(weight: Weight, axis: int, pattern: Pattern) -> int:
 
 
 def _zero_point(
-    parameter: Parameter | None, analysis: Analysis, dtype: np.dtype[Any], shape: tuple[int, ...]
+    parameter: QuantParameter | None,
+    analysis: Analysis,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
 ) -> Channels | None:
     if parameter is None:
         return None
@@ -195,7 +198,7 @@ def _zero_point(
 
 
 def _scale(
-    parameter: Parameter | None, analysis: Analysis, shape: tuple[int, ...]
+    parameter: QuantParameter | None, analysis: Analysis, shape: tuple[int, ...]
 ) -> Channels | None:
     """The scale, where it makes some elements count for more than others."""
     values = _parameter_values(parameter, analysis)
@@ -204,7 +207,9 @@ def _scale(
     return _spread(values.astype(np.float32, copy=False), parameter, shape)
 
 
-def _spread(values: NDArray[Any], parameter: Parameter, shape: tuple[int, ...]) -> Channels | None:
+def _spread(
+    values: NDArray[Any], parameter: QuantParameter, shape: tuple[int, ...]
+) -> Channels | None:
     """Line a parameter up with the weight as stored, or give None if it does not fit."""
     rank = len(shape)
     if (values == values.flat[0]).all():

@@ -21,7 +21,7 @@ from onnxforge.weights.kernel import Pattern
 from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.pruning import prune
 from onnxforge.weights.record import Record, read_record, unmark
-from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, deliver, describe
+from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, describe, write_result
 from onnxforge.weights.stored_values import StoredValues
 from onnxforge.weights.synthesis import Ranges, comes_first, is_damped
 from onnxforge.wording import describe_size
@@ -63,7 +63,7 @@ def restore_weights(
     if not stripped:
         warnings.append(f"{loaded.label}: nothing was restored: it has no stripped weight")
     in_order = [reports[weight] for weight in analysis.weights if weight in reports]
-    return deliver(loaded, output, external_data, lambda: in_order, warnings)
+    return write_result(loaded, output, external_data, lambda: in_order, warnings)
 
 
 class _Restorer:

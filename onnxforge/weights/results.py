@@ -69,7 +69,7 @@ def describe(
     )
 
 
-def deliver(
+def write_result(
     model: Model,
     output: PathLike | None,
     external_data: ExternalData | None,

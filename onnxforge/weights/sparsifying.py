@@ -9,13 +9,13 @@ from functools import partial
 from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
+from onnxforge.operators.roles import Role
 from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.weights.analysis import Analysis, Weight, analyse
 from onnxforge.weights.kernel import Pattern
 from onnxforge.weights.prune_axis import NotPrunableError, agreed_axis, pruning_layout, summing_uses
 from onnxforge.weights.pruning import Energy, has_pattern, prune
-from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, deliver, describe
-from onnxforge.weights.roles import Role
+from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, describe, write_result
 from onnxforge.weights.selection import Files, Patterns, Selection, select_names
 
 
@@ -72,7 +72,7 @@ def sparsify(
             else:
                 yield describe(weight, "pruned", reason, energy.share)
 
-    return deliver(loaded, output, external_data, reports, warnings)
+    return write_result(loaded, output, external_data, reports, warnings)
 
 
 def sparse_weights(model: Model, pattern: str = "2:4") -> tuple[TensorReport, ...]:

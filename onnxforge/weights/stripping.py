@@ -17,7 +17,7 @@ from onnxforge.weights.polygraphy import PolygraphySelection
 from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.pruning import has_pattern
 from onnxforge.weights.record import Record, mark, read_record
-from onnxforge.weights.results import PathLike, WeightsResult, deliver, describe
+from onnxforge.weights.results import PathLike, WeightsResult, describe, write_result
 from onnxforge.weights.selection import Files, Patterns, select_names
 from onnxforge.weights.statistics import measure
 from onnxforge.weights.stored_values import StoredValues, is_constant
@@ -57,7 +57,7 @@ def strip_weights(
     )
     why_kept = learned.why_kept
     if select == "polygraphy":
-        why_kept = PolygraphySelection(loaded.proto.graph).why_kept
+        why_kept = PolygraphySelection(analysis.outline.main).why_kept
 
     # All is measured before anything goes, since a weight's sparsity depends on its zero point.
     reports = []
@@ -87,7 +87,7 @@ def strip_weights(
     else:
         cause = "it is stripped already" if marks else f"it has no weight{selection.proviso}"
         warnings.append(f"{loaded.label}: nothing was stripped: {cause}")
-    return deliver(loaded, output, external_data, lambda: reports, warnings)
+    return write_result(loaded, output, external_data, lambda: reports, warnings)
 
 
 def _earlier_marks(stored: StoredValues, stats: bool) -> _Marks:

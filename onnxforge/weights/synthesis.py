@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import ml_dtypes
 
+from onnxforge.operators import Passes
+from onnxforge.operators.roles import QUANTIZATION_ROLES, Role
 from onnxforge.tensors import seeded
 from onnxforge.tensors.dtypes import DType, dtype_of
-from onnxforge.weights.analysis import Analysis, Parameter, Weight
+from onnxforge.weights.analysis import Analysis, QuantParameter, Weight
 from onnxforge.weights.prune_axis import stored_parameter, summing_uses
-from onnxforge.weights.roles import QUANTIZATION_ROLES, Flow, Role
 from onnxforge.weights.statistics import Statistics, sample
 
 Range = tuple[float, float]
@@ -43,7 +44,7 @@ class Ranges:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         self._scaled_by = {
-            analysis.sources.get(use.route.scale.value): (weight, use.route.quantization)
+            analysis.sources.get(use.route.scale.edge): (weight, use.route.quantization)
             for weight in analysis.weights
             for use in weight.uses
             if use.route.scale is not None
@@ -75,7 +76,7 @@ class Ranges:
             return 0.75 * scale, 1.25 * scale
         low, high = _by_role(weight)
         for route in (use.route for use in weight.uses):
-            if route.quantization is Flow.DEQUANTIZED:
+            if route.quantization is Passes.DEQUANTIZED:
                 steps = _steps(dtype_of(weight.stored.data_type))
                 return -steps, steps
             # Values far below the scale would all be quantized to zero.
@@ -88,10 +89,10 @@ class Ranges:
             return _USUAL_SCALE
         weight, quantization = self._scaled_by[scale]
         dtype = weight.stored.dtype
-        is_stored_quantized = dtype is not None and quantization is Flow.DEQUANTIZED
+        is_stored_quantized = dtype is not None and quantization is Passes.DEQUANTIZED
         return _by_role(weight)[1] / (_steps(dtype) if dtype and is_stored_quantized else _STEPS)
 
-    def _mean(self, parameter: Parameter | None) -> float | None:
+    def _mean(self, parameter: QuantParameter | None) -> float | None:
         stored = stored_parameter(parameter, self._analysis)
         if stored is None:
             return None

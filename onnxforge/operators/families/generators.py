@@ -1,0 +1,7 @@
+"""Operators that make a tensor."""
+
+from onnxforge.operators.families.common import SETTING, UNREAD
+from onnxforge.operators.registry import define
+
+define("EyeLike RandomNormalLike RandomUniformLike", UNREAD)
+define("ConstantOfShape Range", rest=SETTING)

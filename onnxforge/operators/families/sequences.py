@@ -1,0 +1,9 @@
+"""Operators on sequences and optionals."""
+
+from onnxforge.operators.families.common import MOVED, SETTING
+from onnxforge.operators.registry import define
+
+define("SplitToSequence SequenceAt SequenceErase ConcatFromSequence", MOVED, rest=SETTING)
+define("Optional OptionalGetElement", MOVED, rest=SETTING)
+define("SequenceConstruct", rest=MOVED)
+define("SequenceInsert", MOVED, MOVED, SETTING)

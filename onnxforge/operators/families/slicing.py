@@ -1,0 +1,7 @@
+"""Operators that cut, join, pad or repeat a tensor."""
+
+from onnxforge.operators.families.common import MOVED, SETTING
+from onnxforge.operators.registry import define
+
+define("Slice Split Pad Tile", MOVED, rest=SETTING)
+define("Concat", rest=MOVED)
