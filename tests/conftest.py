@@ -42,9 +42,10 @@ def forge(capsys, monkeypatch):
 @pytest.fixture(scope="session")
 def runtime():
     """onnxruntime in a worker process, shared by all tests."""
-    from onnxforge.backends.engine import OnnxRuntime
+    from onnxforge.backends.onnxruntime import OnnxRuntimeBackend
+    from onnxforge.backends.runner import Runner
 
-    with OnnxRuntime() as shared:
+    with Runner(OnnxRuntimeBackend()) as shared:
         yield shared
 
 

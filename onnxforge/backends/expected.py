@@ -1,8 +1,8 @@
 """Computes the outputs that a model should give: by onnx's reference evaluator, or onnxruntime."""
 
+import math
 from collections.abc import Iterator
-from contextlib import nullcontext
-from copy import deepcopy
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,13 +10,13 @@ import numpy as np
 from onnx import NodeProto
 
 from onnxforge import inference
-from onnxforge.backends.engine import OnnxRuntime, Status, has_onnxruntime
+from onnxforge.backends.onnxruntime import OnnxRuntimeBackend
+from onnxforge.backends.protocol import RunResult
+from onnxforge.backends.reference import ReferenceBackend
+from onnxforge.backends.runner import DEFAULT_TIME_LIMIT, Runner, is_installed
 from onnxforge.backends.smoke_run import try_model
-from onnxforge.backends.worker import evaluate_reference
-from onnxforge.errors import ForgeError
 from onnxforge.model import Model
 from onnxforge.model.walk import scopes, tensors
-from onnxforge.system.child import CrashError, RequestError, TimeLimitError
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.testdata.inputs import InputSet, InputSpec, NoInputsError, input_sets
 from onnxforge.testdata.runtime_values import DataSet, RuntimeValue, describe
@@ -27,8 +27,8 @@ _RANDOM_OPERATORS = frozenset(
     | {f"Random{name}" for name in ("Normal", "NormalLike", "Uniform", "UniformLike")}
 )
 _MAX_REASON_LENGTH = 300
-# Past this, the evaluator's Python loops can take hours, so it gets a process and a time limit.
-_MAX_ELEMENTS_IN_PROCESS = 2**17
+# Past this, the evaluator's Python loops can take hours, so it gets a time limit.
+_MAX_UNTIMED_ELEMENTS = 2**17
 
 
 @dataclass(frozen=True)
@@ -44,30 +44,42 @@ class _ReferenceError(Exception):
     """The reference evaluator gave no usable outputs."""
 
 
-def expected_outputs(
-    model: Model, spec: InputSpec | None = None, runtime: OnnxRuntime | None = None
-) -> Expected:
-    """Make inputs and compute their outputs. `runtime` saves starting a process for each model."""
+@dataclass(frozen=True)
+class Oracles:
+    """The runtimes that compute expected outputs."""
+
+    reference: Runner
+    onnxruntime: Runner
+
+
+@contextmanager
+def open_oracles() -> Iterator[Oracles]:
+    """Yield oracles for any number of models. Each starts its worker when it is first needed."""
+    with Runner(ReferenceBackend()) as reference, Runner(OnnxRuntimeBackend()) as onnxruntime:
+        yield Oracles(reference, onnxruntime)
+
+
+def expected_outputs(model: Model, oracles: Oracles, spec: InputSpec | None = None) -> Expected:
+    """Make inputs and compute their outputs."""
     try:
         sets = input_sets(model, spec)
     except NoInputsError as error:
         return Expected(reason=str(error))
     if (operator := _random_operator(model, sets)) is not None:
         return Expected(reason=f"the result of its {operator} differs from runtime to runtime")
-    with nullcontext(runtime) if runtime else OnnxRuntime() as child_runtime:
-        try:
-            return Expected(_by_reference(model, sets, child_runtime), "reference")
-        except _ReferenceError as error:
-            words = " ".join(str(error).split())
-            if len(words) > _MAX_REASON_LENGTH:
-                words = words[:_MAX_REASON_LENGTH] + "..."
-            reason = f"onnx's reference evaluator cannot run it ({words})"
-        if not has_onnxruntime():
-            return Expected(
-                reason=f"{reason}, and onnxruntime is not installed: pip install onnxruntime"
-            )
-        trial = try_model(model, child_runtime, spec, from_file=False, fetch=True)
-    if trial.status is not Status.OK:
+    try:
+        return Expected(_by_reference(model, sets, oracles.reference), "reference")
+    except _ReferenceError as error:
+        words = " ".join(str(error).split())
+        if len(words) > _MAX_REASON_LENGTH:
+            words = words[:_MAX_REASON_LENGTH] + "..."
+        reason = f"onnx's reference evaluator cannot run it ({words})"
+    if not is_installed(oracles.onnxruntime.backend):
+        return Expected(
+            reason=f"{reason}, and onnxruntime is not installed: pip install onnxruntime"
+        )
+    trial = try_model(model, oracles.onnxruntime, spec, from_file=False, fetch=True)
+    if trial.status != "ok":
         return Expected(reason=f"{reason}, and {trial.message}")
     return Expected(trial.data_sets, "onnxruntime")
 
@@ -94,42 +106,34 @@ def _is_true(model: Model, name: str, inputs: InputSet) -> bool:
     return any(inference.ValueFacts.from_tensor(tensor, model).scalar for tensor in stored)
 
 
-def _by_reference(
-    model: Model, sets: tuple[InputSet, ...], runtime: OnnxRuntime
-) -> tuple[DataSet, ...]:
-    try:
-        content = model.to_proto().SerializeToString()
-    except ForgeError as error:
-        raise _ReferenceError(error) from error
-    may_not_end = any(node.op_type == "Loop" for node in _nodes(model))
+def _by_reference(model: Model, sets: tuple[InputSet, ...], runner: Runner) -> tuple[DataSet, ...]:
+    # Without a limit, which oracle answers does not depend on how busy the machine is.
+    runner.time_limit = DEFAULT_TIME_LIMIT if _may_take_hours(model, sets) else math.inf
     data_sets = []
-    for inputs in sets:
-        elements = sum(v.size for v in inputs.values.values() if isinstance(v, np.ndarray))
-        apart = may_not_end or elements > _MAX_ELEMENTS_IN_PROCESS
-        results = _evaluate(content, inputs, runtime if apart else None)
-        outputs = {
-            info.name: _as_declared(info.name, result, inference.ValueFacts.from_type(info.type))
-            for info, result in zip(model.proto.graph.output, results, strict=True)
-        }
-        data_sets.append(DataSet(inputs.values, outputs))
+    with runner.loaded(model) as loading:
+        _check_ok(loading)
+        for inputs in sets:
+            _check_ok(result := runner.run(inputs.values))
+            outputs = {
+                info.name: _as_declared(info.name, value, inference.ValueFacts.from_type(info.type))
+                for info, value in zip(model.proto.graph.output, result.outputs, strict=True)
+            }
+            data_sets.append(DataSet(inputs.values, outputs))
     return tuple(data_sets)
 
 
-def _evaluate(content: bytes, inputs: InputSet, runtime: OnnxRuntime | None) -> list[Any]:
-    try:
-        if runtime is None:
-            # Some of the evaluator's operators write into their operands.
-            return evaluate_reference(content, deepcopy(inputs.values))
-        seconds = runtime.time_limit
-        return list(runtime.child.request("reference", content, inputs.values, seconds=seconds))
-    except TimeLimitError as error:
-        raise _ReferenceError(f"it was still running after {seconds:g} s") from error
-    except CrashError as error:
-        raise _ReferenceError(f"it crashed: {error}") from error
-    except RequestError as error:
-        raise _ReferenceError(f"{error.kind}: {error}") from error
-    except Exception as error:  # It checks nothing, so it fails with whatever numpy raises.
-        raise _ReferenceError(f"{type(error).__name__}: {error}") from error
+def _may_take_hours(model: Model, sets: tuple[InputSet, ...]) -> bool:
+    return any(node.op_type == "Loop" for node in _nodes(model)) or any(
+        sum(value.size for value in inputs.values.values() if isinstance(value, np.ndarray))
+        > _MAX_UNTIMED_ELEMENTS
+        for inputs in sets
+    )
+
+
+def _check_ok(result: RunResult) -> None:
+    if not result.ok:
+        lead = {"timeout": "it was still running after ", "crash": "it crashed: "}
+        raise _ReferenceError(lead.get(result.status, "") + result.cause)
 
 
 def _as_declared(name: str, result: Any, kind: inference.ValueFacts) -> RuntimeValue:

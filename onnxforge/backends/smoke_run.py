@@ -1,10 +1,12 @@
-"""Finds out whether onnxruntime runs a model, without blaming the model for our choice of data."""
+"""Finds out whether a runtime runs a model, without blaming the model for our choice of data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from onnxforge.backends.engine import OnnxRuntime, Outcome, Status
+from onnxforge.backends.protocol import RunResult
+from onnxforge.backends.runner import Runner
 from onnxforge.model import Model
+from onnxforge.model.walk import scopes
 from onnxforge.testdata.inputs import InputSet, InputSpec, NoInputsError, input_attempts
 from onnxforge.testdata.runtime_values import DataSet
 
@@ -15,17 +17,18 @@ _MAX_CRASHES = 2
 class Trial:
     """Whether a model loads and runs."""
 
-    status: Status
-    message: str
-    node: str | None
-    version: str
+    status: str
+    """A `RunStatus`, with "load-failed" and "run-failed" in place of "error"; or "no-inputs"."""
+    message: str = ""
+    node: str | None = None
+    """The node that the runtime blames, if it names one."""
     data_sets: tuple[DataSet, ...] = ()
     """The runs' inputs and outputs, if they were asked for."""
 
 
 def try_model(
     model: Model,
-    runtime: OnnxRuntime,
+    runner: Runner,
     spec: InputSpec | None = None,
     *,
     from_file: bool = True,
@@ -35,38 +38,44 @@ def try_model(
 
     A model that was read from a file is tried as that file; pass `from_file=False` after editing.
     """
+    names = [info.name for info in model.proto.graph.output]
     data_sets = []
-    with runtime.loaded(model, from_file=from_file) as outcome:
+    with runner.loaded(model, from_file=from_file) as loading:
         try:
             runs = input_attempts(model, spec)
-            for attempts in runs if outcome.status is Status.OK else ():
-                inputs, outcome = _first_success(model, runtime, attempts, fetch)
-                if outcome.status is not Status.OK:
-                    break
-                data_sets += [DataSet(inputs.values, outputs) for outputs in outcome.outputs]
+            for attempts in runs if loading.ok else ():
+                inputs, result = _first_success(runner, attempts, fetch)
+                if not result.ok:
+                    used = f" (inputs: {inputs.describe()})" if inputs.values else ""
+                    return _failed(model, result, runner.describe(result) + used)
+                if fetch:
+                    outputs = dict(zip(names, result.outputs, strict=True))
+                    data_sets.append(DataSet(inputs.values, outputs))
         except NoInputsError as error:
-            if outcome.status is Status.OK:
-                outcome = Outcome(Status.NO_INPUTS, f"it loads, but was not run: {error}")
-    kept = tuple(data_sets) if outcome.status is Status.OK else ()
-    return Trial(outcome.status, outcome.message, outcome.node, runtime.version, kept)
+            if loading.ok:
+                return Trial("no-inputs", f"it loads, but was not run: {error}")
+    if not loading.ok:
+        return _failed(model, loading, runner.describe(loading))
+    return Trial("ok", data_sets=tuple(data_sets))
 
 
 def _first_success(
-    model: Model, runtime: OnnxRuntime, attempts: Iterator[InputSet], fetch: bool
-) -> tuple[InputSet, Outcome]:
-    """Return the first inputs that run, or else the failure of the best ones."""
-    best = next(attempts)
-    first = outcome = runtime.run_loaded(model, best.values, fetch=fetch)
-    inputs, crashes = best, 0
-    while outcome.status in (Status.RUN_FAILED, Status.CRASHED):
-        crashes += outcome.status is Status.CRASHED
+    runner: Runner, attempts: Iterator[InputSet], fetch: bool
+) -> tuple[InputSet, RunResult]:
+    """Return the first inputs that run, or else the best ones and their failure."""
+    inputs = best = next(attempts)
+    first = result = runner.run(best.values, fetch=fetch)
+    crashes = 0
+    while result.stage == "run" and result.status in ("error", "crash"):
+        crashes += result.status == "crash"
         if crashes >= _MAX_CRASHES or (other := next(attempts, None)) is None:
             break
-        inputs = other
-        if outcome.status is Status.CRASHED and not runtime.reload():
-            break
-        outcome = runtime.run_loaded(model, inputs.values, fetch=fetch)
-    if outcome.status is Status.OK:
-        return inputs, outcome
-    used = f" (inputs: {best.describe()})" if best.values else ""
-    return best, replace(first, message=first.message + used)
+        inputs, result = other, runner.run(other.values, fetch=fetch)
+    return (inputs, result) if result.ok else (best, first)
+
+
+def _failed(model: Model, result: RunResult, message: str) -> Trial:
+    names = {node.name for scope in scopes(model.proto) for node in scope.body.node}
+    node = next((name for name in reversed(result.nodes) if name in names), None)
+    failed = "run-failed" if result.stage == "run" else "load-failed"
+    return Trial(failed if result.status == "error" else result.status, message, node)

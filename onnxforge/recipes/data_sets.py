@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
 from onnxforge import inference
-from onnxforge.backends.engine import OnnxRuntime
-from onnxforge.backends.expected import expected_outputs
+from onnxforge.backends.expected import Oracles, expected_outputs
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
 from onnxforge.recipes.product import Sample, Values
@@ -36,13 +35,13 @@ class DataFile:
 
 
 def make_test_data(
-    model: Model, samples: Sequence[Sample], seed: int, runtime: OnnxRuntime
+    model: Model, samples: Sequence[Sample], seed: int, oracles: Oracles
 ) -> Iterator[DataFile]:
     """The files of every `test_data_set_<i>` of one model."""
     data_sets = [
         data_set
         for sample in samples or [Sample()]
-        for data_set in _data_sets(model, sample, seed, runtime)
+        for data_set in _data_sets(model, sample, seed, oracles)
     ]
     types = {f"output_{i}.pb": output.type for i, output in enumerate(model.proto.graph.output)}
     for name, content in data_files(model, data_sets).items():
@@ -140,7 +139,7 @@ def _cast(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return cast
 
 
-def _data_sets(model: Model, sample: Sample, seed: int, runtime: OnnxRuntime) -> list[DataSet]:
+def _data_sets(model: Model, sample: Sample, seed: int, oracles: Oracles) -> list[DataSet]:
     inputs, outputs = dict(sample.inputs), dict(sample.outputs)
     graph = model.proto.graph
     _check_shapes("input", inputs, graph.input)
@@ -149,7 +148,7 @@ def _data_sets(model: Model, sample: Sample, seed: int, runtime: OnnxRuntime) ->
     if outputs and all(output.name in outputs for output in graph.output):
         has_all = all(value.name in inputs for value in graph.input)
         return [DataSet(inputs if has_all else input_sets(model, spec)[0].values, outputs)]
-    expected = expected_outputs(model, spec, runtime)
+    expected = expected_outputs(model, oracles, spec)
     if not expected.data_sets:
         raise NoDataError(expected.reason)
     return [DataSet(data.inputs, {**data.outputs, **outputs}) for data in expected.data_sets]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from onnxforge.backends.engine import OnnxRuntime
+from onnxforge.backends.expected import Oracles
 from onnxforge.errors import TooNewError, UnsupportedError
 from onnxforge.model.index import Index
 from onnxforge.recipes.check_expected import Reports, blamed_on, make_checked
@@ -41,7 +41,7 @@ Finish = Callable[[RecipeResult, list[Artifact]], Outcome]
 
 
 def run_job(
-    job: Job, settings: Settings, folder: Path, runtime: OnnxRuntime, finish: Finish
+    job: Job, settings: Settings, folder: Path, oracles: Oracles, finish: Finish
 ) -> Outcome:
     """Build one recipe. Its failures become its result; only `OutputError` is raised."""
     recipe = job.recipe
@@ -50,7 +50,7 @@ def run_job(
         with blamed_on(recipe):
             layout = lay_out(recipe, product, settings)
             if settings.test_data:
-                add_test_data(layout, recipe, product, settings.seed, runtime)
+                add_test_data(layout, recipe, product, settings.seed, oracles)
             check_no_collision(
                 (recipe.name, artifact.path, str(number))
                 for number, artifact in enumerate(layout.artifacts)

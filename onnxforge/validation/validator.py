@@ -25,7 +25,7 @@ from onnxforge.validation.rules.reading import NOT_A_MODEL
 from onnxforge.validation.rules.running import check_run
 
 if TYPE_CHECKING:
-    from onnxforge.backends.engine import OnnxRuntime
+    from onnxforge.backends.runner import Runner
 
 DEFAULT_TIME_LIMIT = 60.0
 
@@ -50,14 +50,15 @@ class ValidationSettings:
         if self.external_data_dir is not None and not os.path.isdir(self.external_data_dir):
             raise ForgeError(f"{self.external_data_dir}: there is no such folder of external data")
 
-    def runtime(self) -> AbstractContextManager[OnnxRuntime | None]:
+    def runtime(self) -> AbstractContextManager[Runner | None]:
         """Return the child process that models run in, if they are to be run."""
         if not self.run:
             return nullcontext()
-        from onnxforge.backends.engine import OnnxRuntime, require_onnxruntime
+        from onnxforge.backends.onnxruntime import OnnxRuntimeBackend
+        from onnxforge.backends.runner import Runner, require_installed
 
-        require_onnxruntime("--run")
-        return OnnxRuntime(time_limit=self.time_limit)
+        require_installed(backend := OnnxRuntimeBackend(), "--run")
+        return Runner(backend, time_limit=self.time_limit)
 
 
 def validate(
@@ -113,7 +114,7 @@ def judge(
     subject: Subject,
     expected: Iterable[Expectation],
     settings: ValidationSettings,
-    runtime: OnnxRuntime | None,
+    runtime: Runner | None,
 ) -> Report:
     """Check a subject, run it if there is a runtime, and report."""
     model = subject.content

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from onnxforge.backends.engine import Status
 from onnxforge.errors import ForgeError
 from onnxforge.testdata.inputs import InputSpec, NoInputsError, input_sets
 from tests.testdata.helpers import branches, graph
@@ -60,11 +59,17 @@ FUSSY = {
 }
 
 
+def assert_first_inputs_run(runtime, model):
+    with runtime.loaded(model) as loading:
+        assert loading.ok, loading
+        for inputs in input_sets(model):
+            assert (result := runtime.run(inputs.values)).ok, result
+
+
 @pytest.mark.parametrize("name", FUSSY)
 def test_the_first_choice_of_inputs_runs(runtime, name):
     model = graph(*FUSSY[name])
-    outcome = runtime.run(model, [inputs.values for inputs in input_sets(model)])
-    assert (outcome.status, outcome.message) == (Status.OK, "")
+    assert_first_inputs_run(runtime, model)
 
 
 @pytest.mark.parametrize(
@@ -87,8 +92,7 @@ def test_each_column_holds_the_categories_of_its_encoder(runtime, dtype, first, 
         "int64[2] ends = {3, 0}, int64[1] zero = {0}, int64[1] one = {1}",
         opsets='"": 21, "ai.onnx.ml": 3',
     )
-    outcome = runtime.run(model, [inputs.values for inputs in input_sets(model)])
-    assert (outcome.status, outcome.message) == (Status.OK, "")
+    assert_first_inputs_run(runtime, model)
 
 
 def test_a_condition_takes_both_values():

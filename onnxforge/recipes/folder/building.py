@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxforge import progress
-from onnxforge.backends.engine import OnnxRuntime
+from onnxforge.backends.expected import open_oracles
 from onnxforge.errors import ForgeError
 from onnxforge.model.index import INDEX_NAME, Entry, Index, read_index, write_index
 from onnxforge.recipes import run_job
@@ -22,7 +22,8 @@ from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.results import BuildResult, RecipeResult
 from onnxforge.recipes.run_job import Finish, Outcome
 from onnxforge.system.atomic_files import folder_lock
-from onnxforge.system.workers import run_tasks
+from onnxforge.system.pool import run_tasks
+from onnxforge.system.worker import CrashError, WorkerLostError
 from onnxforge.wording import count_of
 
 
@@ -77,13 +78,17 @@ def _run(
 ) -> list[Outcome]:
     @contextmanager
     def session() -> Iterator[Callable[[int], Outcome]]:
-        with OnnxRuntime() as runtime:
-            yield lambda number: run_job.run_job(jobs[number], settings, folder, runtime, finish)
+        with open_oracles() as oracles:
+            yield lambda number: run_job.run_job(jobs[number], settings, folder, oracles, finish)
 
-    def crashed(number: int, how: str) -> Outcome:
-        return run_job.failure(jobs[number].recipe.name, how)
+    def crashed(number: int, error: WorkerLostError) -> Outcome:
+        assert isinstance(error, CrashError)  # A recipe has no time limit.
+        how = (
+            f"was ended by {error.signal}" if error.signal else f"exited with status {error.status}"
+        )
+        return run_job.failure(jobs[number].recipe.name, f"its process {how}")
 
-    finished = run_tasks(session, len(jobs), processes, crashed)
+    finished = run_tasks(session, range(len(jobs)), processes if len(jobs) > 1 else 1, crashed)
     if len(jobs) <= 1:  # The bar is left to the writing of a large file.
         return [outcome for _, outcome in finished]
     outcomes = {}

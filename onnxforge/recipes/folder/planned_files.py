@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnx import TypeProto
 
-from onnxforge.backends.engine import OnnxRuntime
+from onnxforge.backends.expected import Oracles
 from onnxforge.model import ExternalData, Model
 from onnxforge.model.data_layout import Rendered, render
 from onnxforge.model.markers import is_stripped_model
@@ -84,7 +84,7 @@ def _placement(recipe: Recipe, product: Product, settings: Settings) -> tuple[st
 
 
 def add_test_data(
-    layout: Layout, recipe: Recipe, product: Product, seed: int, runtime: OnnxRuntime
+    layout: Layout, recipe: Recipe, product: Product, seed: int, oracles: Oracles
 ) -> None:
     """Add inputs and expected outputs for each model that is valid and has its weights."""
     if product.expect or not product.models:
@@ -95,7 +95,7 @@ def add_test_data(
             continue
         beside = "" if name == MODEL_IN_FOLDER else posixpath.splitext(name)[0]
         try:
-            for file in make_test_data(models[name], samples, seed, runtime):
+            for file in make_test_data(models[name], samples, seed, oracles):
                 path = posixpath.join(recipe.name, beside, file.name)
                 content = MemoryPayload(file.content)
                 layout.artifacts.append(Artifact(path, content, output_type=file.output_type))

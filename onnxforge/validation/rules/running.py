@@ -13,7 +13,7 @@ from onnxforge.validation.findings import Finding, Rule, make_finding
 from onnxforge.validation.rules import storage
 
 if TYPE_CHECKING:
-    from onnxforge.backends.engine import OnnxRuntime
+    from onnxforge.backends.runner import Runner
     from onnxforge.backends.smoke_run import Trial
 
 RUNTIME_LOAD_FAILED = Rule(
@@ -80,8 +80,8 @@ RUN_SKIPPED = Rule(
 _RULE_OF_STATUS = {
     "load-failed": RUNTIME_LOAD_FAILED,
     "run-failed": RUNTIME_RUN_FAILED,
-    "crashed": RUNTIME_CRASHED,
-    "timed-out": RUNTIME_TIMED_OUT,
+    "crash": RUNTIME_CRASHED,
+    "timeout": RUNTIME_TIMED_OUT,
     "too-new": RUNTIME_TOO_NEW,
     "unsupported": RUNTIME_UNSUPPORTED,
     "no-inputs": RUN_SKIPPED,
@@ -93,13 +93,12 @@ _MAX_COPIED_BYTES = 2**28
 def check_run(
     model: Model,
     static: Sequence[Finding],
-    runtime: OnnxRuntime,
+    runtime: Runner,
     *,
     seed: int,
     shapes: Mapping[str, Sequence[int]],
 ) -> tuple[bool | None, list[Finding]]:
     """Return whether the model runs, or None if it could not be tried, and the findings on that."""
-    from onnxforge.backends.engine import Status
     from onnxforge.backends.smoke_run import try_model
     from onnxforge.testdata.inputs import InputSpec
 
@@ -111,12 +110,12 @@ def check_run(
         return False, [make_finding(RUNTIME_LOAD_FAILED, message)]
     spec = InputSpec(seed=seed, shapes=shapes)
     trial = try_model(model, runtime, spec)
-    if trial.status is Status.OK:
+    if trial.status == "ok":
         return True, []
-    rule = _RULE_OF_STATUS[trial.status.value]
+    rule = _RULE_OF_STATUS[trial.status]
     if trial.node is None and rule in _NAMES_A_NODE and (named := _with_node_names(model)):
         again = try_model(named, runtime, spec, from_file=False)
-        if again.status is trial.status and again.node is not None:
+        if again.status == trial.status and again.node is not None:
             model, trial = named, again
     return None if rule is RUN_SKIPPED else False, [
         make_finding(rule, trial.message, _node(model, trial))

@@ -1,4 +1,4 @@
-"""onnxruntime in its child process: each way in which a model can fail there is a result."""
+"""onnxruntime in its worker: each way in which a model can fail there is a result."""
 
 import os
 import signal
@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxforge.backends.engine import MissingRuntimeError, OnnxRuntime, Status
+from onnxforge.backends.onnxruntime import OnnxRuntimeBackend
+from onnxforge.backends.runner import MissingRuntimeError, Runner
 from onnxforge.backends.smoke_run import try_model
 from onnxforge.model import load_model
 from tests.testdata.helpers import branches, graph
@@ -36,10 +37,10 @@ def test_a_type_that_numpy_lacks_travels_both_ways(runtime):
 @pytest.mark.parametrize(
     ("nodes", "status", "node"),
     [
-        ("[bad] y = MatMul(x, x)", Status.LOAD_FAILED, "bad"),
-        ("[bad] y = Reshape(x, five)", Status.RUN_FAILED, "bad"),
-        ("y = local.Magic(x)", Status.UNSUPPORTED, None),
-        (branches("c", "Neg(x)  [ok] t = Abs(x)", "Reshape(x, five)"), Status.RUN_FAILED, None),
+        ("[bad] y = MatMul(x, x)", "load-failed", "bad"),
+        ("[bad] y = Reshape(x, five)", "run-failed", "bad"),
+        ("y = local.Magic(x)", "unsupported", None),
+        (branches("c", "Neg(x)  [ok] t = Abs(x)", "Reshape(x, five)"), "run-failed", None),
     ],
 )
 def test_a_refusal_has_its_kind_and_its_node(runtime, nodes, status, node):
@@ -54,7 +55,7 @@ def test_a_refusal_has_its_kind_and_its_node(runtime, nodes, status, node):
 )
 def test_a_version_that_is_too_new_is_said_to_be_that(runtime, header, start):
     trial = try_model(graph(*SOUND, **header), runtime)
-    assert trial.status is Status.TOO_NEW and trial.message.startswith(start)
+    assert trial.status == "too-new" and trial.message.startswith(start)
 
 
 def test_a_file_is_run_with_its_external_data(runtime, tmp_path):
@@ -67,25 +68,28 @@ def test_a_file_is_run_with_its_external_data(runtime, tmp_path):
 
 
 def test_a_run_past_the_limit_is_stopped_and_the_next_model_runs():
-    with OnnxRuntime(time_limit=0.5) as runtime:
-        assert try_model(graph(*ENDLESS), runtime).status is Status.TIMED_OUT
+    with Runner(OnnxRuntimeBackend(), time_limit=0.5) as runtime:
+        assert try_model(graph(*ENDLESS), runtime).status == "timeout"
         runtime.time_limit = 60
-        assert try_model(graph(*SOUND), runtime).status is Status.OK
+        assert try_model(graph(*SOUND), runtime).status == "ok"
 
 
 def test_a_crash_is_a_result_and_the_next_model_runs(runtime):
     endless = graph(*ENDLESS)
     with runtime.loaded(endless):
-        threading.Timer(0.1, os.kill, (runtime.child._process.pid, signal.SIGSEGV)).start()
-        outcome = runtime.run_loaded(endless, {"x": np.ones((), np.float32)}, fetch=False)
-    assert outcome.status is Status.CRASHED and "SIGSEGV" in outcome.message
-    assert try_model(graph(*SOUND), runtime).status is Status.OK
+        threading.Timer(0.1, os.kill, (runtime._worker.process.pid, signal.SIGSEGV)).start()
+        result = runtime.run({"x": np.ones((), np.float32)})
+    assert runtime.describe(result).endswith("crashed while running it (SIGSEGV)")
+    assert try_model(graph(*SOUND), runtime).status == "ok"
 
 
 def test_an_onnxruntime_that_cannot_be_imported_is_no_fault_of_the_model(tmp_path, monkeypatch):
     (tmp_path / "onnxruntime.py").write_text("raise ImportError('libfoo is missing')")
     monkeypatch.syspath_prepend(tmp_path)
-    with OnnxRuntime() as runtime, pytest.raises(MissingRuntimeError, match="libfoo is missing"):
+    with (
+        Runner(OnnxRuntimeBackend()) as runtime,
+        pytest.raises(MissingRuntimeError, match="libfoo is missing"),
+    ):
         try_model(graph(*SOUND), runtime)
 
 

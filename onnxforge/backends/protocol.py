@@ -1,0 +1,120 @@
+"""What a runtime must provide, and what can become of a model in it.
+
+A worker that is not forked imports this and the runtime's file, so neither imports onnx at the top.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from onnxforge.errors import ForgeError
+
+if TYPE_CHECKING:
+    from onnxforge.testdata.runtime_values import RuntimeValue
+
+RunStatus = Literal["ok", "unsupported", "too-new", "error", "crash", "timeout"]
+"""With "too-new", what is unsupported is the model's opset or IR version."""
+
+RunStage = Literal["read", "load", "run"]
+"""At "read" we refused the model's external data, and the runtime never saw the model."""
+
+LoadedModel = Callable[[Mapping[str, "RuntimeValue"]], Sequence["RuntimeValue"]]
+"""From the inputs by name to the outputs, in the order of the graph."""
+
+
+class Backend(Protocol):
+    """A runtime. Its methods are called in a worker, where they may crash, hang or print.
+
+    `NotImplementedError` means unsupported, and any other exception is an error. Raise
+    `BackendError` to choose the status or the words.
+    """
+
+    name: str
+    module: str | None
+    """The module to import, if it may be missing. Once we have imported it, we are not forked."""
+    requirement: str | None
+    """What to give `pip install` to get that module."""
+
+    def version(self) -> str:
+        """Import the runtime, and return its version. Each worker calls this first."""
+
+    def load(self, path: str, options: Mapping[str, str]) -> LoadedModel:
+        """Load a binary model, whose external data lies beside it."""
+
+
+class BackendError(Exception):
+    """A runtime's failure, as its backend has read it."""
+
+    def __init__(self, cause: str, status: RunStatus = "error", nodes: Sequence[str] = ()) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.nodes = tuple(nodes)
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What became of loading a model, or of running it once."""
+
+    status: RunStatus
+    stage: RunStage
+    cause: str = ""
+    """The runtime's words; for a crash, such as "SIGSEGV"; for a timeout, such as "60 s"."""
+    nodes: tuple[str, ...] = ()
+    """What may be the names of the nodes that the runtime blames, the outermost first."""
+    outputs: tuple[RuntimeValue, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """Whether it went well."""
+        return self.status == "ok"
+
+
+@contextmanager
+def hosting(backend: Backend, options: Mapping[str, str]) -> Iterator[Callable[[Any], Any]]:
+    """The worker's side of a `Runner`. A request is the name of a method, and its arguments."""
+    host = _Host(backend, options)
+    yield lambda request: getattr(host, request[0])(*request[1:])
+
+
+class _Host:
+    def __init__(self, backend: Backend, options: Mapping[str, str]) -> None:
+        self._backend = backend
+        self._options = options
+        self._model: LoadedModel | None = None
+
+    def version(self) -> str | RunResult:
+        try:
+            return self._backend.version()
+        except ForgeError:
+            raise
+        except BaseException as error:
+            return RunResult("error", "load", str(error))
+
+    def load(self, path: str) -> RunResult:
+        self.unload()
+        try:
+            self._model = self._backend.load(path, self._options)
+        except BaseException as error:  # Such as SystemExit, and a panic of Rust.
+            return _failure("load", error)
+        return RunResult("ok", "load")
+
+    def run(self, inputs: Mapping[str, RuntimeValue], fetch: bool) -> RunResult:
+        assert self._model is not None
+        try:
+            outputs = tuple(self._model(inputs))
+        except BaseException as error:
+            return _failure("run", error)
+        return RunResult("ok", "run", outputs=outputs if fetch else ())
+
+    def unload(self) -> None:
+        self._model = None
+
+
+def _failure(stage: RunStage, error: BaseException) -> RunResult:
+    if isinstance(error, BackendError):
+        return RunResult(error.status, stage, str(error), error.nodes)
+    status: RunStatus = "unsupported" if isinstance(error, NotImplementedError) else "error"
+    return RunResult(status, stage, f"{type(error).__name__}: {error}")

@@ -1,0 +1,191 @@
+"""Runs models in any backend, in a worker. A crash, a hang or a refusal is a result.
+
+To run many cases at once, give each worker of `system.pool.run_tasks` a runner as its session.
+"""
+
+import importlib.util
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from onnxforge.backends.protocol import Backend, RunResult, RunStage, hosting
+from onnxforge.errors import ForgeError, file_errors
+from onnxforge.model import ExternalDataError, Model, write_model
+from onnxforge.model.external import is_external
+from onnxforge.model.text_formats import text_format_of
+from onnxforge.model.walk import tensors
+from onnxforge.system.worker import CrashError, TimeLimitError, Worker, WorkerLostError
+from onnxforge.testdata.runtime_values import RuntimeValue
+
+DEFAULT_TIME_LIMIT = 60.0
+
+_START_SECONDS = 120
+_MAX_BYTES_IN_MEMORY = 2**25
+
+
+class MissingRuntimeError(ForgeError):
+    """A runtime is not installed, or cannot be imported."""
+
+
+def is_installed(backend: Backend) -> bool:
+    """Tell whether a runtime is installed, without importing it."""
+    return backend.module is None or importlib.util.find_spec(backend.module) is not None
+
+
+def require_installed(backend: Backend, purpose: str = "running a model") -> None:
+    """Refuse, with the command that installs it, if a runtime is missing."""
+    if not is_installed(backend):
+        raise MissingRuntimeError(
+            f"{purpose} needs {backend.name}, which is not installed: "
+            f"pip install {backend.requirement}"
+        )
+
+
+class Runner:
+    """One worker for any number of models, one at a time. Use it in a `with` block."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        options: Mapping[str, str] | None = None,
+        time_limit: float = DEFAULT_TIME_LIMIT,
+    ) -> None:
+        """`time_limit` is in seconds, for loading a model and for each run."""
+        if not time_limit > 0:
+            raise ForgeError(f"the time limit must be more than 0 seconds, not {time_limit:g}")
+        self.backend = backend
+        self.time_limit = time_limit
+        self._worker = Worker(partial(hosting, backend, dict(options or {})), isolated=True)
+        self._version = ""
+        self._path: str | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._worker.stop()
+
+    @property
+    def version(self) -> str:
+        """The runtime's version."""
+        if not self._version:
+            self._start()
+        return self._version
+
+    def load(self, path: str | os.PathLike[str]) -> RunResult:
+        """Load a binary model for `run`, in place of the last one."""
+        self._start()
+        self._path = str(Path(path).absolute())  # The worker keeps its first working folder.
+        return self._request("load", self._path)
+
+    def run(self, inputs: Mapping[str, RuntimeValue], *, fetch: bool = True) -> RunResult:
+        """Run the loaded model once. After a crash or a timeout, it is first loaded again."""
+        assert self._path is not None
+        if self._worker.process is None and not (reloaded := self.load(self._path)).ok:
+            return reloaded
+        return self._request("run", dict(inputs), fetch)
+
+    @contextmanager
+    def loaded(self, model: Model, *, from_file: bool = False) -> Iterator[RunResult]:
+        """Hold a model in the worker for `run`, and yield how loading it went.
+
+        `from_file` says that the model is unedited, so the runtime may be given its own file.
+        """
+        self._start()
+        with ExitStack() as stack:
+            try:
+                path = stack.enter_context(_as_file(model, from_file))
+            except ExternalDataError as error:
+                yield RunResult("error", "read", str(error).removeprefix(f"{model.label}: "))
+                return
+            stack.callback(self._unload)
+            yield self.load(path)
+
+    def describe(self, result: RunResult) -> str:
+        """Say how a model failed, such as "onnxruntime 1.32.0 cannot load it: ..."."""
+        runtime = f"{self.backend.name} {self.version}"
+        activity = "loading" if result.stage == "load" else "running"
+        if result.stage == "read":
+            return f"it cannot be loaded: {result.cause}"
+        if result.status == "too-new":
+            return result.cause
+        if result.status == "crash":
+            return f"{runtime} crashed while {activity} it ({result.cause})"
+        if result.status == "timeout":
+            return f"{runtime} was still {activity} it after {result.cause}"
+        return f"{runtime} cannot {result.stage} it: {result.cause}"
+
+    def _unload(self) -> None:
+        if self._worker.process is not None:
+            with suppress(WorkerLostError):  # The model has had its verdict.
+                self._worker.call(("unload",), _START_SECONDS)
+
+    def _request(self, stage: RunStage, *arguments: object) -> RunResult:
+        try:
+            result: RunResult = self._worker.call((stage, *arguments), self.time_limit)
+        except CrashError as error:
+            return RunResult("crash", stage, str(error))
+        except TimeLimitError:
+            return RunResult("timeout", stage, f"{self.time_limit:g} s")
+        except BaseException:
+            self._worker.stop()  # It is still busy with this request.
+            raise
+        return result
+
+    def _start(self) -> None:
+        """Import the runtime in the worker, so that this does not count against a model's time."""
+        if self._worker.process is not None and self._worker.process.poll() is None:
+            return
+        self._worker.stop()
+        require_installed(self.backend)
+        self._worker.start(fork=_is_safe_to_fork(self.backend))
+        try:
+            answer = self._worker.call(("version",), _START_SECONDS)
+        except WorkerLostError as error:
+            answer = RunResult("error", "load", str(error) or "it hangs")
+        if isinstance(answer, RunResult):
+            self._worker.stop()
+            requirement = self.backend.requirement
+            advice = f": pip install --force-reinstall {requirement}" if requirement else ""
+            raise MissingRuntimeError(
+                f"{self.backend.name} is installed, but importing it fails ({answer.cause}){advice}"
+            )
+        self._version = answer
+
+
+def _is_safe_to_fork(backend: Backend) -> bool:
+    """A fork saves importing onnx again, but loses all other threads, a runtime's own included."""
+    is_alone = threading.active_count() == 1 and backend.module not in sys.modules
+    return is_alone and sys.platform == "linux"
+
+
+@contextmanager
+def _as_file(model: Model, from_file: bool) -> Iterator[Path]:
+    """Yield the path of a binary file that holds the model: its own, or a temporary one."""
+    external = [site.tensor for site in tensors(model.proto) if is_external(site.tensor)]
+    for tensor in external:
+        model.payload(tensor)  # Our own reader decides which data files a model may name.
+    if from_file and model.path is not None and _is_loadable_file(model, model.path):
+        yield model.path
+        return
+    with tempfile.TemporaryDirectory(prefix="onnxforge-") as folder:
+        path = Path(folder, "model.onnx")
+        if not external and (content := model.serialized()).size <= _MAX_BYTES_IN_MEMORY:
+            with file_errors("write", path):
+                path.write_bytes(content.read())
+        else:
+            write_model(model, path)
+        yield path
+
+
+def _is_loadable_file(model: Model, path: Path) -> bool:
+    if model.external_data_dir is not None or text_format_of(path) is not None:
+        return False
+    # A name such as /dev/stdin means another file in the worker; onnxruntime wants names in UTF-8.
+    return path.suffix != "" and path.is_file() and str(path.absolute()).isprintable()
