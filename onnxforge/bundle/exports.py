@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onnxforge.bundle.reader import open_bundle
 from onnxforge.bundle.report import BundleReport
-from onnxforge.bundle.structure import LEAF_KINDS, PYTHON_KINDS, ROOT, Key, StructureNode, place_of
+from onnxforge.bundle.structure import LEAF_KINDS, PYTHON_KINDS, ROOT, Key, TreeNode, place_of
 from onnxforge.errors import ForgeError
 from onnxforge.model.writer import refuse_to_change_input
 from onnxforge.tensors.files import WRITERS
@@ -42,8 +42,8 @@ def unpack_to_file(
 
 
 def _ends(
-    node: StructureNode, place: str, keys: tuple[Key, ...]
-) -> Iterator[tuple[StructureNode, str, tuple[Key, ...]]]:
+    node: TreeNode, place: str, keys: tuple[Key, ...]
+) -> Iterator[tuple[TreeNode, str, tuple[Key, ...]]]:
     """Yield the leaves, Nones and empty containers, each with its place and the keys to it."""
     if not node.items:
         yield node, place, keys

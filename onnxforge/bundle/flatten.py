@@ -9,15 +9,7 @@ import numpy as np
 
 from onnxforge.bundle import output_names, torch_tensors
 from onnxforge.bundle.containers import container_of
-from onnxforge.bundle.structure import (
-    MAX_DEPTH,
-    MAX_ITEMS,
-    NONE,
-    ROOT,
-    Key,
-    StructureNode,
-    place_of,
-)
+from onnxforge.bundle.structure import MAX_DEPTH, MAX_ITEMS, NONE, ROOT, Key, TreeNode, place_of
 from onnxforge.errors import ForgeError
 from onnxforge.tensors.lazy_tensor import LazyTensor, encode_text, from_array
 
@@ -42,7 +34,7 @@ class BundleOutput:
     stored: LazyTensor
 
 
-def flatten(value: object, separator: str) -> tuple[StructureNode, list[BundleOutput]]:
+def flatten(value: object, separator: str) -> tuple[TreeNode, list[BundleOutput]]:
     """Return the structure of `value`, and its leaves in depth-first order."""
     output_names.check_separator(separator)
     flattener = _Flattener(separator)
@@ -57,7 +49,7 @@ class _Flattener:
         self._open: dict[int, str] = {}
         self._visited = 0
 
-    def visit(self, value: Any, place: str, steps: tuple[str, ...]) -> StructureNode:
+    def visit(self, value: Any, place: str, steps: tuple[str, ...]) -> TreeNode:
         self._visited += 1
         if self._visited > MAX_ITEMS:
             raise ForgeError(f"{ROOT}: a bundle holds at most {MAX_ITEMS:,} items")
@@ -74,18 +66,18 @@ class _Flattener:
             return self._visit_items(value, shell, entries, place, steps)
         kind, stored = leaf
         name = self._add(steps, output_names.kind_name(kind), place, stored)
-        return StructureNode(
+        return TreeNode(
             kind, name, detail=stored.string_type if kind in ("array", "scalar") else None
         )
 
     def _visit_items(
         self,
         value: Any,
-        shell: StructureNode,
+        shell: TreeNode,
         entries: Mapping[Any, Any],
         place: str,
         steps: tuple[str, ...],
-    ) -> StructureNode:
+    ) -> TreeNode:
         if id(value) in self._open:
             raise ForgeError(f"{place}: it is {self._open[id(value)]}, which thus holds itself")
         if len(steps) >= MAX_DEPTH:
@@ -99,7 +91,7 @@ class _Flattener:
         if not entries:
             self._add((*steps, f"{prefix}."), output_names.EMPTY, place, _NOTHING)
         del self._open[id(value)]
-        return StructureNode(shell.kind, shell.name, tuple(items), shell.keys, shell.detail)
+        return TreeNode(shell.kind, shell.name, tuple(items), shell.keys, shell.detail)
 
     def _add(self, steps: tuple[str, ...], kind: str, place: str, stored: LazyTensor) -> str:
         """Add an output. Keys such as 1 and "1" spell the same name, so a later one is numbered."""
@@ -142,13 +134,13 @@ def _digits(number: int) -> str:
     return str(number)
 
 
-def _as_container(value: Any) -> tuple[StructureNode, Mapping[Any, Any]]:
+def _as_container(value: Any) -> tuple[TreeNode, Mapping[Any, Any]]:
     """Return a container's node, without its items, and the items by key or index."""
     kind = _BUILT_IN.get(type(value))
     if kind in ("list", "tuple"):
-        return StructureNode(kind), dict(enumerate(value))
+        return TreeNode(kind), dict(enumerate(value))
     if kind is not None:
-        return StructureNode(kind, keys=tuple(_checked_key(key, 0) for key in value)), value
+        return TreeNode(kind, keys=tuple(_checked_key(key, 0) for key in value)), value
     container = container_of(value)
     if container is None:
         raise ForgeError(
@@ -159,7 +151,7 @@ def _as_container(value: Any) -> tuple[StructureNode, Mapping[Any, Any]]:
     if not isinstance(fields, Mapping) or not all(type(key) is str for key in fields):
         raise ForgeError(f"the fields of a {container.name} must be a dict with str keys")
     keys = tuple(_checked_key(key, 0) for key in fields)
-    return StructureNode("container", container.name, keys=keys, detail=detail), fields
+    return TreeNode("container", container.name, keys=keys, detail=detail), fields
 
 
 def _checked_key(key: object, depth: int) -> Key:

@@ -4,14 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from onnxforge.bundle.structure import (
-    MAX_DEPTH,
-    MAX_ITEMS,
-    NONE,
-    SEQUENCE_KINDS,
-    Key,
-    StructureNode,
-)
+from onnxforge.bundle.structure import MAX_DEPTH, MAX_ITEMS, NONE, SEQUENCE_KINDS, Key, TreeNode
 from onnxforge.errors import ForgeError
 
 SEPARATOR = "___"
@@ -58,9 +51,7 @@ _UnreadName = tuple[Sequence[str], str]
 """The steps of a name that are yet to be read, and the whole name."""
 
 
-def read_names(
-    names: Sequence[str], separator: str, containers: Iterable[str]
-) -> StructureNode | None:
+def read_names(names: Sequence[str], separator: str, containers: Iterable[str]) -> TreeNode | None:
     """Return the structure that the names spell, or None if they do not follow the scheme."""
     known = ("dict", *containers)
     starts = "|".join(map(re.escape, (*SEQUENCE_KINDS, *known)))
@@ -79,17 +70,17 @@ class _NameReader:
         self._keyed = keyed
         self._gaps = 0
 
-    def read(self, paths: Sequence[_UnreadName], depth: int) -> StructureNode:
+    def read(self, paths: Sequence[_UnreadName], depth: int) -> TreeNode:
         """Return the value that these paths, which agree so far, lead into."""
         if depth > MAX_DEPTH:
             raise ForgeError(f"its value nests more than {MAX_DEPTH} deep")
         if len(paths) == 1:
             steps, name = paths[0]
             if len(steps) == 1 and steps[0] in _NAMED_KINDS:
-                return NONE if steps[0] == EMPTY else StructureNode(steps[0], name)
+                return NONE if steps[0] == EMPTY else TreeNode(steps[0], name)
             for kind in (*SEQUENCE_KINDS, "dict"):
                 if list(steps) == [f"{kind}.", EMPTY]:
-                    return StructureNode(kind)
+                    return TreeNode(kind)
         if not paths or any(len(steps) < 2 for steps, _ in paths):
             raise _NotInSchemeError
         items = [
@@ -100,10 +91,10 @@ class _NameReader:
             return self._sequence(items)
         return self._mapping(items)
 
-    def _sequence(self, items: Sequence[tuple[str, StructureNode]]) -> StructureNode:
+    def _sequence(self, items: Sequence[tuple[str, TreeNode]]) -> TreeNode:
         """onnx-diagnostic writes nothing for None, so a missing index or end stands for one."""
         kind = items[0][0].partition("_")[0]
-        nodes: list[StructureNode] = []
+        nodes: list[TreeNode] = []
         for step, node in items:
             match = _INDEXED_STEP.fullmatch(step)
             if match is None or match[1] != kind or int(match[2]) < len(nodes):
@@ -113,11 +104,9 @@ class _NameReader:
             if self._gaps > MAX_ITEMS:
                 raise ForgeError(f"its value has more than {MAX_ITEMS:,} items")
             nodes += [*[NONE] * gap, node]
-        return StructureNode(
-            kind, items=tuple(nodes if items[-1][0].endswith(".") else [*nodes, NONE])
-        )
+        return TreeNode(kind, items=tuple(nodes if items[-1][0].endswith(".") else [*nodes, NONE]))
 
-    def _mapping(self, items: Sequence[tuple[str, StructureNode]]) -> StructureNode:
+    def _mapping(self, items: Sequence[tuple[str, TreeNode]]) -> TreeNode:
         matches = [match for step, _ in items if (match := _KEYED_STEP.fullmatch(step))]
         owners = {match[1] for match in matches}
         keys = tuple(_read_key(match[2]) for match in matches)
@@ -126,9 +115,9 @@ class _NameReader:
         nodes = tuple(node for _, node in items)
         owner = owners.pop()
         return (
-            StructureNode("dict", "", nodes, keys)
+            TreeNode("dict", "", nodes, keys)
             if owner == "dict"
-            else StructureNode("container", owner, nodes, keys)
+            else TreeNode("container", owner, nodes, keys)
         )
 
 

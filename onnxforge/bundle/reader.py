@@ -9,7 +9,7 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from onnxforge.bundle import output_names, randomize, structure
 from onnxforge.bundle.containers import containers
-from onnxforge.bundle.structure import LEAF_KINDS, PYTHON_KINDS, StructureNode
+from onnxforge.bundle.structure import LEAF_KINDS, PYTHON_KINDS, TreeNode
 from onnxforge.errors import ForgeError, labelled
 from onnxforge.model import Model, ModelSource, load_model
 from onnxforge.system.limits import MAX_RANK
@@ -35,7 +35,7 @@ class Bundle:
     """A value whose tensors have not been read yet."""
 
     model: Model
-    root: StructureNode
+    root: TreeNode
     tensors: Mapping[str, LazyTensor]
     """By the names that the leaves give."""
     random: frozenset[str]
@@ -60,7 +60,7 @@ def open_bundle(
     return Bundle(model, root, tensors, frozenset(reader.random))
 
 
-def _leaves(root: StructureNode) -> Iterator[StructureNode]:
+def _leaves(root: TreeNode) -> Iterator[TreeNode]:
     if root.kind in LEAF_KINDS:
         yield root
     for item in root.items:
@@ -90,7 +90,7 @@ class _BundleReader:
         if not self._outputs:
             raise _no_bundle("it has no outputs")
 
-    def structure(self, separator: str) -> StructureNode:
+    def structure(self, separator: str) -> TreeNode:
         """Return the structure: from the metadata, or else from what the outputs are called."""
         for entry in self._model.proto.metadata_props:
             if entry.key == structure.METADATA_KEY:
@@ -98,10 +98,10 @@ class _BundleReader:
         root = output_names.read_names(self._outputs, separator, containers())
         return root or self._by_output(separator)
 
-    def _by_output(self, separator: str) -> StructureNode:
+    def _by_output(self, separator: str) -> TreeNode:
         """Return a dict of the tensors, sequences and dicts that a graph builder stored."""
         items = {name: self._built_output(name) for name in self._outputs}
-        entries: dict[str, StructureNode] = {}
+        entries: dict[str, TreeNode] = {}
         for name, item in items.items():
             stem, _, part = name.rpartition(separator)
             keys, values = (items.get(f"{stem}{separator}{p}") for p in ("keys", "values"))
@@ -110,28 +110,26 @@ class _BundleReader:
                 entries[name] = item
             elif part == "keys":
                 entries[stem] = self._built_dict(keys, values)
-        return StructureNode("dict", items=tuple(entries.values()), keys=tuple(entries))
+        return TreeNode("dict", items=tuple(entries.values()), keys=tuple(entries))
 
-    def _built_output(self, name: str) -> StructureNode:
+    def _built_output(self, name: str) -> TreeNode:
         node = self._producers.get(name, NodeProto())
         operands = [as_text(operand) for operand in node.input]
         in_sequence = [f"seq_{name}_{index}" for index in range(len(operands))]
         if node.op_type in ("SequenceConstruct", "SequenceEmpty") and operands == in_sequence:
-            return StructureNode(
-                "list", items=tuple(StructureNode("array", operand) for operand in operands)
-            )
+            return TreeNode("list", items=tuple(TreeNode("array", operand) for operand in operands))
         stored = node.op_type == "Identity" and operands == [output_names.initializer_name(name)]
         if stored or node.op_type in randomize.ATTRIBUTES:
-            return StructureNode("array", name)
+            return TreeNode("array", name)
         raise _no_bundle(f"its output '{name}' is not named or stored as a bundle's are")
 
-    def _built_dict(self, keys: StructureNode, values: StructureNode) -> StructureNode:
+    def _built_dict(self, keys: TreeNode, values: TreeNode) -> TreeNode:
         listed = self.leaf(keys).to_array().ravel().tolist()
         if not len(set(listed)) == len(listed) == len(values.items):
             raise _no_bundle(f"'{keys.name}' does not hold one key for each value")
-        return StructureNode("dict", items=values.items, keys=tuple(listed))
+        return TreeNode("dict", items=values.items, keys=tuple(listed))
 
-    def leaf(self, leaf: StructureNode) -> LazyTensor:
+    def leaf(self, leaf: TreeNode) -> LazyTensor:
         """Return a leaf's tensor, having checked that it suits the leaf."""
         # Otherwise a small file could unfold to any size.
         if leaf.name in self._read:

@@ -28,26 +28,26 @@ KEYED_KINDS = ("dict", "ordered_dict", "container")
 
 
 @dataclass(frozen=True)
-class StructureNode:
+class TreeNode:
     """A leaf, None, or a container with its items."""
 
     kind: str
     """One of the kinds above, or "none"."""
     name: str = ""
     """The output that holds a leaf, or the name under which a container is registered."""
-    items: tuple["StructureNode", ...] = ()
+    items: tuple["TreeNode", ...] = ()
     keys: tuple[Key, ...] = ()
     """A dict's keys, or the names of a registered container's fields."""
     detail: Any = None
     """What the tensors do not say: the numpy type of strings, or the layers of a cache."""
 
-    def entries(self) -> Iterator[tuple[Key, "StructureNode"]]:
+    def entries(self) -> Iterator[tuple[Key, "TreeNode"]]:
         """Yield each item with its key or index."""
         keys = self.keys if self.kind in KEYED_KINDS else range(len(self.items))
         return zip(keys, self.items, strict=True)
 
 
-NONE = StructureNode("none")
+NONE = TreeNode("none")
 
 
 def place_of(parent: str, kind: str, key: Key) -> str:
@@ -57,12 +57,12 @@ def place_of(parent: str, kind: str, key: Key) -> str:
     return f"{parent}[{json.dumps(key, ensure_ascii=False) if isinstance(key, str) else key}]"
 
 
-def to_json(root: StructureNode) -> str:
+def to_json(root: TreeNode) -> str:
     """Return the value of the metadata entry."""
     return json.dumps({"format": FORMAT, "value": _write(root)}, separators=(",", ":"))
 
 
-def _write(node: StructureNode) -> dict[str, Any]:
+def _write(node: TreeNode) -> dict[str, Any]:
     fields: dict[str, Any] = {"kind": node.kind}
     if node.name:
         fields["name"] = node.name
@@ -75,7 +75,7 @@ def _write(node: StructureNode) -> dict[str, Any]:
     return fields
 
 
-def from_json(text: str | bytes) -> StructureNode:
+def from_json(text: str | bytes) -> TreeNode:
     """Return the structure in a metadata entry, which anyone may have written."""
     try:
         document = json.loads(text)
@@ -92,7 +92,7 @@ def from_json(text: str | bytes) -> StructureNode:
     return _read(document.get("value"), 0)
 
 
-def _read(fields: Any, depth: int) -> StructureNode:
+def _read(fields: Any, depth: int) -> TreeNode:
     if not isinstance(fields, dict):
         raise _damaged("an item is not an object")
     kind, name = fields.get("kind"), fields.get("name", "")
@@ -107,7 +107,7 @@ def _read(fields: Any, depth: int) -> StructureNode:
     if kind in KEYED_KINDS and not len(set(read_keys)) == len(keys) == len(items):
         raise _damaged(f"a {kind} does not have one key for each item")
     children = tuple(_read(item, depth + 1) for item in items)
-    return StructureNode(kind, name, children, read_keys, fields.get("detail"))
+    return TreeNode(kind, name, children, read_keys, fields.get("detail"))
 
 
 def _read_key(key: Any, depth: int) -> Key:

@@ -10,7 +10,7 @@ import numpy as np
 from onnxforge.bundle import output_names, torch_tensors
 from onnxforge.bundle.containers import containers
 from onnxforge.bundle.reader import Bundle, open_bundle
-from onnxforge.bundle.structure import LEAF_KINDS, ROOT, StructureNode, place_of
+from onnxforge.bundle.structure import LEAF_KINDS, ROOT, TreeNode, place_of
 from onnxforge.errors import ForgeError, labelled
 from onnxforge.model import ModelSource
 from onnxforge.tensors.lazy_tensor import LazyTensor, check_fits_memory
@@ -45,7 +45,7 @@ class _ValueBuilder:
     device: Any
     as_numpy: bool
 
-    def build(self, node: StructureNode, place: str) -> Any:
+    def build(self, node: TreeNode, place: str) -> Any:
         if node.kind == "none":
             return None
         if node.kind in LEAF_KINDS:
@@ -77,7 +77,7 @@ class _ValueBuilder:
             return np.bytes_(item) if isinstance(item, bytes) else np.str_(item)
         return item
 
-    def _container(self, node: StructureNode, fields: dict[Any, Any]) -> Any:
+    def _container(self, node: TreeNode, fields: dict[Any, Any]) -> Any:
         container = containers().get(node.name)
         if self.as_numpy and (container is None or container.holds_torch_only):
             return fields
