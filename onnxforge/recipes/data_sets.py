@@ -7,15 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from onnx import TensorProto, TypeProto, ValueInfoProto, numpy_helper
+from onnx import TypeProto, ValueInfoProto
 
 from onnxforge import inference
 from onnxforge.backends.expected import Oracles, expected_outputs
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
 from onnxforge.recipes.product import Sample, Values
-from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.testdata.given_values import given_value
 from onnxforge.testdata.inputs import InputSpec, input_sets
 from onnxforge.testdata.runtime_values import DataSet, data_files
 from onnxforge.wording import suggest
@@ -109,34 +108,14 @@ def _by_name(values: Values, declared: list[ValueInfoProto], what: str) -> dict[
                 f"ctx.test_data got {len(values)} {what}, and the model has {len(declared)}."
             )
         values = {info.name: value for info, value in zip(declared, values, strict=False)}
-    return {
-        info.name: _as_value(values[info.name], info.type)
-        for info in declared
-        if info.name in values
-    }
-
-
-def _as_value(value: Any, declared: TypeProto) -> Any:
-    """Arrays of the declared dtype, in place of numbers, lists and TensorProtos."""
-    if isinstance(value, TensorProto):
-        return numpy_helper.to_array(value)
-    if value is not None and declared.HasField("optional_type"):
-        return _as_value(value, declared.optional_type.elem_type)
-    if value is not None and declared.HasField("sequence_type"):
-        return [_as_value(item, declared.sequence_type.elem_type) for item in value]
-    if declared.tensor_type.elem_type in DTYPES:
-        return _cast(value, np.dtype(DTYPES[declared.tensor_type.elem_type].numpy))
-    return value
-
-
-def _cast(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Floats are rounded, as any literal is, but a whole number must keep its value."""
-    cast = np.asarray(value, dtype)
-    if dtype.kind == "b" or "int" in dtype.name:  # The kind of int4 and int2 says nothing.
-        given = np.asarray(value)
-        if (changed := given[given != cast]).size:
-            raise ForgeError(f"ctx.test_data: {dtype.name} cannot hold the value {changed[0]}.")
-    return cast
+    try:
+        return {
+            info.name: given_value(values[info.name], inference.ValueFacts.from_type(info.type))
+            for info in declared
+            if info.name in values
+        }
+    except ForgeError as error:
+        raise ForgeError(f"ctx.test_data: {error}.") from error
 
 
 def _data_sets(model: Model, sample: Sample, seed: int, oracles: Oracles) -> list[DataSet]:

@@ -13,11 +13,12 @@ from onnxforge import inference
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
 from onnxforge.system.limits import MAX_RANK
-from onnxforge.tensors.dtypes import DTYPES, DType
+from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.tensors.seeded import DEFAULT_SEED
 from onnxforge.testdata import conditions
 from onnxforge.testdata.categories import fill_categories
 from onnxforge.testdata.dims import Dimensions, Sizes
+from onnxforge.testdata.given_values import given_value
 from onnxforge.testdata.operands import choose_operands
 from onnxforge.testdata.ranges import input_needs
 from onnxforge.testdata.runtime_values import RuntimeValue, describe
@@ -89,7 +90,7 @@ class _InputMaker:
         stored = {tensor.name for tensor in graph.initializer}
         stored.update(sparse.values.name for sparse in graph.sparse_initializer)
         self._seed = spec.seed
-        self._given = {name: _as_value(name, v, declared[name]) for name, v in spec.values.items()}
+        self._given = {name: _given(name, v, declared[name]) for name, v in spec.values.items()}
         self._names = [name for name in declared if name not in stored or name in self._given]
         self._dimensions = Dimensions(declared)
         self._pin(spec)
@@ -220,36 +221,8 @@ def _check_type(name: str, kind: inference.ValueFacts) -> None:
         raise NoInputsError(f"the input '{as_text(name)}' has more than {MAX_RANK} axes")
 
 
-def _as_value(name: str, given: Any, kind: inference.ValueFacts) -> RuntimeValue:
-    """Return the caller's own value as the type that the input declares."""
-    element = kind.element or inference.UNKNOWN
-    if kind.kind == "optional":
-        return None if given is None else _as_value(name, given, element)
-    if kind.kind == "sequence" and isinstance(given, list | tuple):
-        return [_as_value(name, item, element) for item in given]
-    if kind.kind == "map" and isinstance(given, Mapping):
-        return {key: _as_value(name, item, element) for key, item in given.items()}
-    array = None
-    if kind.element is None and given is not None:
-        array = _converted(given, DTYPES.get(kind.dtype))
-    if array is None:
-        raise ForgeError(f"the input '{name}' is {kind}, which cannot hold the value given for it")
-    return array
-
-
-def _converted(given: Any, dtype: DType | None) -> NDArray[Any] | None:
-    """Return `given` as an array of this dtype, or None if more than precision would be lost."""
+def _given(name: str, value: Any, declared: inference.ValueFacts) -> RuntimeValue:
     try:
-        array = np.asarray(given)
-        if dtype is None or array.dtype == dtype.numpy:
-            return array
-        if (array.dtype.kind in "OSUT") != (dtype.kind == "string") and array.size:
-            return None
-        if array.dtype.kind == "c" and dtype.kind != "complex":
-            return None
-        with np.errstate(all="ignore"):
-            result = array.astype(dtype.numpy)
-    except (TypeError, ValueError):
-        return None
-    exact = dtype.kind in ("int", "uint", "bool")
-    return None if exact and not np.array_equal(result, array) else result
+        return given_value(value, declared)
+    except ForgeError as error:
+        raise ForgeError(f"the input '{name}' is {declared}: {error}") from error

@@ -150,6 +150,27 @@ def test_a_given_value_that_its_dtype_cannot_hold_fails_the_recipe(build, value)
     assert "uint8 cannot hold the value" in build().stderr
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "{'x': np.array([1 + 2j])}",
+        "[np.array([1 + 2j])], [[1]]",
+        "outputs=[np.complex64([1 + 2j])]",
+        "[[1]], [__import__('onnx').numpy_helper.from_array(np.complex64([1 + 2j]))]",
+    ],
+)
+def test_an_imaginary_part_is_never_dropped(build, call):
+    write_recipes(f"""
+    @recipe(opset=13)
+    def same(g: Graph, ctx: Context):
+        g.output("y", g.Identity(g.input("x", np.float32, [1])))
+        ctx.test_data({call})
+    """)
+    outcome = build()
+    assert outcome.status == 1
+    assert "float32 cannot hold the value (1+2j)" in outcome.stderr
+
+
 def test_a_set_keeps_the_values_that_it_was_given(build):
     write_recipes("""
     @recipe(opset=13)
