@@ -29,7 +29,7 @@ __all__ = ["ForgeCase", "ForgeModel"]
 _MARKER = "forge_models"
 _RUN_FOLDER = pytest.StashKey[Path]()
 _STORE = pytest.StashKey["Store"]()
-_CACHE_HELP = "Keep built models in this folder, and reuse them while nothing has changed."
+_CACHE_HELP = "Keep the catalog's models in this folder, and reuse them while nothing has changed."
 
 
 @dataclass(frozen=True)

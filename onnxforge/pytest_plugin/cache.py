@@ -1,7 +1,7 @@
 """The optional cache across runs. An entry is used only if all that it depends on is unchanged.
 
-A catalog recipe depends on its request and the environment alone. A user's recipe file may read
-anything, so it is built under `tracing`. Tests get copies, so they cannot damage an entry.
+A catalog recipe depends on its request and the environment alone. A user's recipe may read
+anything, so it is built anew in each run. Tests get copies, so they cannot damage an entry.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from pathlib import Path
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.index import Entry, add_to_index
-from onnxforge.pytest_plugin import tracing
 from onnxforge.pytest_plugin.keys import Request, digest, environment_digest
 from onnxforge.pytest_plugin.records import MODELS, read_record, write_record
 from onnxforge.recipes import RecipeResult
@@ -31,34 +30,21 @@ class Cache:
     def provide(self, request: Request, output: Path) -> RecipeResult:
         """Fill `output` from the cache, or build into it and keep a copy."""
         job = request.job
-        if not job.built_in and job.file is None:
-            # What a Recipe object closes over cannot be known.
+        if not job.built_in:
             return build_one(job, output, request.settings)
         entry = self._folder / digest(sys.prefix, request.key(contents=False))
         key = digest(environment_digest(), request.key(contents=True))
         with folder_lock(entry):
             if result := _fetch(entry, key, output):
                 return result
-            result, observed = _build(request, output)
-            if (
-                result.path
-                and observed is not None
-                and (kept := _copy(result, output, entry / MODELS))
-            ):
-                write_record(entry, kept, key=key, observed=observed)
+            result = build_one(job, output, request.settings)
+            if result.path and (kept := _copy(result, output, entry / MODELS)):
+                write_record(entry, kept, key=key)
         return result
 
 
-def _build(request: Request, output: Path) -> tuple[RecipeResult, tracing.Observations | None]:
-    if request.job.built_in:
-        return build_one(request.job, output, request.settings), []
-    traced = tracing.build_traced(request, output)
-    return traced or (build_one(request.job, output, request.settings), None)
-
-
 def _fetch(entry: Path, key: str, output: Path) -> RecipeResult | None:
-    result, notes = read_record(entry) or (None, {})
-    if result is None or notes.get("key") != key or not tracing.still_hold(notes["observed"]):
+    if (result := read_record(entry, key)) is None:
         return None
     try:
         return _copy(result, entry / MODELS, output)

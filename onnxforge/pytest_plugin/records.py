@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
 
 from onnxforge.model.index import Expectation
 from onnxforge.recipes import RecipeResult
@@ -17,15 +16,15 @@ _RECORD = "record.json"
 _FORMAT = 1
 
 
-def write_record(home: Path, result: RecipeResult, **notes: object) -> None:
-    """Store `result`, whose files lie in `home / MODELS`."""
+def write_record(home: Path, result: RecipeResult, key: str = "") -> None:
+    """Store `result`, whose files lie in `home / MODELS`, as what `key` stands for."""
     path = result.path and result.path.relative_to(home / MODELS).as_posix()
-    record = {"format": _FORMAT, **result.to_json(), "path": path, "notes": notes}
+    record = {"format": _FORMAT, **result.to_json(), "path": path, "key": key}
     write_file(home / _RECORD, json.dumps(record).encode())
 
 
-def read_record(home: Path) -> tuple[RecipeResult, dict[str, Any]] | None:
-    """The stored result and its notes. A record that is missing or damaged means building anew."""
+def read_record(home: Path, key: str = "") -> RecipeResult | None:
+    """The stored result. A record that is missing, damaged or stale means building anew."""
     try:
         record = json.loads((home / _RECORD).read_bytes())
         result = RecipeResult(
@@ -37,6 +36,6 @@ def read_record(home: Path) -> tuple[RecipeResult, dict[str, Any]] | None:
             tuple(record["messages"]),
             tuple(record["warnings"]),
         )
-        return (result, dict(record["notes"])) if record["format"] == _FORMAT else None
+        return result if (record["format"], record["key"]) == (_FORMAT, key) else None
     except (OSError, ValueError, KeyError, TypeError):
         return None

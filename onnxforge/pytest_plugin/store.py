@@ -47,7 +47,7 @@ class Store:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with folder_lock(home):
             if record := read_record(home):
-                return record[0]
+                return record
             if self._cache is not None:
                 result = self._cache.provide(request, home / MODELS)
             else:

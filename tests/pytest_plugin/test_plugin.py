@@ -88,12 +88,17 @@ def test_loading_the_plugin_imports_nothing_heavy():
 
 def test_the_cache_is_filled_by_one_run_and_used_by_the_next():
     Path("test_cached.py").write_text(
-        "def test(forge_model):\n    assert forge_model('models.py::linear').stat().st_size\n"
+        "def test(forge_model):\n"
+        "    assert forge_model('models.py::linear').stat().st_size\n"
+        "    assert forge_model('weights/conv').stat().st_size\n"
     )
     write_recipes(LOGGED)
     assert "1 passed" in run_pytest("--forge-cache", "cache")
+    (record,) = Path("cache").glob("*/record.json")
+    written = record.stat().st_mtime_ns
     assert "1 passed" in run_pytest("-o", "forge_cache=cache")
-    assert Path("builds.log").read_text() == "float32 16\n"
+    assert record.stat().st_mtime_ns == written
+    assert Path("builds.log").read_text() == "float32 16\n" * 2
     assert len(os.listdir("cache")) == 1
 
 
