@@ -51,11 +51,11 @@ class Recipe:
         """Call the function, with this recipe's defaults, to make it part of another recipe."""
         if self.transforms:
             raise ForgeError(f"{self.name!r} is derived, so get its model with ctx.model.")
-        given = inspect.signature(self.function).bind_partial(*arguments, **keywords).arguments
+        given = inspect.signature(self.function).bind_partial(*arguments).arguments
         defaults = {
             name: parameter.default
             for name, parameter in self.parameters.items()
-            if name not in given and parameter.default is not REQUIRED
+            if name not in given and name not in keywords and parameter.default is not REQUIRED
         }
         return self.function(*arguments, **keywords, **defaults)
 
@@ -186,6 +186,12 @@ def recipe(
         )
 
     return decorate if function is None else decorate(function)
+
+
+def with_parameters(recipe: Recipe, parameters: Iterable[Parameter]) -> Recipe:
+    """The recipe with these parameters in place of its function's, which takes them by keyword."""
+    by_name = {parameter.name: parameter for parameter in parameters}
+    return replace(recipe, signature=replace(recipe.signature, parameters=by_name))
 
 
 def check_parameters(recipe: Recipe, names: Iterable[str]) -> None:

@@ -1,6 +1,5 @@
 """Make the recipe of an architecture: from parameters to the files of one folder."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
@@ -19,6 +18,8 @@ from onnxforge.architectures.weight_names import Weights
 from onnxforge.errors import TooNewError, UnsupportedError
 from onnxforge.graph import Graph
 from onnxforge.recipes import Context, Recipe, recipe
+from onnxforge.recipes.definition import with_parameters
+from onnxforge.recipes.parameters import Parameter, kind_of
 
 OPSET = 18
 _OLDEST_OPSET_FOR_ALL = 11
@@ -57,19 +58,13 @@ def planned_recipe(key: str) -> Recipe:
 
 
 def _declare(key: str, summary: str, parameters: _Parameters, run: Callable[..., None]) -> Recipe:
-    """A recipe reads its parameters from a function's signature, so make one that has these."""
-
-    def build(ctx: Context, **given: Any) -> None:
-        defaults = {name: default for name, (_, default) in parameters.items()}
-        run(ctx, **{**defaults, **given})
-
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    arguments = [inspect.Parameter("ctx", keyword, annotation=Context)] + [
-        inspect.Parameter(name, keyword, annotation=annotation, default=default)
-        for name, (annotation, default) in parameters.items()
-    ]
-    build.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
-    return recipe(name=key, summary=summary, opset=OPSET, folder=True)(build)
+    return with_parameters(
+        recipe(name=key, summary=summary, opset=OPSET, folder=True)(run),
+        (
+            Parameter(name, kind_of(annotation, default), default)
+            for name, (annotation, default) in parameters.items()
+        ),
+    )
 
 
 def _parameters(architecture: Architecture) -> _Parameters:
