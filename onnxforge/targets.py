@@ -6,7 +6,7 @@ import fnmatch
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import TypeAlias, overload
@@ -23,6 +23,7 @@ from onnxforge.recipes.folder.building import Selection, build_folder, check_fol
 from onnxforge.recipes.folder.portable_paths import check_recipe_names, is_glob
 from onnxforge.recipes.invoke import make
 from onnxforge.recipes.jobs import DEFAULT_SEED, Job, Settings
+from onnxforge.recipes.parameters import Parameter
 from onnxforge.recipes.run_job import build_in_memory
 from onnxforge.recipes.signature import innermost
 from onnxforge.recipes.tracebacks import definition_of
@@ -86,17 +87,68 @@ def build(
         BuildError: A recipe failed. The others were built.
         UnsupportedError: A recipe that was asked for by name does not support these options.
     """
-    data_dir = None if external_data_dir is None else Path(external_data_dir).absolute()
+    data_dir = None if external_data_dir is None else Path(external_data_dir)
     settings = Settings(seed, opset, ir_version, test_data, external_data, data_dir)
     if output is None:
         if test_data or check or prune or external_data:
             raise ForgeError("test_data, external_data, check and prune need an output folder.")
         return build_in_memory(Targets().select_one(targets, parameters), settings)
-    run = check_folder if check else build_folder
-    selection = Targets().select(targets, parameters)
-    result = run(selection, Path(output).absolute(), settings, prune=prune, processes=jobs)
+    result = build_targets(
+        targets, Path(output), parameters, settings, check=check, prune=prune, jobs=jobs
+    )
     raise_failures(result.recipes)
     return result
+
+
+def build_targets(
+    targets: Target | Iterable[Target],
+    output: Path,
+    parameters: Mapping[str, object] | None,
+    settings: Settings,
+    *,
+    check: bool,
+    prune: bool,
+    jobs: int,
+) -> BuildResult:
+    """Build into a folder, or check it. A recipe that fails is in the result, and is not raised."""
+    folder = output.absolute()  # A recipe may change the working folder.
+    run = check_folder if check else build_folder
+    return run(Targets().select(targets, parameters), folder, settings, prune=prune, processes=jobs)
+
+
+@dataclass(frozen=True)
+class ListedRecipe:
+    """A line of `onnxforge list`: a recipe, or a family that is too slow to be spelt out."""
+
+    name: str
+    summary: str
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    expect: tuple[Expectation, ...] = ()
+
+    def to_json(self) -> dict[str, object]:
+        """The recipe as `list --json` gives it."""
+        return {
+            "name": self.name,
+            "summary": self.summary,
+            "parameters": {name: item.to_json() for name, item in self.parameters.items()},
+            "expect": [expectation.to_json() for expectation in self.expect],
+        }
+
+
+def list_targets(targets: Sequence[str], *, in_full: bool) -> list[ListedRecipe]:
+    """The recipes of the targets, or of the whole catalog if there are none.
+
+    Unless `in_full`, a slow family takes one line, and only a single recipe has its details.
+    """
+    folded = {} if targets or in_full else catalog.SLOW_FAMILIES
+    jobs = Targets().select_all(targets or [f for f in catalog.FAMILIES if f not in folded])
+    listed = [ListedRecipe(job.recipe.name, job.recipe.summary) for job in jobs]
+    if in_full or len(jobs) == 1:
+        listed = [
+            replace(line, parameters=job.recipe.parameters, expect=_expected_errors(job))
+            for line, job in zip(listed, jobs, strict=True)
+        ]
+    return listed + [ListedRecipe(f"{family}/*", summary) for family, summary in folded.items()]
 
 
 def raise_failures(results: Iterable[RecipeResult]) -> None:
@@ -109,7 +161,7 @@ def raise_failures(results: Iterable[RecipeResult]) -> None:
         )
 
 
-def expected_errors(job: Job) -> tuple[Expectation, ...]:
+def _expected_errors(job: Job) -> tuple[Expectation, ...]:
     """A recipe's expected errors. A derived one is run, since its transform may decide them."""
     if job.recipe.transforms:
         try:

@@ -1,9 +1,5 @@
 """`onnxforge build`."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,12 +7,12 @@ import typer
 
 from onnxforge.cli import console, options
 from onnxforge.errors import ForgeError
+from onnxforge.system.streams import stdout_to_stderr
 
 if TYPE_CHECKING:
     from onnxforge.recipes import BuildResult, RecipeResult
 
 _MOST_SKIPS_NAMED = 10
-_STDOUT, _STDERR = 1, 2
 
 
 def build(
@@ -70,18 +66,17 @@ def build(
 
     Example: onnxforge build models.py -o fixtures --check --prune
     """
-    from onnxforge.recipes.folder.building import build_folder, check_folder
     from onnxforge.recipes.jobs import Settings
-    from onnxforge.targets import Targets
+    from onnxforge.targets import build_targets
 
     external_data = options.external_data(save_external_data, size_threshold)
-    folder = output.absolute()  # A recipe may change the working folder.
-    data_dir = external_data_dir and external_data_dir.absolute()
-    settings = Settings(seed, opset, ir_version, test_data, external_data, data_dir)
-    run = check_folder if check else build_folder
-    with recipes_kept_off_stdout():
-        selection = Targets().select(targets, _parse_assignments(assignments or []))
-        result = run(selection, folder, settings, prune=prune, processes=jobs)
+    settings = Settings(seed, opset, ir_version, test_data, external_data, external_data_dir)
+    parameters = _parse_assignments(assignments or [])
+    folder = output.absolute()
+    with stdout_to_stderr():
+        result = build_targets(
+            targets, folder, parameters, settings, check=check, prune=prune, jobs=jobs
+        )
     _print_messages(result)
     if as_json:
         console.print_json(result.to_json())
@@ -90,19 +85,6 @@ def build(
     console.info(_summary(result, output))
     if not result.ok:
         raise typer.Exit(2 if result.with_status("refused") else 1)
-
-
-@contextmanager
-def recipes_kept_off_stdout() -> Iterator[None]:
-    """What a recipe prints is no result, and neither is what its programs and C code print."""
-    with ExitStack() as stack:
-        with suppress(OSError):  # Either stream may be closed.
-            saved = os.dup(_STDOUT)
-            stack.callback(os.close, saved)
-            stack.callback(os.dup2, saved, _STDOUT)
-            os.dup2(_STDERR, _STDOUT)
-        stack.enter_context(redirect_stdout(sys.stderr))
-        yield
 
 
 def _parse_assignments(assignments: list[str]) -> dict[str, str]:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxforge.cli import console, options
-from onnxforge.cli.build import recipes_kept_off_stdout
+from onnxforge.system.streams import stdout_to_stderr
 
 if TYPE_CHECKING:
-    from onnxforge.recipes.jobs import Job
+    from onnxforge.targets import ListedRecipe
 
 
 def list_recipes(
@@ -28,37 +28,20 @@ def list_recipes(
 
     Example: onnxforge list models.py --json
     """
-    from onnxforge import catalog
-    from onnxforge.targets import Targets
+    from onnxforge.targets import list_targets
 
-    folded = {} if patterns or as_json else catalog.SLOW_FAMILIES
-    with recipes_kept_off_stdout():
-        jobs = Targets().select_all(patterns or [f for f in catalog.FAMILIES if f not in folded])
-        described = [_describe(job) for job in jobs] if as_json else []
+    with stdout_to_stderr():
+        listed = list_targets(patterns or [], in_full=as_json)
     if as_json:
-        console.print_json({"recipes": described})
+        console.print_json({"recipes": [recipe.to_json() for recipe in listed]})
         return
-    rows = [(job.recipe.name, job.recipe.summary) for job in jobs]
-    rows += [(f"{family}/*", summary) for family, summary in folded.items()]
-    console.table(["Recipe", "Summary"], rows)
-    if len(jobs) == 1:
-        _print_details(jobs[0])
+    console.table(["Recipe", "Summary"], [(recipe.name, recipe.summary) for recipe in listed])
+    if len(listed) == 1:
+        _print_details(listed[0])
 
 
-def _describe(job: "Job") -> dict[str, object]:
-    from onnxforge.targets import expected_errors
-
-    return {
-        "name": job.recipe.name,
-        "summary": job.recipe.summary,
-        "parameters": {name: item.to_json() for name, item in job.recipe.parameters.items()},
-        "expect": [expectation.to_json() for expectation in expected_errors(job)],
-    }
-
-
-def _print_details(job: "Job") -> None:
+def _print_details(recipe: "ListedRecipe") -> None:
     from onnxforge.recipes.parameters import REQUIRED, as_text
-    from onnxforge.targets import expected_errors
 
     rows = [
         (
@@ -66,12 +49,11 @@ def _print_details(job: "Job") -> None:
             "required" if item.default is REQUIRED else as_text(item.default),
             ", ".join(map(as_text, item.kind.choices)) or item.kind.name,
         )
-        for name, item in job.recipe.parameters.items()
+        for name, item in recipe.parameters.items()
     ]
     if rows:
         console.result("")
         console.table(["Parameter", "Default", "Takes"], rows)
-    with recipes_kept_off_stdout():
-        expect = expected_errors(job)
-    if expect:
-        console.result(f"\nExpected errors: {console.printable(', '.join(map(str, expect)))}")
+    if recipe.expect:
+        errors = console.printable(", ".join(map(str, recipe.expect)))
+        console.result(f"\nExpected errors: {errors}")

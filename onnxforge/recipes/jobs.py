@@ -29,8 +29,11 @@ class Settings:
     """Where the data of ready models lies, if not beside them or their recipe file."""
 
     def __post_init__(self) -> None:
-        if self.external_data_dir is not None and not self.external_data_dir.is_dir():
-            raise ForgeError(f"{self.external_data_dir}: there is no such folder of external data")
+        if self.external_data_dir is not None:
+            folder = self.external_data_dir.absolute()  # A recipe may change the working folder.
+            if not folder.is_dir():
+                raise ForgeError(f"{folder}: there is no such folder of external data")
+            object.__setattr__(self, "external_data_dir", folder)
         _check_range("opset", self.opset, 1, onnx.defs.onnx_opset_version())
         _check_range("IR version", self.ir_version, _FIRST_IR_WITH_OPSETS, onnx.IR_VERSION)
 
