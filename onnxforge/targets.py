@@ -19,11 +19,11 @@ from onnxforge.model.text_formats import text_format_of
 from onnxforge.recipes import BuildError, BuildResult, Built, Recipe, RecipeResult
 from onnxforge.recipes.check_expected import blamed_on
 from onnxforge.recipes.discovery import load_recipe_file, recipes_in_file, text_model_recipe
-from onnxforge.recipes.folder.building import Selection, build_folder, check_folder
+from onnxforge.recipes.folder.building import SelectedJobs, build_folder, check_folder
 from onnxforge.recipes.folder.portable_paths import check_recipe_names, is_glob
 from onnxforge.recipes.invoke import make
 from onnxforge.recipes.jobs import DEFAULT_SEED, Job, Settings
-from onnxforge.recipes.parameters import Parameter
+from onnxforge.recipes.parameters import RecipeParameter
 from onnxforge.recipes.run_job import build_in_memory
 from onnxforge.recipes.signature import innermost
 from onnxforge.recipes.tracebacks import definition_of
@@ -122,7 +122,7 @@ class ListedRecipe:
 
     name: str
     summary: str
-    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    parameters: Mapping[str, RecipeParameter] = field(default_factory=dict)
     expect: tuple[Expectation, ...] = ()
 
     def to_json(self) -> dict[str, object]:
@@ -186,7 +186,7 @@ class Targets:
 
     def select(
         self, targets: Target | Iterable[Target], parameters: Mapping[str, object] | None = None
-    ) -> Selection:
+    ) -> SelectedJobs:
         """The recipes that the targets stand for, each once, with the parameters that it takes."""
         found: dict[object, Job] = {}
         broken = {}
@@ -202,7 +202,7 @@ class Targets:
             found |= {key: job for key, job in jobs.items() if key not in found or job.by_name}
         check_recipe_names((job.recipe.name, job.origin) for job in found.values())
         bound = _bind(list(found.values()), parameters or {}, complete=not broken)
-        return Selection(tuple(bound), tuple(broken.values()))
+        return SelectedJobs(tuple(bound), tuple(broken.values()))
 
     def select_all(
         self, targets: Target | Iterable[Target], parameters: Mapping[str, object] | None = None

@@ -32,7 +32,7 @@ _MAX_UNTIMED_ELEMENTS = 2**17
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedData:
     """Test data for a model, or why there is none."""
 
     data_sets: tuple[DataSet, ...] = ()
@@ -59,29 +59,29 @@ def open_oracles() -> Iterator[Oracles]:
         yield Oracles(reference, onnxruntime)
 
 
-def expected_outputs(model: Model, oracles: Oracles, spec: InputSpec | None = None) -> Expected:
+def expected_outputs(model: Model, oracles: Oracles, spec: InputSpec | None = None) -> ExpectedData:
     """Make inputs and compute their outputs."""
     try:
         sets = input_sets(model, spec)
     except NoInputsError as error:
-        return Expected(reason=str(error))
+        return ExpectedData(reason=str(error))
     if (operator := _random_operator(model, sets)) is not None:
-        return Expected(reason=f"the result of its {operator} differs from runtime to runtime")
+        return ExpectedData(reason=f"the result of its {operator} differs from runtime to runtime")
     try:
-        return Expected(_by_reference(model, sets, oracles.reference), "reference")
+        return ExpectedData(_by_reference(model, sets, oracles.reference), "reference")
     except _ReferenceError as error:
         words = " ".join(str(error).split())
         if len(words) > _MAX_REASON_LENGTH:
             words = words[:_MAX_REASON_LENGTH] + "..."
         reason = f"onnx's reference evaluator cannot run it ({words})"
     if not is_installed(oracles.onnxruntime.backend):
-        return Expected(
+        return ExpectedData(
             reason=f"{reason}, and onnxruntime is not installed: pip install onnxruntime"
         )
     trial = try_model(model, oracles.onnxruntime, spec, from_file=False, fetch=True)
     if trial.status != "ok":
-        return Expected(reason=f"{reason}, and {trial.message}")
-    return Expected(trial.data_sets, "onnxruntime")
+        return ExpectedData(reason=f"{reason}, and {trial.message}")
+    return ExpectedData(trial.data_sets, "onnxruntime")
 
 
 def _nodes(model: Model) -> Iterator[NodeProto]:

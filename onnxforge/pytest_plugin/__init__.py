@@ -20,7 +20,7 @@ from onnxforge.errors import ForgeError
 
 if TYPE_CHECKING:
     from onnxforge.model.index import Expectation
-    from onnxforge.pytest_plugin.keys import Request
+    from onnxforge.pytest_plugin.keys import ModelRequest
     from onnxforge.pytest_plugin.store import Store
     from onnxforge.targets import Target
 
@@ -164,7 +164,7 @@ def _cases(
     test_data: bool = False,
     parameters: Mapping[str, object] | None = None,
     **more_parameters: object,
-) -> Iterator[tuple[str, Request]]:
+) -> Iterator[tuple[str, ModelRequest]]:
     """Each request of one mark, with its test id."""
     from onnxforge.recipes.jobs import Settings
     from onnxforge.recipes.parameters import as_text

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.index import Entry, add_to_index
-from onnxforge.pytest_plugin.keys import Request, digest, environment_digest
+from onnxforge.pytest_plugin.keys import ModelRequest, digest, environment_digest
 from onnxforge.pytest_plugin.records import MODELS, read_record, write_record
 from onnxforge.recipes import RecipeResult
 from onnxforge.recipes.folder.building import build_one
@@ -27,7 +27,7 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def provide(self, request: Request, output: Path) -> RecipeResult:
+    def provide(self, request: ModelRequest, output: Path) -> RecipeResult:
         """Fill `output` from the cache, or build into it and keep a copy."""
         job = request.job
         if not job.built_in:

@@ -23,7 +23,7 @@ _LIBRARIES = ("onnx", "numpy", "protobuf", "ml_dtypes", "onnx_graphsurgeon", "sa
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     """One recipe with its parameters and settings."""
 
     job: Job

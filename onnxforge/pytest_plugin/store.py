@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxforge.pytest_plugin.cache import Cache
-from onnxforge.pytest_plugin.keys import Request
+from onnxforge.pytest_plugin.keys import ModelRequest
 from onnxforge.pytest_plugin.records import MODELS, read_record, write_record
 from onnxforge.recipes import Recipe, RecipeResult
 from onnxforge.recipes.folder.building import build_one
@@ -30,18 +30,18 @@ class Store:
 
     def requests(
         self, targets: Iterable[Target], parameters: Mapping[str, object], settings: Settings
-    ) -> list[Request]:
+    ) -> list[ModelRequest]:
         """A request for each recipe that the targets select."""
         jobs = self._targets.select_all(targets, parameters)
         return [self._request(job, settings) for job in jobs]
 
     def one_request(
         self, target: Target, parameters: Mapping[str, object], settings: Settings
-    ) -> Request:
+    ) -> ModelRequest:
         """The request for a target that stands for one recipe."""
         return self._request(self._targets.select_one(target, parameters), settings)
 
-    def get(self, request: Request) -> RecipeResult:
+    def get(self, request: ModelRequest) -> RecipeResult:
         """The result of a request, which is built now unless it has been already."""
         home = self._folder / request.key(contents=True)
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -57,12 +57,12 @@ class Store:
             warnings.warn(f"{result.name}: {warning}", stacklevel=3)
         return result
 
-    def _request(self, job: Job, settings: Settings) -> Request:
+    def _request(self, job: Job, settings: Settings) -> ModelRequest:
         if job.built_in or job.file is not None:
             source = str(job.file or "catalog")
         else:
             source = self._sources.get(job.recipe) or self._name_object(job.recipe)
-        return Request(replace(job, by_name=True), settings, source)
+        return ModelRequest(replace(job, by_name=True), settings, source)
 
     def _name_object(self, recipe: Recipe) -> str:
         """Name a `Recipe` by the variable that holds it, or else as this process's own."""

@@ -1,7 +1,7 @@
 """Finds recipes, builds them, writes the output folder and checks it.
 
-A recipe (`definition`) is run to a product (`making`), which is validated (`judging`) and laid out
-as files (`layout`). Those are staged and committed (`staging`), or compared (`drift`).
+A recipe (`definition`) is run to a product (`invoke`), which is validated (`check_expected`) and
+laid out as files. `folder` stages and commits those, or compares them with what is there.
 """
 
 from onnxforge.errors import UnsupportedError

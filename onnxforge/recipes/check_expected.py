@@ -1,4 +1,4 @@
-"""Holds a recipe's models to its `expect`: the errors must be exactly those."""
+"""Checks a recipe's models against its `expect`: the errors must be exactly those."""
 
 from __future__ import annotations
 

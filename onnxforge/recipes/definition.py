@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, overload
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.index import Expectation
-from onnxforge.recipes.parameters import REQUIRED, Parameter
-from onnxforge.recipes.signature import Signature, innermost, read_signature
+from onnxforge.recipes.parameters import REQUIRED, RecipeParameter
+from onnxforge.recipes.signature import RecipeSignature, innermost, read_signature
 from onnxforge.wording import suggest
 
 Function: TypeAlias = Callable[..., object]
@@ -31,7 +31,7 @@ class Recipe:
     expect: tuple[Expectation, ...]
     opset: int | None
     function: Function = field(repr=False)
-    signature: Signature = field(repr=False)
+    signature: RecipeSignature = field(repr=False)
     graph_name: str = field(repr=False)
     ir_version: int | None = field(repr=False)
     external_data: str | bool = field(repr=False)
@@ -43,7 +43,7 @@ class Recipe:
     """The file and line of the call of `case` or `derive` that made it."""
 
     @property
-    def parameters(self) -> Mapping[str, Parameter]:
+    def parameters(self) -> Mapping[str, RecipeParameter]:
         """The arguments that `--set` can change, with this recipe's defaults."""
         return self.signature.parameters
 
@@ -188,7 +188,7 @@ def recipe(
     return decorate if function is None else decorate(function)
 
 
-def with_parameters(recipe: Recipe, parameters: Iterable[Parameter]) -> Recipe:
+def with_parameters(recipe: Recipe, parameters: Iterable[RecipeParameter]) -> Recipe:
     """The recipe with these parameters in place of its function's, which takes them by keyword."""
     by_name = {parameter.name: parameter for parameter in parameters}
     return replace(recipe, signature=replace(recipe.signature, parameters=by_name))

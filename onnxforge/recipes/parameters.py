@@ -32,7 +32,7 @@ _BOOLEANS = {
 
 
 @dataclass(frozen=True)
-class Kind:
+class ParameterKind:
     """A parameter's type: what it is called, and how text becomes a value of it."""
 
     name: str
@@ -43,11 +43,11 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class RecipeParameter:
     """One argument of a recipe that `--set` can change."""
 
     name: str
-    kind: Kind
+    kind: ParameterKind
     default: object = REQUIRED
 
     def convert(self, value: object) -> object:
@@ -109,14 +109,14 @@ def as_text(value: object) -> str:
     return plain if isinstance(plain, str) else json.dumps(plain, separators=(",", ":"))
 
 
-def kind_of(annotation: object, default: object = REQUIRED) -> Kind:
+def kind_of(annotation: object, default: object = REQUIRED) -> ParameterKind:
     """The kind of a parameter, from its annotation or, failing that, from its default."""
     origin = typing.get_origin(annotation) or annotation
     arguments = typing.get_args(annotation)
     if _is_dtype(default) or annotation == DTypeLike or origin is np.dtype:
         as_instance = isinstance(default, np.dtype) or origin is np.dtype
         if origin is not Literal:
-            return Kind("dtype", _parse_dtype if as_instance else _parse_scalar_type)
+            return ParameterKind("dtype", _parse_dtype if as_instance else _parse_scalar_type)
     if annotation in (REQUIRED, Any, object):
         return _ANY if default is REQUIRED or default is None else kind_of(_annotate(default))
     if origin is typing.Annotated:
@@ -130,7 +130,7 @@ def kind_of(annotation: object, default: object = REQUIRED) -> Kind:
     if isinstance(origin, type) and issubclass(origin, enum.Enum):
         return _choice(tuple(origin))
     if isinstance(origin, type) and issubclass(origin, os.PathLike):
-        return Kind("path", lambda text: Path(text).expanduser())
+        return ParameterKind("path", lambda text: Path(text).expanduser())
     return _SCALARS.get(origin, _ANY) if isinstance(origin, type) else _ANY
 
 
@@ -173,7 +173,7 @@ def _parse_any(text: str) -> object:
         return text
 
 
-def _choice(choices: tuple[object, ...]) -> Kind:
+def _choice(choices: tuple[object, ...]) -> ParameterKind:
     by_text = {as_text(choice): choice for choice in choices}
 
     def parse(text: str) -> object:
@@ -181,10 +181,10 @@ def _choice(choices: tuple[object, ...]) -> Kind:
             raise ValueError(text)
         return by_text[text]
 
-    return Kind("choice", parse, choices, is_closed=True)
+    return ParameterKind("choice", parse, choices, is_closed=True)
 
 
-def _union(kinds: list[Kind]) -> Kind:
+def _union(kinds: list[ParameterKind]) -> ParameterKind:
     # Text is always a valid str or path, so those get the last word.
     ordered = sorted(kinds, key=lambda kind: kind.name in ("str", "path", "any"))
 
@@ -198,17 +198,17 @@ def _union(kinds: list[Kind]) -> Kind:
 
     choices = tuple(choice for kind in kinds for choice in kind.choices)
     is_closed = all(kind.is_closed or kind.name == "none" for kind in kinds)
-    return Kind(" | ".join(kind.name for kind in kinds), parse, choices, is_closed)
+    return ParameterKind(" | ".join(kind.name for kind in kinds), parse, choices, is_closed)
 
 
-def _sequence(container: type, arguments: tuple[object, ...]) -> Kind:
+def _sequence(container: type, arguments: tuple[object, ...]) -> ParameterKind:
     kinds = [kind_of(argument) for argument in arguments if argument is not ...] or [_ANY]
     item = kinds[0] if len({kind.name for kind in kinds}) == 1 else _ANY
 
     def parse(text: str) -> object:
         return container(item.parse(piece) for piece in _items(text))
 
-    return Kind(f"list of {item.name}", parse)
+    return ParameterKind(f"list of {item.name}", parse)
 
 
 def _items(text: str) -> list[str]:
@@ -233,11 +233,11 @@ def _split_at_commas(text: str) -> list[str]:
     return [piece.strip() for piece in pieces if piece.strip()]
 
 
-_ANY = Kind("any", _parse_any)
-_SCALARS: dict[type, Kind] = {
-    bool: Kind("bool", _parse_bool),
-    int: Kind("int", int),
-    float: Kind("float", float),
-    str: Kind("str", str),
-    types.NoneType: Kind("none", _parse_none),
+_ANY = ParameterKind("any", _parse_any)
+_SCALARS: dict[type, ParameterKind] = {
+    bool: ParameterKind("bool", _parse_bool),
+    int: ParameterKind("int", int),
+    float: ParameterKind("float", float),
+    str: ParameterKind("str", str),
+    types.NoneType: ParameterKind("none", _parse_none),
 }

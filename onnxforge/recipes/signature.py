@@ -8,21 +8,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from onnxforge.recipes.parameters import REQUIRED, Parameter, kind_of
+from onnxforge.recipes.parameters import REQUIRED, RecipeParameter, kind_of
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 @dataclass(frozen=True)
-class Signature:
+class RecipeSignature:
     """The names of the arguments that take the graph and the context, and the parameters."""
 
     graph: str | None
     context: str | None
-    parameters: dict[str, Parameter]
+    parameters: dict[str, RecipeParameter]
 
 
-def read_signature(function: Callable[..., object]) -> Signature:
+def read_signature(function: Callable[..., object]) -> RecipeSignature:
     """Sort the arguments of `function` by their annotations, or by name where they have none."""
     graph = context = None
     parameters = {}
@@ -39,8 +39,8 @@ def read_signature(function: Callable[..., object]) -> Signature:
             graph = name
         else:
             kind = kind_of(annotation, argument.default)
-            parameters[name] = Parameter(name, kind, argument.default)
-    return Signature(graph, context, parameters)
+            parameters[name] = RecipeParameter(name, kind, argument.default)
+    return RecipeSignature(graph, context, parameters)
 
 
 def innermost(function: Callable[..., object]) -> Any:

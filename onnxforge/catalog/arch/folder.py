@@ -19,7 +19,7 @@ from onnxforge.errors import TooNewError, UnsupportedError
 from onnxforge.graph import Graph
 from onnxforge.recipes import Context, Recipe, recipe
 from onnxforge.recipes.definition import with_parameters
-from onnxforge.recipes.parameters import Parameter, kind_of
+from onnxforge.recipes.parameters import RecipeParameter, kind_of
 
 OPSET = 18
 _OLDEST_OPSET_FOR_ALL = 11
@@ -61,7 +61,7 @@ def _declare(key: str, summary: str, parameters: _Parameters, run: Callable[...,
     return with_parameters(
         recipe(name=key, summary=summary, opset=OPSET, folder=True)(run),
         (
-            Parameter(name, kind_of(annotation, default), default)
+            RecipeParameter(name, kind_of(annotation, default), default)
             for name, (annotation, default) in parameters.items()
         ),
     )

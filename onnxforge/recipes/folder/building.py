@@ -28,7 +28,7 @@ from onnxforge.wording import count_of
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectedJobs:
     """What a list of targets stands for."""
 
     jobs: tuple[Job, ...]
@@ -37,7 +37,7 @@ class Selection:
 
 
 def build_folder(
-    selection: Selection, folder: Path, settings: Settings, *, prune: bool, processes: int
+    selection: SelectedJobs, folder: Path, settings: Settings, *, prune: bool, processes: int
 ) -> BuildResult:
     """Bring the folder and its index up to date. A recipe that fails changes nothing in it."""
     read_index(folder)  # A damaged index is refused before any work is done.
@@ -57,11 +57,11 @@ def build_folder(
 
 def build_one(job: Job, folder: Path, settings: Settings) -> RecipeResult:
     """Build a single recipe into a folder."""
-    return build_folder(Selection((job,)), folder, settings, prune=False, processes=1).recipes[0]
+    return build_folder(SelectedJobs((job,)), folder, settings, prune=False, processes=1).recipes[0]
 
 
 def check_folder(
-    selection: Selection, folder: Path, settings: Settings, *, prune: bool, processes: int
+    selection: SelectedJobs, folder: Path, settings: Settings, *, prune: bool, processes: int
 ) -> BuildResult:
     """Say how the folder differs from what `build_folder` would leave. Nothing is written."""
     if folder.is_file():
@@ -105,7 +105,7 @@ def _ticking(advance: progress.Advance) -> AbstractContextManager[None]:
 
 
 def _commit(
-    staging: Staging, selection: Selection, outcomes: Sequence[Outcome], prune: bool
+    staging: Staging, selection: SelectedJobs, outcomes: Sequence[Outcome], prune: bool
 ) -> stale_files.Pruning:
     """Move the staged files into place, and prune. The caller holds the folder's lock."""
     folder = staging.folder
@@ -132,7 +132,7 @@ def _entries(outcomes: Sequence[Outcome]) -> dict[str, Entry]:
 
 
 def _plan(
-    folder: Path, index: Index, outcomes: Sequence[Outcome], selection: Selection, prune: bool
+    folder: Path, index: Index, outcomes: Sequence[Outcome], selection: SelectedJobs, prune: bool
 ) -> stale_files.Pruning:
     """Decide what stays in the folder, and refuse if it cannot all be there together."""
     made = _entries(outcomes)
@@ -154,7 +154,7 @@ def _plan(
 
 
 def _result(
-    selection: Selection,
+    selection: SelectedJobs,
     outcomes: Sequence[Outcome],
     plan: stale_files.Pruning,
     prune: bool,

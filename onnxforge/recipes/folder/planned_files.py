@@ -38,7 +38,7 @@ class Artifact:
 
 
 @dataclass
-class Layout:
+class PlannedFiles:
     """All the files of one recipe."""
 
     path: str = ""
@@ -47,10 +47,10 @@ class Layout:
     warnings: list[str] = field(default_factory=list)
 
 
-def lay_out(recipe: Recipe, product: Product, settings: Settings) -> Layout:
+def lay_out(recipe: Recipe, product: Product, settings: Settings) -> PlannedFiles:
     """Place the models and the side files. No large payload is read yet."""
     folder, own_name = _placement(recipe, product, settings)
-    layout = Layout()
+    layout = PlannedFiles()
     for name, model in product.models.items():
         path = posixpath.join(folder, name or own_name)
         external_data = _external_data(recipe, settings, is_only=len(product.models) == 1)
@@ -84,7 +84,7 @@ def _placement(recipe: Recipe, product: Product, settings: Settings) -> tuple[st
 
 
 def add_test_data(
-    layout: Layout, recipe: Recipe, product: Product, seed: int, oracles: Oracles
+    layout: PlannedFiles, recipe: Recipe, product: Product, seed: int, oracles: Oracles
 ) -> None:
     """Add inputs and expected outputs for each model that is valid and has its weights."""
     if product.expect or not product.models:
