@@ -14,11 +14,9 @@ from onnxforge.inference.facts import ValueFacts
 from onnxforge.inference.problems import ATTRIBUTE_VALUE, Problem
 from onnxforge.inference.schema_checks import refuse_output_type
 from onnxforge.inference.schema_types import parse_types
+from onnxforge.operators.registry import OUTPUT_DTYPE_ATTRIBUTES
 from onnxforge.tensors.dtypes import describe_dtype
 from onnxforge.wording import listed, suggest
-
-#: The attributes that name the element type of the output.
-TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,7 @@ def check_attribute_values(call: Call) -> Iterator[Problem]:
                 yield Problem(ATTRIBUTE_VALUE, f"attribute {call.quote(name)}{which}: {fault}")
                 break
         else:
-            if name in TYPE_ATTRIBUTES and isinstance(value, int) and value:
+            if name in OUTPUT_DTYPE_ATTRIBUTES and isinstance(value, int) and value:
                 yield from _check_output_type(call, name)
 
 

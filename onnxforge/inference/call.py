@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto, NodeProto
 
 from onnxforge.inference.facts import UNKNOWN, Item, ValueFacts
+from onnxforge.operators import OperatorKey, traits
+from onnxforge.operators.registry import Wiring
 from onnxforge.operators.schemas import Operator
 from onnxforge.tensors.type_text import format_shape
 from onnxforge.wording import as_text
@@ -57,6 +59,12 @@ class Call:
             for index, parameter in enumerate(operator.inputs[: len(inputs)])
             if inputs[index] is not None
         }
+
+    @property
+    def wiring(self) -> Wiring:
+        """How its inputs and outputs line up with those of its subgraphs."""
+        operator = self.operator
+        return traits(OperatorKey(operator.domain, operator.name, operator.since)).wiring
 
     @property
     def is_template(self) -> bool:

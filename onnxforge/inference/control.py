@@ -35,12 +35,9 @@ class BodyFacts:
 class ControlFlow:
     """How an operator uses its subgraphs."""
 
-    attributes: tuple[str, ...]
     #: What the inputs of each body receive.
     received: Callable[[Call], list[ValueFacts]]
-    #: How many more outputs each body has than the node.
-    extra_outputs: int
-    #: The node's problems, given its bodies in the order of `attributes`.
+    #: The node's problems, given its bodies in the order of its wiring.
     check: Callable[..., Iterator[Problem]]
     #: The node's outputs, given the same, if it has no problem.
     outputs: Callable[..., list[ValueFacts]]
@@ -48,10 +45,11 @@ class ControlFlow:
 
 def infer_control_flow(call: Call, flow: ControlFlow, bodies: Mapping[str, BodyFacts]) -> Inference:
     """Infer a node that fits its schema from its bodies. Without them nothing is known."""
-    if any(name not in bodies for name in flow.attributes):
+    names = call.wiring.bodies
+    if any(name not in bodies for name in names):
         return Inference((UNKNOWN,) * len(call.node.output))
-    ordered = [bodies[name] for name in flow.attributes]
-    problems = [p for name in flow.attributes for p in _check_body(call, flow, name, bodies[name])]
+    ordered = [bodies[name] for name in names]
+    problems = [p for name in names for p in _check_body(call, flow, name, bodies[name])]
     problems = problems or list(flow.check(call, *ordered))
     if problems:
         return Inference((), tuple(problems))
@@ -68,11 +66,11 @@ def _check_body(call: Call, flow: ControlFlow, name: str, body: BodyFacts) -> It
             if kind := conflict(declared, actual):
                 message = f"input {index} of {name} is declared {declared}, but receives {actual}"
                 yield Problem(CONFLICT_RULES[kind], message)
-    results = len(call.node.output)
-    if len(body.outputs) != results + flow.extra_outputs:
-        condition = "the condition and " if flow.extra_outputs else ""
+    results, extra = len(call.node.output), call.wiring.extra_outputs
+    if len(body.outputs) != results + extra:
+        condition = "the condition and " if extra else ""
         yield Problem(
             OUTPUT_COUNT,
             f"{name} has {count_of(len(body.outputs), 'output')}, but must have "
-            f"{results + flow.extra_outputs}: {condition}one for each output of the node",
+            f"{results + extra}: {condition}one for each output of the node",
         )

@@ -82,7 +82,7 @@ def body_inputs(
     call = _bind(node, inputs, opsets)
     if call is None or (flow := call.rules.control_flow) is None:
         return {}
-    return dict.fromkeys(flow.attributes, tuple(flow.received(call)))
+    return dict.fromkeys(call.wiring.bodies, tuple(flow.received(call)))
 
 
 def is_misjudged(node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, int]) -> bool:

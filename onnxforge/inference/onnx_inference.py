@@ -16,7 +16,6 @@ from onnx import (
 )
 from onnx.checker import ValidationError
 
-from onnxforge.inference.attribute_values import TYPE_ATTRIBUTES
 from onnxforge.inference.call import Call
 from onnxforge.inference.facts import INDEX_TYPES, UNKNOWN, ValueFacts, merge
 from onnxforge.inference.problems import (
@@ -28,6 +27,7 @@ from onnxforge.inference.problems import (
     Problem,
 )
 from onnxforge.inference.schema_types import parse_types
+from onnxforge.operators.registry import OUTPUT_DTYPE_ATTRIBUTES
 from onnxforge.operators.schemas import Parameter
 from onnxforge.wording import listed
 
@@ -72,7 +72,7 @@ def infer_with_onnx(call: Call) -> Inference:
     if problem := _negative_size(call, protos):
         return Inference((), (problem,))
     inferred = list(map(ValueFacts.from_type, protos))
-    if guessed and not any(name in call.given for name in TYPE_ATTRIBUTES):
+    if guessed and not any(name in call.given for name in OUTPUT_DTYPE_ATTRIBUTES):
         inferred = [value.without_dtype() for value in inferred]
     return Inference(tuple(map(merge, outputs, inferred)))
 

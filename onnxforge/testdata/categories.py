@@ -3,36 +3,28 @@
 A tabular model gives each column of one input its own categories, which no range can describe.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxforge.operators import Passes, traits
+from onnxforge.testdata.columns import Column
+from onnxforge.testdata.ops import rules_for
 from onnxforge.testdata.runtime_values import RuntimeValue
 from onnxforge.testdata.trace import Step, Trace, Wire
-from onnxforge.wording import as_text
-
-_Column = tuple[Wire, int | None]
-"""A value, and an index along its last axis; None stands for all of it."""
-
-_RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 
 
 def fill_categories(trace: Trace, drawn: Mapping[str, RuntimeValue]) -> None:
     """Overwrite those parts of the `drawn` inputs that reach an encoder."""
     tables = {trace.inputs[name]: v for name, v in drawn.items() if isinstance(v, np.ndarray)}
     for step in trace.steps:
-        if step.operator == "ai.onnx.ml.OneHotEncoder" and step.inputs:
+        if (categories := rules_for(step).categories) and step.inputs:
             for wire, column in _origins(step.inputs[0]):
                 if wire in tables:
-                    _fill(tables[wire], column, _categories(step))
-
-
-def _categories(step: Step) -> Sequence[int | str]:
-    words = [as_text(word) for attribute in step.node.attribute for word in attribute.strings]
-    return step.integers("cats_int64s") or words
+                    _fill(tables[wire], column, categories(step))
 
 
 def _fill(table: NDArray[Any], column: int | None, categories: Sequence[int | str]) -> None:
@@ -44,10 +36,10 @@ def _fill(table: NDArray[Any], column: int | None, categories: Sequence[int | st
             part[...] = np.resize(np.array(items, table.dtype), part.shape)
 
 
-def _origins(operand: Wire) -> list[_Column]:
+def _origins(operand: Wire) -> list[Column]:
     """Return every column that the items of `operand` are copied from."""
-    found: dict[_Column, None] = {}
-    pending: list[_Column] = [(operand, None)]
+    found: dict[Column, None] = {}
+    pending: list[Column] = [(operand, None)]
     while pending:
         wire, column = pending.pop()
         if (wire, column) not in found:
@@ -58,28 +50,10 @@ def _origins(operand: Wire) -> list[_Column]:
     return list(found)
 
 
-def _copied_from(step: Step, column: int | None) -> Iterator[_Column]:
-    data = step.inputs[0]
-    last_axis = (-1, len(data.value.shape or ()) - 1)
-    is_along_columns = step.integer("axis", 0) in last_axis
-    if step.operator in ("Cast", "Identity") or (step.operator in _RESHAPES and column is None):
-        yield data, column
-    elif step.operator == "ai.onnx.ml.ArrayFeatureExtractor" or (
-        step.operator == "Gather" and is_along_columns
-    ):
-        picked = step.numbers(1) or []
-        yield from ((data, int(index)) for index in _at(picked, column))
-    elif step.operator == "Concat" and is_along_columns:
-        widths = [step.size(index, -1) or 1 for index in range(len(step.inputs))]
-        if column is None:
-            yield from ((part, None) for part in step.inputs)
-            return
-        column %= sum(widths)
-        for part, width in zip(step.inputs, widths, strict=True):
-            if 0 <= column < width:
-                yield part, column
-            column -= width
-
-
-def _at(items: Sequence[int], index: int | None) -> Sequence[int]:
-    return items if index is None else items[index:][:1]
+def _copied_from(step: Step, column: int | None) -> Iterable[Column]:
+    passes = traits(step.key).operand(0).passes
+    # Under another shape the items are the same, but a single column may lie anywhere.
+    if passes is Passes.IN_PLACE or (passes is Passes.IN_ORDER and column is None):
+        return [(step.inputs[0], column)]
+    columns = rules_for(step).columns
+    return columns(step, column) if columns else []

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from onnxforge import inference
 from onnxforge.tensors.dtypes import DTYPES, DType
 from onnxforge.tensors.seeded import bit_stream, uniform_array
-from onnxforge.testdata.ranges import POSITIVE, Need
 from onnxforge.testdata.runtime_values import RuntimeValue
+from onnxforge.testdata.value_range import POSITIVE, ValueRange
 
 Style = Literal["varied", "ones", "zeros"]
 """Plain values are for a second try, where an operator that we do not know refused the first."""
@@ -34,7 +34,7 @@ class Drawing:
     sequence_length: int = 1
     past_length: int = 0
 
-    def value(self, name: str, kind: inference.ValueFacts, need: Need) -> RuntimeValue:
+    def value(self, name: str, kind: inference.ValueFacts, need: ValueRange) -> RuntimeValue:
         """Return a value of a type whose sizes are all known."""
         element = kind.element or inference.UNKNOWN
         if kind.kind == "optional":
@@ -47,7 +47,9 @@ class Drawing:
         key = str if DTYPES[kind.dtype].kind == "string" else int
         return {key(index): item for index, item in enumerate(items)}
 
-    def _tensor(self, name: str, dtype: DType, shape: tuple[int, ...], need: Need) -> NDArray[Any]:
+    def _tensor(
+        self, name: str, dtype: DType, shape: tuple[int, ...], need: ValueRange
+    ) -> NDArray[Any]:
         if dtype.kind == "string":
             # Digits, since a Cast can read those too.
             digits = uniform_array(self.seed, name, np.int64, shape, 0, _INTEGER_SPAN)
@@ -67,7 +69,7 @@ class Drawing:
         for pattern, kinds, customary in _CUSTOMS:
             if dtype.kind in kinds and re.search(pattern, name, re.IGNORECASE):
                 usual = customary(self, shape)
-                if not isinstance(usual, Need):
+                if not isinstance(usual, ValueRange):
                     return filled(np.clip(usual, allowed.low, allowed.high), dtype, shape)
                 need, allowed = need.meet(usual), allowed.meet(usual)
                 break
@@ -82,7 +84,9 @@ class Drawing:
             return order[: math.prod(shape)].reshape(shape)
         return np.asarray(order[sum(np.indices(shape, sparse=True)) % order.size])
 
-    def _index_tuples(self, name: str, shape: tuple[int, ...], need: Need) -> NDArray[np.int64]:
+    def _index_tuples(
+        self, name: str, shape: tuple[int, ...], need: ValueRange
+    ) -> NDArray[np.int64]:
         places = min(math.prod(need.last_axis), _MAX_SHUFFLED)
         flat = self._shuffled(name, (math.prod(shape[:-1]),), places)
         return np.stack(np.unravel_index(flat, need.last_axis), axis=-1).reshape(shape)
@@ -110,7 +114,7 @@ _CUSTOMS: tuple[tuple[str, tuple[str, ...], Callable[[Drawing, tuple[int, ...]],
     ("padding_mask|masked_pos", _ANY, lambda drawing, shape: 0),
     ("(attention|attn|input|pixel|encoder|decoder|src|tgt)_?mask", _ANY, lambda drawing, shape: 1),
     ("mask", _WHOLE, lambda drawing, shape: 1),
-    ("token_type|segment_id", _WHOLE, lambda drawing, shape: Need(0, 1)),
+    ("token_type|segment_id", _WHOLE, lambda drawing, shape: ValueRange(0, 1)),
     ("position|pos_ids", _WHOLE, _positions),
     ("past_seq(uence)?_len", _WHOLE, lambda drawing, shape: drawing.past_length),
     ("(^|_)len(gth)?s?$", _WHOLE, lambda drawing, shape: drawing.sequence_length),
@@ -119,22 +123,22 @@ _CUSTOMS: tuple[tuple[str, tuple[str, ...], Callable[[Drawing, tuple[int, ...]],
 )
 
 
-def _representable(dtype: DType) -> Need:
+def _representable(dtype: DType) -> ValueRange:
     if dtype.kind == "bool":
-        return Need(0, 1)
+        return ValueRange(0, 1)
     if dtype.kind in _WHOLE:
         limits = ml_dtypes.iinfo(dtype.numpy)  # type: ignore[no-untyped-call]
         # Past this, a float does not hold every whole number.
-        return Need(max(int(limits.min), -(2**53)), min(int(limits.max), 2**53))
-    return POSITIVE if dtype.onnx_name == "float8e8m0" else Need()
+        return ValueRange(max(int(limits.min), -(2**53)), min(int(limits.max), 2**53))
+    return POSITIVE if dtype.onnx_name == "float8e8m0" else ValueRange()
 
 
-def _whole_numbers(allowed: Need, dtype: DType) -> Need:
+def _whole_numbers(allowed: ValueRange, dtype: DType) -> ValueRange:
     low, high = math.ceil(allowed.low), math.floor(allowed.high)
     return replace(allowed, low=low, high=high) if low <= high else _representable(dtype)
 
 
-def _spread(dtype: DType, need: Need, allowed: Need) -> tuple[float, float]:
+def _spread(dtype: DType, need: ValueRange, allowed: ValueRange) -> tuple[float, float]:
     """Return the range to draw from: all that is needed, or a modest part of an open range."""
     if math.isfinite(need.low) and math.isfinite(need.high):
         return allowed.low, allowed.high

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from onnx import AttributeProto, NodeProto
@@ -12,7 +13,7 @@ from onnxforge.inference import (
     UNKNOWN,
     ValueFacts,
 )
-from onnxforge.operators.table import canonical_domain
+from onnxforge.operators.table import OperatorKey, canonical_domain
 
 TracePosition = tuple[int, ...]
 """A node's index in its graph, after those of the nodes and branches that it lies in."""
@@ -46,6 +47,11 @@ class Step:
     outputs: list[Wire]
     misfit: bool = False
     """Whether the sizes of its operands do not suit it."""
+
+    @cached_property
+    def key(self) -> OperatorKey:
+        """What the tables of operators file this node under."""
+        return OperatorKey(canonical_domain(self.node.domain), self.node.op_type, self.opset)
 
     @property
     def operator(self) -> str:

@@ -92,32 +92,32 @@ def _if_outputs(call: Call, then: BodyFacts, otherwise: BodyFacts) -> list[Value
 define(
     "If",
     _ONE_CONDITION,
-    control_flow=ControlFlow(
-        ("then_branch", "else_branch"), lambda call: [], 0, _check_if, _if_outputs
-    ),
+    control_flow=ControlFlow(lambda call: [], _check_if, _if_outputs),
 )
 
 
 def _loop_received(call: Call) -> list[ValueFacts]:
-    carried = [call.input(index).without_shape() for index in range(2, len(call.inputs))]
+    passed = range(call.wiring.first_passed_input, len(call.inputs))
+    carried = [call.input(index).without_shape() for index in passed]
     return [ValueFacts.tensor(TensorProto.INT64), ValueFacts.tensor(TensorProto.BOOL), *carried]
 
 
 def _check_loop(call: Call, body: BodyFacts) -> Iterator[Problem]:
-    carried = max(len(call.inputs) - 2, 0)
+    first, extra = call.wiring.first_passed_input, call.wiring.extra_outputs
+    carried = max(len(call.inputs) - first, 0)
     if len(call.node.output) < carried:
         yield _too_few_outputs(call, carried)
         return
     if conflict(ValueFacts.tensor(TensorProto.BOOL), body.outputs[0]):
         message = f"output 0 of body, the condition, is {body.outputs[0]}, but must be bool"
         yield Problem(TYPE_MISMATCH, message)
-    yield from _check_carried(call, 2, body.outputs[1 : 1 + carried], fixed_shape=False)
-    yield from _check_collected(body.outputs, 1 + carried)
+    yield from _check_carried(call, first, body.outputs[extra : extra + carried], fixed_shape=False)
+    yield from _check_collected(body.outputs, extra + carried)
 
 
 def _loop_outputs(call: Call, body: BodyFacts) -> list[ValueFacts]:
-    outputs = []
-    for index, result in enumerate(body.outputs[1:], 2):
+    outputs, wiring = [], call.wiring
+    for index, result in enumerate(body.outputs[wiring.extra_outputs :], wiring.first_passed_input):
         if index >= len(call.inputs):
             outputs.append(_with_axis(result, 0, None))
         elif result.kind not in (call.input(index).kind, "unknown"):
@@ -133,7 +133,7 @@ define(
     "Loop",
     _ONE_CONDITION,
     Holds("prod(M) == 1", "a trip count must have exactly one element"),
-    control_flow=ControlFlow(("body",), _loop_received, 1, _check_loop, _loop_outputs),
+    control_flow=ControlFlow(_loop_received, _check_loop, _loop_outputs),
 )
 
 
@@ -253,7 +253,7 @@ define(
         "scan_input_directions": FLAG,
         "scan_output_directions": FLAG,
     },
-    control_flow=ControlFlow(("body",), _scan_received, 0, _check_scan, _scan_outputs),
+    control_flow=ControlFlow(_scan_received, _check_scan, _scan_outputs),
 )
 
 
@@ -270,6 +270,4 @@ def _map_outputs(call: Call, body: BodyFacts) -> list[ValueFacts]:
     return [ValueFacts("sequence", element=result.without_contents()) for result in body.outputs]
 
 
-define(
-    "SequenceMap", control_flow=ControlFlow(("body",), _map_received, 0, _check_map, _map_outputs)
-)
+define("SequenceMap", control_flow=ControlFlow(_map_received, _check_map, _map_outputs))
