@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.mutants import Trial, runs_in_onnxruntime
+from onnxforge.inference.ops import rules_for
 from tests.inference.helpers import node, sizes
 
 SHAPE, INDEX = "shape-mismatch", "index-out-of-range"
@@ -183,3 +184,10 @@ def test_an_open_count_must_still_be_a_multiple_of_the_fixed_sizes(source, targe
 
 def test_a_whole_scale_multiplies_a_symbol():
     assert node("Resize", "f[n,h,w]", "", [1.0, 2.0, 1.5]).output.shape == ("n", "2*h", None)
+
+
+def test_a_namesake_in_another_domain_has_no_rules():
+    assert rules_for("ai.onnx", "Attention", 23).rows
+    assert not rules_for("com.microsoft", "Attention", 1).rows
+    assert rules_for("ai.onnx.ml", "Scaler", 1).rows
+    assert not rules_for("", "Scaler", 1).rows
