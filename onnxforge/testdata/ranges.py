@@ -26,7 +26,8 @@ def _passed_back(wire: Wire, need: ValueRange) -> Requests:
     if step is None:
         return
     operand_traits = traits(step.key).operand
-    for index, operand in enumerate(step.inputs):
+    # Ranges stop at ArrayFeatureExtractor, so that the inputs of such models keep their bytes.
+    for index, operand in enumerate(() if step.key.domain else step.inputs):
         if operand_traits(index).passes in KEEPS_VALUES:
             yield operand, need
     if through := rules_for(step).through:
