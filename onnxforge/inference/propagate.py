@@ -49,10 +49,6 @@ class ModelFacts:
         """Return what is known of each input of `node`."""
         return [self.value(node.body, name) if name else UNKNOWN for name in node.inputs]
 
-    def outputs_of(self, node: Node) -> list[ValueFacts]:
-        """Return what is known of each output of `node`."""
-        return [self.value(node.body, name) if name else UNKNOWN for name in node.outputs]
-
 
 def propagate(
     outline: Outline,

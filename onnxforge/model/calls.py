@@ -81,7 +81,8 @@ class Binding:
     @property
     def key(self) -> Hashable:
         """Equal for calls that bind alike."""
-        return self.omitted, *((name, a.SerializeToString()) for name, a in self.attributes.items())
+        given = tuple((name, a.SerializeToString()) for name, a in self.attributes.items())
+        return self.omitted, given
 
     def inputs_of(self, node: Node) -> list[str]:
         """Return the inputs of a node in the function, with "" for those that the call omits."""

@@ -38,13 +38,6 @@ class Scope:
     body: GraphProto | FunctionProto
     path: str
     """Such as "main/choose/else_branch", or "local.Gelu" for a function."""
-    parent: "Scope | None" = None
-    """The scope whose names this one sees. A function sees none."""
-    node: NodeProto | None = None
-    attribute: str | None = None
-    """With `node`: the attribute of the parent's node that holds this graph."""
-    function: FunctionProto | None = None
-    """The function that this scope is, or lies in."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,15 +85,14 @@ def attribute_graphs(attributes: Iterable[AttributeProto]) -> list[tuple[str, Gr
 
 def scopes(proto: ModelProto) -> Iterator[Scope]:
     """Yield the main graph, the functions and the training graphs, each before its subgraphs."""
-    main = Scope(proto.graph, MAIN)
-    yield from nested_scopes(main)
+    yield from _nested_scopes(proto.graph, MAIN)
     for function in proto.functions:
-        scope = Scope(function, function_label(function), function=function)
-        yield from nested_scopes(scope)
+        path = function_label(function)
+        yield from _nested_scopes(function, path)
         for name, graph in attribute_graphs(function.attribute_proto):
-            yield from nested_scopes(Scope(graph, f"{scope.path}/{name}", scope, function=function))
+            yield from _nested_scopes(graph, f"{path}/{name}")
     for path, graph in training_graphs(proto):
-        yield from nested_scopes(Scope(graph, path, main))
+        yield from _nested_scopes(graph, path)
 
 
 def training_graphs(proto: ModelProto) -> Iterator[tuple[str, GraphProto]]:
@@ -111,14 +103,12 @@ def training_graphs(proto: ModelProto) -> Iterator[tuple[str, GraphProto]]:
                 yield f"training[{index}]/{part}", getattr(training, part)
 
 
-def nested_scopes(scope: Scope) -> Iterator[Scope]:
-    """Yield `scope`, and then its subgraphs at any depth."""
-    yield scope
-    for index, node in enumerate(scope.body.node):
+def _nested_scopes(body: GraphProto | FunctionProto, path: str) -> Iterator[Scope]:
+    yield Scope(body, path)
+    for index, node in enumerate(body.node):
         if node.attribute:
             for attribute, graph in subgraphs(node):
-                path = f"{scope.path}/{node_label(node, index)}/{attribute}"
-                yield from nested_scopes(Scope(graph, path, scope, node, attribute, scope.function))
+                yield from _nested_scopes(graph, f"{path}/{node_label(node, index)}/{attribute}")
 
 
 def tensors(proto: ModelProto) -> Iterator[TensorSite]:

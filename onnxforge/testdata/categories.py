@@ -14,7 +14,7 @@ from onnxforge.operators import Passes, traits
 from onnxforge.testdata.columns import Column
 from onnxforge.testdata.ops import rules_for
 from onnxforge.testdata.runtime_values import RuntimeValue
-from onnxforge.testdata.trace import Step, Trace, Wire
+from onnxforge.testdata.trace import Trace, TracedValue, TraceStep
 
 
 def fill_categories(trace: Trace, drawn: Mapping[str, RuntimeValue]) -> None:
@@ -22,9 +22,9 @@ def fill_categories(trace: Trace, drawn: Mapping[str, RuntimeValue]) -> None:
     tables = {trace.inputs[name]: v for name, v in drawn.items() if isinstance(v, np.ndarray)}
     for step in trace.steps:
         if (categories := rules_for(step).categories) and step.inputs:
-            for wire, column in _origins(step.inputs[0]):
-                if wire in tables:
-                    _fill(tables[wire], column, categories(step))
+            for traced, column in _origins(step.inputs[0]):
+                if traced in tables:
+                    _fill(tables[traced], column, categories(step))
 
 
 def _fill(table: NDArray[Any], column: int | None, categories: Sequence[int | str]) -> None:
@@ -36,21 +36,21 @@ def _fill(table: NDArray[Any], column: int | None, categories: Sequence[int | st
             part[...] = np.resize(np.array(items, table.dtype), part.shape)
 
 
-def _origins(operand: Wire) -> list[Column]:
+def _origins(operand: TracedValue) -> list[Column]:
     """Return every column that the items of `operand` are copied from."""
     found: dict[Column, None] = {}
     pending: list[Column] = [(operand, None)]
     while pending:
-        wire, column = pending.pop()
-        if (wire, column) not in found:
-            found[wire, column] = None
-            pending += [(source, column) for source in wire.sources]
-            if wire.producer is not None and wire.producer.inputs:
-                pending += _copied_from(wire.producer, column)
+        traced, column = pending.pop()
+        if (traced, column) not in found:
+            found[traced, column] = None
+            pending += [(source, column) for source in traced.sources]
+            if traced.producer is not None and traced.producer.inputs:
+                pending += _copied_from(traced.producer, column)
     return list(found)
 
 
-def _copied_from(step: Step, column: int | None) -> Iterable[Column]:
+def _copied_from(step: TraceStep, column: int | None) -> Iterable[Column]:
     passes = traits(step.key).operand(0).passes
     # Under another shape the items are the same, but a single column may lie anywhere.
     if passes is Passes.IN_PLACE or (passes is Passes.IN_ORDER and column is None):

@@ -6,35 +6,30 @@ from itertools import product
 
 from onnx import TensorProto
 
-from onnxforge.testdata.trace import Step, Trace, Wire
+from onnxforge.operators import KEEPS_ORDER, OperatorTable, traits
+from onnxforge.testdata.trace import Trace, TracedValue, TraceStep
 
 Setting = dict[str, float]
 """The value that fills each of the inputs that choose a branch."""
 
-# A condition that these make of a switch still changes with that switch.
-_RELAYS = frozenset(
-    """And Cast CastLike Flatten Gather Identity Not Or ReduceMax ReduceMin ReduceSum Reshape Slice
-    Squeeze Unsqueeze""".split()  # noqa: SIM905
-)
+# A condition that these make of a switch still changes with it, as it does through a reshape.
+# The number is how many of the operands may be switches.
+_RELAYS = OperatorTable({"And Or": 2, "Not Gather Slice ReduceMax ReduceMin ReduceSum": 1})
 # What to add to the constant that the first operand is compared with, for true and for false.
-_COMPARISONS = {
-    "Equal": (0, 1),
-    "Greater": (1, 0),
-    "GreaterOrEqual": (0, -1),
-    "Less": (-1, 0),
-    "LessOrEqual": (0, 1),
-}
+_COMPARISONS = OperatorTable(
+    {"Equal LessOrEqual": (0, 1), "Greater": (1, 0), "GreaterOrEqual": (0, -1), "Less": (-1, 0)}
+)
 _MAX_SETTINGS = 8
 
 
 def settings(trace: Trace) -> list[Setting]:
     """Return all switches on, all off, and then other mixtures; or one empty setting."""
-    names = {wire: name for name, wire in trace.inputs.items()}
+    names = {traced: name for name, traced in trace.inputs.items()}
     switches: dict[str, tuple[float, float]] = {}
     for step in trace.steps:
-        if step.operator == "If" and step.inputs:
-            for wire, values in _switches(step.inputs[0]):
-                switches.setdefault(names[wire], values)
+        if step.key.is_standard("If") and step.inputs:
+            for traced, values in _switches(step.inputs[0]):
+                switches.setdefault(names[traced], values)
     if not switches:
         return [{}]
     count = len(switches)
@@ -49,37 +44,44 @@ def settings(trace: Trace) -> list[Setting]:
     ]
 
 
-def _switches(condition: Wire) -> Iterator[tuple[Wire, tuple[float, float]]]:
+def _switches(condition: TracedValue) -> Iterator[tuple[TracedValue, tuple[float, float]]]:
     """Yield the free inputs behind a condition, each with a value for either outcome."""
-    pending: list[tuple[Wire, tuple[float, float]]] = [(condition, (1, 0))]
+    pending: list[tuple[TracedValue, tuple[float, float]]] = [(condition, (1, 0))]
     seen = set()
     while pending:
-        wire, values = pending.pop()
-        if wire in seen:
+        traced, values = pending.pop()
+        if traced in seen:
             continue
-        seen.add(wire)
-        step = wire.producer
-        if wire.free and _is_switch(wire):
-            yield wire, values
-        pending += [(source, values) for source in wire.sources]
-        if step is not None and step.operator in _RELAYS:
-            operands = step.inputs if step.operator in ("And", "Or") else step.inputs[:1]
-            pending += [(operand, values) for operand in operands]
-        elif step is not None and step.operator in _COMPARISONS and len(step.inputs) == 2:
+        seen.add(traced)
+        step = traced.producer
+        if traced.free and _is_switch(traced):
+            yield traced, values
+        pending += [(source, values) for source in traced.sources]
+        if step is not None:
+            pending += [(operand, values) for operand in _relayed(step)]
             pending += _compared(step)
 
 
-def _is_switch(wire: Wire) -> bool:
+def _relayed(step: TraceStep) -> list[TracedValue]:
+    if traits(step.key).operand(0).passes in KEEPS_ORDER:
+        return step.inputs[:1]
+    return step.inputs[: _RELAYS.get(step.key) or 0]
+
+
+def _is_switch(traced: TracedValue) -> bool:
     """Tell a flag from data, which may decide a branch too but must not be all one value."""
-    shape = wire.value.shape
+    shape = traced.value.shape
     single = shape is not None and all(size == 1 for size in shape)
-    return wire.value.dtype != TensorProto.STRING and (
-        single or wire.value.dtype == TensorProto.BOOL
+    return traced.value.dtype != TensorProto.STRING and (
+        single or traced.value.dtype == TensorProto.BOOL
     )
 
 
-def _compared(step: Step) -> Iterator[tuple[Wire, tuple[float, float]]]:
-    when_true, when_false = _COMPARISONS[step.operator]
+def _compared(step: TraceStep) -> Iterator[tuple[TracedValue, tuple[float, float]]]:
+    offsets = _COMPARISONS.get(step.key)
+    if offsets is None or len(step.inputs) != 2:
+        return
+    when_true, when_false = offsets
     for index, sign in ((0, 1), (1, -1)):
         bound = step.operand(1 - index).scalar
         if bound is not None and math.isfinite(bound):

@@ -24,7 +24,7 @@ from onnxforge.testdata.ranges import input_needs
 from onnxforge.testdata.runtime_values import RuntimeValue, describe
 from onnxforge.testdata.sampling import Drawing, Style, filled, sizes_of
 from onnxforge.testdata.sizes import SizeSearch
-from onnxforge.testdata.trace import Trace, TracePosition, Wire
+from onnxforge.testdata.trace import Trace, TracedValue, TracePosition
 from onnxforge.testdata.tracer import Tracer
 from onnxforge.wording import as_text, describe_size, suggest
 
@@ -125,7 +125,7 @@ class _InputMaker:
                 f"and the limit is {describe_size(MAX_INPUT_BYTES)}"
             )
         yield self._draw(setting, sizes, trace, "varied")
-        if any(wire.free for wire in trace.inputs.values()):
+        if any(traced.free for traced in trace.inputs.values()):
             yield self._draw(setting, sizes, trace, "ones")
             yield self._draw(setting, sizes, trace, "zeros")
         for other in self._other_sizes(sizes):
@@ -161,15 +161,15 @@ class _InputMaker:
     def _trace(
         self, setting: conditions.Setting, sizes: Sizes, until: TracePosition | None = None
     ) -> Trace:
-        wires = {}
+        inputs = {}
         for name in self._names:
             kind, given = self._dimensions.value(name, sizes), self._given.get(name)
             if isinstance(given, np.ndarray) and kind.kind == "tensor":
                 kind = inference.ValueFacts.from_array(given)
             elif name in setting and kind.shape is not None and set(kind.shape) <= {1}:
                 kind = inference.ValueFacts.from_array(_switch(setting[name], kind))
-            wires[name] = Wire(kind, free=name not in self._given and name not in setting)
-        return self._tracer.trace(wires, until)
+            inputs[name] = TracedValue(kind, free=name not in self._given and name not in setting)
+        return self._tracer.trace(inputs, until)
 
     def _draw(
         self, setting: conditions.Setting, sizes: Sizes, trace: Trace, style: Style

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from onnxforge.inference import Shape
 from onnxforge.operators import KEEPS_ORDER, traits
-from onnxforge.testdata.trace import Step, Wire
+from onnxforge.testdata.trace import TracedValue, TraceStep
 
 _MAX_ITEMS = 1024
 _MAX_SEARCHED_RANK = 8
@@ -20,7 +20,7 @@ SMALL_SIZE = 2
 class OperandSite:
     """An operand to choose: its node, and how many items it has."""
 
-    step: Step
+    step: TraceStep
     count: int
 
     @property
@@ -104,16 +104,16 @@ def first_fitting_axes(
     return list(range(site.count))
 
 
-def settle(route: Sequence[Wire], values: Sequence[float]) -> None:
-    """Give these values to a free input, and to the wires that repeat it."""
+def settle(route: Sequence[TracedValue], values: Sequence[float]) -> None:
+    """Give these items to a free input, and to the values that repeat it."""
     route[-1].free, route[-1].chosen = False, values
-    for wire in route:
-        whole = wire.value.dtype in (TensorProto.INT32, TensorProto.INT64)
-        wire.value = wire.value._replace(contents=tuple(map(int if whole else float, values)))
+    for traced in route:
+        whole = traced.value.dtype in (TensorProto.INT32, TensorProto.INT64)
+        traced.value = traced.value._replace(contents=tuple(map(int if whole else float, values)))
 
 
-def route_from_input(operand: Wire) -> list[Wire]:
-    """Return the wires from `operand` back to the free input that it repeats, or []."""
+def route_from_input(operand: TracedValue) -> list[TracedValue]:
+    """Return the values from `operand` back to the free input that it repeats, or []."""
     route = [operand]
     while not route[-1].free:
         producer = route[-1].producer
@@ -125,9 +125,9 @@ def route_from_input(operand: Wire) -> list[Wire]:
     return route
 
 
-def item_count(wire: Wire) -> int | None:
-    """Return how many items a wire has, if that is known and small."""
-    shape = wire.value.shape
+def item_count(traced: TracedValue) -> int | None:
+    """Return how many items a value has, if that is known and small."""
+    shape = traced.value.shape
     sizes = [size for size in shape or () if isinstance(size, int)]
     if shape is None or len(sizes) < len(shape) or math.prod(sizes) > _MAX_ITEMS:
         return None

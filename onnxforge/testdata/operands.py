@@ -6,10 +6,10 @@ worked out from the shape that the node's output declares, or else so that it ch
 
 from onnxforge.testdata.operand_site import OperandSite, item_count, route_from_input, settle
 from onnxforge.testdata.ops import rules_for
-from onnxforge.testdata.trace import Step
+from onnxforge.testdata.trace import TraceStep
 
 
-def choose_operands(step: Step) -> None:
+def choose_operands(step: TraceStep) -> None:
     """Give values to those operands of the step that come straight from a free input."""
     rules = rules_for(step)
     if rules.prepare:

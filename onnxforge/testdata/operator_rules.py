@@ -8,7 +8,7 @@ from onnxforge.operators import OperatorTable
 from onnxforge.operators.table import LATEST
 from onnxforge.testdata.columns import Column
 from onnxforge.testdata.operand_site import OperandSite
-from onnxforge.testdata.trace import Step
+from onnxforge.testdata.trace import TraceStep
 from onnxforge.testdata.value_range import RangeRule, Requests, ValueRange
 
 
@@ -18,18 +18,18 @@ class OperandRules:
 
     ranges: Mapping[int, RangeRule] = field(default_factory=dict)
     """By operand, the values that it can take."""
-    through: Callable[[Step, ValueRange], Requests] | None = None
+    through: Callable[[TraceStep, ValueRange], Requests] | None = None
     """The ranges of its operands that keep a computed result within a range.
 
     Operands whose values it only moves need none: the registry's traits name those.
     """
     choices: Mapping[int, Callable[[OperandSite], Sequence[float]]] = field(default_factory=dict)
     """By operand, the items of a shape or of axes. Each may rely on those listed before it."""
-    prepare: Callable[[Step], None] | None = None
+    prepare: Callable[[TraceStep], None] | None = None
     """Chooses operands that no single input holds, before `choices`."""
-    categories: Callable[[Step], Sequence[int | str]] | None = None
+    categories: Callable[[TraceStep], Sequence[int | str]] | None = None
     """The only values that its first operand may hold."""
-    columns: Callable[[Step, int | None], Iterable[Column]] | None = None
+    columns: Callable[[TraceStep, int | None], Iterable[Column]] | None = None
     """Where it copies a column of its output from."""
 
 

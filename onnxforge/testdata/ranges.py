@@ -9,20 +9,20 @@ from collections import Counter
 
 from onnxforge.operators import KEEPS_VALUES, traits
 from onnxforge.testdata.ops import rules_for
-from onnxforge.testdata.trace import Step, Trace, Wire
+from onnxforge.testdata.trace import Trace, TracedValue, TraceStep
 from onnxforge.testdata.value_range import Requests, ValueRange
 
-# Only a graph with a cycle narrows one wire's need more often than this to any purpose.
+# Only a graph with a cycle narrows one value's range more often than this to any purpose.
 _MAX_NARROWINGS = 32
 
 
-def _passed_back(wire: Wire, need: ValueRange) -> Requests:
-    """Yield what must hold of the wires that this one is made from."""
-    for source in wire.sources:
+def _passed_back(traced: TracedValue, need: ValueRange) -> Requests:
+    """Yield what must hold of the values that this one is made from."""
+    for source in traced.sources:
         yield source, need
-    if wire.trip_count is not None:
-        yield wire.trip_count, ValueRange(0, need.high + 1)
-    step = wire.producer
+    if traced.trip_count is not None:
+        yield traced.trip_count, ValueRange(0, need.high + 1)
+    step = traced.producer
     if step is None:
         return
     operand_traits = traits(step.key).operand
@@ -34,7 +34,7 @@ def _passed_back(wire: Wire, need: ValueRange) -> Requests:
         yield from through(step, need)
 
 
-def _stated(step: Step) -> Requests:
+def _stated(step: TraceStep) -> Requests:
     for index, rule in rules_for(step).ranges.items():
         if step.has(index):
             yield step.inputs[index], rule if isinstance(rule, ValueRange) else rule(step)
@@ -42,16 +42,16 @@ def _stated(step: Step) -> Requests:
 
 def input_needs(trace: Trace) -> dict[str, ValueRange]:
     """Return what each input's users need of it. Where they disagree, the first user counts."""
-    needs: dict[Wire, ValueRange] = {}
-    narrowings: Counter[Wire] = Counter()
+    needs: dict[TracedValue, ValueRange] = {}
+    narrowings: Counter[TracedValue] = Counter()
     for step in trace.steps:
         pending = list(_stated(step))
         while pending:
-            wire, need = pending.pop()
-            known = needs.get(wire, ValueRange())
+            traced, need = pending.pop()
+            known = needs.get(traced, ValueRange())
             if need.low <= need.high and need.low < math.inf and need.high > -math.inf:
-                needs[wire] = known.meet(need)
-            if needs.get(wire, known) != known and narrowings[wire] < _MAX_NARROWINGS:
-                narrowings[wire] += 1
-                pending += _passed_back(wire, need)
-    return {name: needs.get(wire, ValueRange()) for name, wire in trace.inputs.items()}
+                needs[traced] = known.meet(need)
+            if needs.get(traced, known) != known and narrowings[traced] < _MAX_NARROWINGS:
+                narrowings[traced] += 1
+                pending += _passed_back(traced, need)
+    return {name: needs.get(traced, ValueRange()) for name, traced in trace.inputs.items()}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from onnxforge.testdata.dims import MAX_GUESSED_RANK, Dimensions, Sizes
-from onnxforge.testdata.trace import Step, Trace, TracePosition, ancestors
+from onnxforge.testdata.trace import Trace, TracePosition, TraceStep, ancestors
 
 # The search ends after this many inferred nodes: a count, so that every machine gives one answer.
 _BUDGET = 400_000
@@ -51,7 +51,7 @@ class SizeSearch:
         self._spent += len(trace.steps) + len(trace.inputs)
         return trace
 
-    def _suits(self, sizes: Sizes, step: Step) -> bool:
+    def _suits(self, sizes: Sizes, step: TraceStep) -> bool:
         """Tell whether the model gets past `step` with these sizes."""
         if self._spent >= _BUDGET:
             return False
@@ -62,9 +62,9 @@ class SizeSearch:
             for misfit in self._trace(sizes, step.position).misfits
         )
 
-    def _fix(self, sizes: Sizes, trace: Trace, step: Step) -> dict[str, int] | None:
+    def _fix(self, sizes: Sizes, trace: Trace, step: TraceStep) -> dict[str, int] | None:
         upstream = ancestors(step)
-        names = [name for name, wire in trace.inputs.items() if wire in upstream]
+        names = [name for name, traced in trace.inputs.items() if traced in upstream]
         symbols = list(dict.fromkeys(s for name in names for s in self._dimensions.symbols(name)))
         candidates = list(dict.fromkeys((*_hints(step, sizes), *_COMMON_SIZES)))
         groups = self._groups(symbols)
@@ -96,7 +96,7 @@ class SizeSearch:
     def _choose_in_turn(
         self,
         sizes: Sizes,
-        step: Step,
+        step: TraceStep,
         groups: Sequence[Sequence[str]],
         candidates: Sequence[int],
         *,
@@ -119,7 +119,11 @@ class SizeSearch:
         return chosen if groups else None
 
     def _change_one(
-        self, sizes: Sizes, step: Step, moves: Sequence[Sequence[str]], candidates: Sequence[int]
+        self,
+        sizes: Sizes,
+        step: TraceStep,
+        moves: Sequence[Sequence[str]],
+        candidates: Sequence[int],
     ) -> dict[str, int] | None:
         for size in candidates:
             for group in moves:
@@ -129,9 +133,9 @@ class SizeSearch:
         return None
 
 
-def _hints(step: Step, sizes: Sizes) -> Iterator[int]:
+def _hints(step: TraceStep, sizes: Sizes) -> Iterator[int]:
     """Yield the sizes that the numbers around a step point to."""
-    values = [wire.value for wire in step.inputs] + [wire.declared for wire in step.outputs]
+    values = [traced.value for traced in step.inputs] + [traced.declared for traced in step.outputs]
     lists = [value.shape or () for value in values] + [(v.contents or ())[:8] for v in values]
     lists += [(attribute.i, *attribute.ints[:8]) for attribute in step.node.attribute]
     numbers = [[n for n in items if isinstance(n, int) and n > 0] for items in lists]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from onnx import AttributeProto, NodeProto
@@ -13,22 +12,22 @@ from onnxforge.inference import (
     UNKNOWN,
     ValueFacts,
 )
-from onnxforge.operators.table import OperatorKey, canonical_domain
+from onnxforge.operators.table import OperatorKey
 
 TracePosition = tuple[int, ...]
 """A node's index in its graph, after those of the nodes and branches that it lies in."""
 
 
 @dataclass(eq=False)
-class Wire:
+class TracedValue:
     """One value on its way from a producer to its users."""
 
     value: ValueFacts = UNKNOWN
     declared: ValueFacts = UNKNOWN
-    producer: Step | None = None
-    sources: list[Wire] = field(default_factory=list)
-    """Wires in another graph that hand their values to this one."""
-    trip_count: Wire | None = None
+    producer: TraceStep | None = None
+    sources: list[TracedValue] = field(default_factory=list)
+    """Values in another graph that hand their values to this one."""
+    trip_count: TracedValue | None = None
     """For a loop's iteration number, the number that it counts up to."""
     free: bool = False
     """Whether this is a graph input whose values are yet to be chosen."""
@@ -37,27 +36,16 @@ class Wire:
 
 
 @dataclass(eq=False)
-class Step:
-    """One node, with what is known of its operands. A missing operand is a wire of unknowns."""
+class TraceStep:
+    """One node, with what is known of its operands. A missing operand is unknown."""
 
     node: NodeProto
     position: TracePosition
-    opset: int
-    inputs: list[Wire]
-    outputs: list[Wire]
+    key: OperatorKey
+    inputs: list[TracedValue]
+    outputs: list[TracedValue]
     misfit: bool = False
     """Whether the sizes of its operands do not suit it."""
-
-    @cached_property
-    def key(self) -> OperatorKey:
-        """What the tables of operators file this node under."""
-        return OperatorKey(canonical_domain(self.node.domain), self.node.op_type, self.opset)
-
-    @property
-    def operator(self) -> str:
-        """The operator's name, after its domain if that is not the default one."""
-        domain = canonical_domain(self.node.domain)
-        return f"{domain}.{self.node.op_type}" if domain else self.node.op_type
 
     def has(self, index: int) -> bool:
         """Tell whether the node is given this operand."""
@@ -98,20 +86,20 @@ class Step:
 class Trace:
     """The steps that a model takes on certain inputs."""
 
-    inputs: Mapping[str, Wire]
-    steps: Sequence[Step]
-    misfits: Sequence[Step]
+    inputs: Mapping[str, TracedValue]
+    steps: Sequence[TraceStep]
+    misfits: Sequence[TraceStep]
     """The steps that are sure to be taken, and to fail on their operands' sizes."""
 
 
-def ancestors(step: Step) -> set[Wire]:
-    """Return every wire that the step's operands and subgraphs depend on."""
-    found: set[Wire] = set()
-    pending = [*step.inputs, *(source for wire in step.outputs for source in wire.sources)]
+def ancestors(step: TraceStep) -> set[TracedValue]:
+    """Return every value that the step's operands and subgraphs depend on."""
+    found: set[TracedValue] = set()
+    pending = [*step.inputs, *(source for traced in step.outputs for source in traced.sources)]
     while pending:
-        wire = pending.pop()
-        if wire not in found:
-            found.add(wire)
-            pending += wire.sources
-            pending += wire.producer.inputs if wire.producer else []
+        traced = pending.pop()
+        if traced not in found:
+            found.add(traced)
+            pending += traced.sources
+            pending += traced.producer.inputs if traced.producer else []
     return found

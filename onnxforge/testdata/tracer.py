@@ -22,22 +22,20 @@ from onnxforge.inference.problems import (
 from onnxforge.inference.propagate import Propagator, WalkState
 from onnxforge.model import Model
 from onnxforge.model.calls import Binding
-from onnxforge.model.opsets import canonical_domain
 from onnxforge.model.outline import Body, Node, Outline
+from onnxforge.operators import OperatorKey, traits
 from onnxforge.system.garbage_collection import paused_gc
-from onnxforge.testdata.trace import Step, Trace, TracePosition, Wire
+from onnxforge.testdata.trace import Trace, TracedValue, TracePosition, TraceStep
 
 _SIZE_RULES = frozenset({SHAPE_MISMATCH, INDEX_OUT_OF_RANGE, OPERAND_VALUE, ATTRIBUTE_VALUE})
-_WINDOW_OPERATORS = frozenset(
-    {"Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool", "STFT"}
-)
+_WINDOWED = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool", "STFT")
 
 
 @dataclass
 class _OpenBody:
     """A body that is being walked."""
 
-    wires: ChainMap[str, Wire]
+    values: ChainMap[str, TracedValue]
     position: TracePosition = ()
     certain: bool = True
     """False in a branch that may not be taken."""
@@ -47,22 +45,22 @@ class Tracer(Propagator):
     """Traces one model any number of times."""
 
     @paused_gc()
-    def __init__(self, model: Model, prepare: Callable[[Step], None]) -> None:
+    def __init__(self, model: Model, prepare: Callable[[TraceStep], None]) -> None:
         """`prepare` sees each step before it is inferred, and may choose its free operands."""
         super().__init__(Outline.of(model.proto), model)
         self._prepare = prepare
         self._main_nodes = self._outline.main.nodes
         self._open_bodies: list[_OpenBody] = []
-        self._open_steps: list[Step] = []
-        self._steps: list[Step] = []
-        self._misfits: list[Step] = []
+        self._open_steps: list[TraceStep] = []
+        self._steps: list[TraceStep] = []
+        self._misfits: list[TraceStep] = []
 
     def has_branches(self) -> bool:
         """Tell whether the model has an If anywhere."""
         return any(node.is_standard("If") for node in self._outline.nodes())
 
     @paused_gc()
-    def trace(self, inputs: Mapping[str, Wire], until: TracePosition | None = None) -> Trace:
+    def trace(self, inputs: Mapping[str, TracedValue], until: TracePosition | None = None) -> Trace:
         """Trace the main graph: to its end, or as far as the node that holds `until`."""
         main = self._outline.main
         self._main_nodes = main.nodes[: until[0] + 1] if until else main.nodes
@@ -70,20 +68,20 @@ class Tracer(Propagator):
         self._record(main, _OpenBody(ChainMap(dict(inputs))), self._state_for(main))
         return Trace(inputs, self._steps, self._misfits)
 
-    def _record(self, body: Body, opened: _OpenBody, state: WalkState) -> list[Wire]:
+    def _record(self, body: Body, opened: _OpenBody, state: WalkState) -> list[TracedValue]:
         """Walk a body whose inputs are in `opened`, and return its outputs."""
-        stated, wires = self._stated_in(body), opened.wires.maps[0]
+        stated, values = self._stated_in(body), opened.values.maps[0]
         for name, constant in stated.constants.items():
-            wires.setdefault(name, Wire(constant))
+            values.setdefault(name, TracedValue(constant))
         # All outputs come first, because onnxruntime also runs nodes that are out of order.
         for node in self._nodes_of(body):
             for name in node.outputs:
                 declared = stated.declared.get(name, (UNKNOWN,))[0]
-                wires[name] = Wire(declared, declared)
+                values[name] = TracedValue(declared, declared)
         self._open_bodies.append(opened)
         self._walk(body, {}, state)
         self._open_bodies.pop()
-        return [opened.wires.get(name) or Wire() for name in body.outputs]
+        return [opened.values.get(name) or TracedValue() for name in body.outputs]
 
     def _nodes_of(self, body: Body) -> Sequence[Node]:
         return self._main_nodes if body is self._outline.main else body.nodes
@@ -97,25 +95,25 @@ class Tracer(Propagator):
         self, node: Node, proto: NodeProto, inputs: Sequence[ValueFacts], state: WalkState
     ) -> Sequence[ValueFacts]:
         opened = self._open_bodies[-1]
-        step = Step(
+        step = TraceStep(
             proto,
             (*opened.position, node.index),
-            state.opsets.get(canonical_domain(node.domain), 0),
-            [(name and opened.wires.get(name)) or Wire() for name in node.inputs],
-            [opened.wires[name] if name else Wire() for name in node.outputs],
+            OperatorKey.of(proto, state.opsets),
+            [(name and opened.values.get(name)) or TracedValue() for name in node.inputs],
+            [opened.values[name] if name else TracedValue() for name in node.outputs],
         )
         if self._outline.callee(node) is None:
             self._prepare(step)
         self._open_steps.append(step)
         # The operands are read only now, since `prepare` may have chosen their values.
-        results = super()._results(node, proto, [wire.value for wire in step.inputs], state)
+        results = super()._results(node, proto, [traced.value for traced in step.inputs], state)
         self._open_steps.pop()
-        if results and step.operator in _WINDOW_OPERATORS:
+        if results and step.key.is_standard(*_WINDOWED):
             sizes = (results[0].shape or ())[1:]
             step.misfit |= any(isinstance(size, int) and size < 1 for size in sizes)
-        for wire, result in zip(step.outputs, results, strict=False):
-            step.misfit |= conflict(wire.declared, result) == "shape"
-            wire.value, wire.producer = merge(wire.declared, result), step
+        for traced, result in zip(step.outputs, results, strict=False):
+            step.misfit |= conflict(traced.declared, result) == "shape"
+            traced.value, traced.producer = merge(traced.declared, result), step
         self._steps.append(step)
         if step.misfit and opened.certain:
             self._misfits.append(step)
@@ -146,13 +144,12 @@ class Tracer(Propagator):
             return tuple(stated.declared[name][0] for name in body.outputs)
         inputs = _body_inputs(step, stated.inputs, received or ())
         opened = _OpenBody(
-            outer.wires.new_child(dict(zip(body.inputs, inputs, strict=True))),
+            outer.values.new_child(dict(zip(body.inputs, inputs, strict=True))),
             (*step.position, body.owner.bodies.index(body)),
             outer.certain and bool(taken),
         )
         results = self._record(body, opened, state)
-        # A loop's first result is its condition, which is no output of the node.
-        _hand_out(results[1:] if step.operator == "Loop" else results, step)
+        _hand_out(results[traits(step.key).wiring.extra_outputs :], step)
         return tuple(result.value for result in results)
 
     def _call(
@@ -174,29 +171,29 @@ class Tracer(Propagator):
         return [result.value for result in results]
 
 
-def _hand_out(results: Sequence[Wire], step: Step) -> None:
-    for wire, result in zip(step.outputs, results, strict=False):
-        wire.sources.append(result)
+def _hand_out(results: Sequence[TracedValue], step: TraceStep) -> None:
+    for traced, result in zip(step.outputs, results, strict=False):
+        traced.sources.append(result)
 
 
-def _is_taken(step: Step, attribute: str) -> bool | None:
+def _is_taken(step: TraceStep, attribute: str) -> bool | None:
     """Tell whether a subgraph is run, or None if that cannot be known."""
-    if step.operator != "If":
+    if not step.key.is_standard("If"):
         return True
     condition = step.operand(0).scalar
     return None if condition is None else bool(condition) == (attribute == "then_branch")
 
 
 def _body_inputs(
-    step: Step, declared: Sequence[ValueFacts], received: Sequence[ValueFacts]
-) -> list[Wire]:
+    step: TraceStep, declared: Sequence[ValueFacts], received: Sequence[ValueFacts]
+) -> list[TracedValue]:
     """Return the inputs of a subgraph, each linked to the node's operand that feeds it."""
-    wires = [Wire(value) for value in declared]
-    for wire, value in zip(wires, received, strict=False):
-        wire.value = merge(wire.value, value)
+    values = [TracedValue(value) for value in declared]
+    for traced, value in zip(values, received, strict=False):
+        traced.value = merge(traced.value, value)
     # From the end, because the first Scan has a leading operand that its body does not get.
-    for wire, operand in zip(reversed(wires), reversed(step.inputs), strict=False):
-        wire.sources.append(operand)
-    if step.operator == "Loop" and wires and step.inputs:
-        wires[0].sources, wires[0].trip_count = [], step.inputs[0]
-    return wires
+    for traced, operand in zip(reversed(values), reversed(step.inputs), strict=False):
+        traced.sources.append(operand)
+    if step.key.is_standard("Loop") and values and step.inputs:
+        values[0].sources, values[0].trip_count = [], step.inputs[0]
+    return values

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from onnxforge.testdata.trace import Step, Wire
+from onnxforge.testdata.trace import TracedValue, TraceStep
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ POSITIVE = ValueRange(low=0.1)
 SMALL = ValueRange(1, 3)
 ZERO = ValueRange(0, 0)
 
-RangeRule = ValueRange | Callable[[Step], ValueRange]
-Requests = Iterator[tuple[Wire, ValueRange]]
+RangeRule = ValueRange | Callable[[TraceStep], ValueRange]
+Requests = Iterator[tuple[TracedValue, ValueRange]]
 
 
 def below(size: int | None) -> ValueRange:
@@ -54,15 +54,15 @@ def index_into(operand: int, axis: int) -> RangeRule:
     return lambda step: below(step.size(operand, axis))
 
 
-def keeps_range(count: int | None = None) -> Callable[[Step, ValueRange], Requests]:
+def keeps_range(count: int | None = None) -> Callable[[TraceStep, ValueRange], Requests]:
     """The result stays within the range of the first `count` operands, or of all of them."""
     return lambda step, need: ((operand, need) for operand in step.inputs[:count])
 
 
-def keeps_sign(count: int | None = None) -> Callable[[Step, ValueRange], Requests]:
+def keeps_sign(count: int | None = None) -> Callable[[TraceStep, ValueRange], Requests]:
     """The result is positive if the first `count` operands are, or all of them."""
 
-    def through(step: Step, need: ValueRange) -> Requests:
+    def through(step: TraceStep, need: ValueRange) -> Requests:
         if need.low >= 0:
             signed = ValueRange(low=need.low) if need.high == math.inf else ZERO
             yield from ((operand, signed) for operand in step.inputs[:count])

@@ -20,7 +20,7 @@ g (float[N, 3] x, bool c, float[6, 4] w) => (float[?, ?] y) {
 Double <along> (a) => (b) { b = Concat <axis: int = @along> (a, a) }
 """
 OUTLINE = Outline.of(parser.parse_model(MODEL))
-CALL, BRANCH, SHAPE, MATMUL = OUTLINE.main.nodes
+CALL, BRANCH, _, MATMUL = OUTLINE.main.nodes
 
 
 def floats(*shape):
@@ -31,8 +31,8 @@ def test_facts_pass_through_calls_and_branches():
     facts = propagate(OUTLINE)
     assert facts.problems == []
     assert facts.inputs_of(MATMUL) == [floats("N", 6), floats(6, 4)]
-    assert facts.outputs_of(MATMUL) == [floats("N", 4)]
-    assert facts.outputs_of(SHAPE)[0].contents == (6, 4)
+    assert facts.value(OUTLINE.main, "y") == floats("N", 4)
+    assert facts.value(OUTLINE.main, "size").contents == (6, 4)
     assert facts.value(BRANCH.bodies[0], "w") == floats(6, 4)
 
 

@@ -25,11 +25,11 @@ from onnxforge.testdata.ops import (  # noqa: F401
     slicing,
     training,
 )
-from onnxforge.testdata.trace import Step
+from onnxforge.testdata.trace import TraceStep
 
 _NO_RULES = OperandRules()
 
 
-def rules_for(step: Step) -> OperandRules:
+def rules_for(step: TraceStep) -> OperandRules:
     """Return the rules of a node's operator; empty ones if it has none."""
     return OPERAND_RULES.get(step.key) or _NO_RULES

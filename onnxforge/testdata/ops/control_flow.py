@@ -2,19 +2,19 @@
 
 from onnxforge.operators import OperatorKey, traits
 from onnxforge.testdata.operator_rules import define
-from onnxforge.testdata.trace import Step
+from onnxforge.testdata.trace import TraceStep
 from onnxforge.testdata.value_range import ZERO, ValueRange
 
 _TRIPS = 3
 
 
-def _trip_count(step: Step) -> ValueRange:
+def _trip_count(step: TraceStep) -> ValueRange:
     carried = max(len(step.inputs) - traits(step.key).wiring.first_passed_input, 0)
-    rows = [(wire.declared.shape or (None,))[0] for wire in step.outputs[carried:]]
+    rows = [(traced.declared.shape or (None,))[0] for traced in step.outputs[carried:]]
     return ValueRange(0, next((size for size in rows if isinstance(size, int)), _TRIPS), full=True)
 
 
-def _loop_condition(step: Step) -> ValueRange:
+def _loop_condition(step: TraceStep) -> ValueRange:
     """True, unless nothing else would ever end the loop."""
     body = next((attribute.g for attribute in step.node.attribute if attribute.HasField("g")), None)
     if step.has(0) or body is None or len(body.input) < 2 or not body.output:

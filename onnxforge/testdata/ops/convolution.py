@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from onnxforge.testdata.operand_site import OperandSite, same_shape
 from onnxforge.testdata.operator_rules import define
-from onnxforge.testdata.trace import Step
+from onnxforge.testdata.trace import TraceStep
 from onnxforge.testdata.value_range import POSITIVE, ValueRange, below, keeps_range, keeps_sign
 
 
-def _unpooled(step: Step) -> ValueRange:
+def _unpooled(step: TraceStep) -> ValueRange:
     sizes = (step.size(0, axis) or 1 for axis in range(len(step.operand(0).shape or ())))
     return replace(below(math.prod(sizes)), distinct=True)
 

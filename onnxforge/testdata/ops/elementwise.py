@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.testdata.operator_rules import define
-from onnxforge.testdata.trace import Step
+from onnxforge.testdata.trace import TraceStep
 from onnxforge.testdata.value_range import (
     POSITIVE,
     SMALL,
@@ -21,14 +21,14 @@ from onnxforge.testdata.value_range import (
 _WITHIN_ONE = ValueRange(-0.9, 0.9)
 
 
-def _base(step: Step) -> ValueRange:
+def _base(step: TraceStep) -> ValueRange:
     """Only whole, positive exponents take a base of any sign."""
     exponents = step.numbers(1)
     harmless = exponents is not None and all(item >= 0 and item % 1 == 0 for item in exponents)
     return ValueRange() if harmless else POSITIVE
 
 
-def _converted(step: Step) -> ValueRange:
+def _converted(step: TraceStep) -> ValueRange:
     """A negative number has no defined unsigned form."""
     target = DTYPES.get(step.outputs[0].value.dtype) if step.outputs else None
     if target is None or target.kind not in ("int", "uint"):
@@ -40,7 +40,7 @@ def _converted(step: Step) -> ValueRange:
     )
 
 
-def _through_add(step: Step, need: ValueRange) -> Requests:
+def _through_add(step: TraceStep, need: ValueRange) -> Requests:
     for index, other in ((0, 1), (1, 0)):
         offsets = step.numbers(other)
         if offsets:
@@ -52,7 +52,7 @@ def _through_add(step: Step, need: ValueRange) -> Requests:
             yield step.inputs[index], need.between(max(need.low, 0), need.high / 2)
 
 
-def _through_sub(step: Step, need: ValueRange) -> Requests:
+def _through_sub(step: TraceStep, need: ValueRange) -> Requests:
     first, second = step.numbers(0), step.numbers(1)
     if first:
         yield step.inputs[1], need.between(max(first) - need.high, min(first) - need.low)
@@ -72,7 +72,7 @@ def _scaled(need: ValueRange, factor: float) -> ValueRange:
     return need.between(*sorted((need.low / factor, need.high / factor)))
 
 
-def _through_mul(step: Step, need: ValueRange) -> Requests:
+def _through_mul(step: TraceStep, need: ValueRange) -> Requests:
     if step.inputs[0] is step.inputs[1]:
         return
     for index, other in ((0, 1), (1, 0)):
@@ -83,19 +83,19 @@ def _through_mul(step: Step, need: ValueRange) -> Requests:
             yield step.inputs[index], need.between(need.low, math.sqrt(need.high))
 
 
-def _through_div(step: Step, need: ValueRange) -> Requests:
+def _through_div(step: TraceStep, need: ValueRange) -> Requests:
     divisor = min(step.numbers(1) or [1], key=abs)
     yield step.inputs[0], _scaled(need, 1 / divisor if divisor else 0)
 
 
-def _through_neg(step: Step, need: ValueRange) -> Requests:
+def _through_neg(step: TraceStep, need: ValueRange) -> Requests:
     if len(step.inputs) == 1:
         yield step.inputs[0], _scaled(need, -1)
 
 
 def _binary(
-    through: Callable[[Step, ValueRange], Requests],
-) -> Callable[[Step, ValueRange], Requests]:
+    through: Callable[[TraceStep, ValueRange], Requests],
+) -> Callable[[TraceStep, ValueRange], Requests]:
     return lambda step, need: through(step, need) if len(step.inputs) == 2 else iter(())
 
 

@@ -5,29 +5,29 @@ from dataclasses import replace
 from onnxforge.testdata.columns import Column, picked_columns, works_on_columns
 from onnxforge.testdata.operand_site import OperandSite
 from onnxforge.testdata.operator_rules import define
-from onnxforge.testdata.trace import Step
+from onnxforge.testdata.trace import TraceStep
 from onnxforge.testdata.value_range import SMALL, ValueRange, below
 
 
-def _gathered(step: Step) -> ValueRange:
+def _gathered(step: TraceStep) -> ValueRange:
     return below(step.size(0, step.integer("axis", 0)))
 
 
-def _scattered(step: Step) -> ValueRange:
+def _scattered(step: TraceStep) -> ValueRange:
     return replace(_gathered(step), distinct=True)
 
 
-def _index_tuples(step: Step) -> ValueRange:
+def _index_tuples(step: TraceStep) -> ValueRange:
     first = step.integer("batch_dims", 0)
     sizes = tuple(step.size(0, first + item) or 1 for item in range(min(step.size(1, -1) or 1, 64)))
     return replace(below(min(sizes)), last_axis=sizes)
 
 
-def _reversed_lengths(step: Step) -> ValueRange:
+def _reversed_lengths(step: TraceStep) -> ValueRange:
     return ValueRange(1, step.size(0, step.integer("time_axis", 0)) or 1)
 
 
-def _cache_offsets(step: Step) -> ValueRange:
+def _cache_offsets(step: TraceStep) -> ValueRange:
     axis = step.integer("axis", -2)
     return below((step.size(0, axis) or 1) - (step.size(1, axis) or 1) + 1)
 
@@ -37,7 +37,7 @@ def _kept_items(site: OperandSite) -> list[bool]:
     return [index < kept for index in range(site.count)]
 
 
-def _gathered_columns(step: Step, column: int | None) -> list[Column]:
+def _gathered_columns(step: TraceStep, column: int | None) -> list[Column]:
     return picked_columns(step, column) if works_on_columns(step) else []
 
 

@@ -11,7 +11,7 @@ from onnxforge.testdata.operand_site import (
     settle,
 )
 from onnxforge.testdata.operator_rules import define
-from onnxforge.testdata.trace import Step
+from onnxforge.testdata.trace import TraceStep
 from onnxforge.testdata.value_range import ValueRange
 
 
@@ -26,7 +26,7 @@ def _reshaped(site: OperandSite) -> list[int]:
     return sizes
 
 
-def _choose_joined_shape(step: Step) -> None:
+def _choose_joined_shape(step: TraceStep) -> None:
     """Choose the free parts of a shape that a Concat joins: all 1, but for one -1."""
     producer = step.inputs[1].producer if step.has(1) else None
     if producer is None or not producer.key.is_standard("Concat"):

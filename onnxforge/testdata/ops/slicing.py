@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from onnxforge.testdata.columns import Column, works_on_columns
 from onnxforge.testdata.operand_site import OperandSite, every_item, split_sizes
 from onnxforge.testdata.operator_rules import define
-from onnxforge.testdata.trace import Step
+from onnxforge.testdata.trace import TraceStep
 from onnxforge.testdata.value_range import SMALL, ZERO, ValueRange
 
 
@@ -43,7 +43,7 @@ def _repeats(site: OperandSite) -> list[int]:
     return [site.wanted_size(axis, 2 * size) // size for axis, size in enumerate(sizes)]
 
 
-def _joined_columns(step: Step, column: int | None) -> Iterator[Column]:
+def _joined_columns(step: TraceStep, column: int | None) -> Iterator[Column]:
     if not works_on_columns(step):
         return
     if column is None:
