@@ -13,15 +13,24 @@ import numpy.typing as npt
 from onnx import AttributeProto
 
 from onnxforge.graph import gs_types
-from onnxforge.graph.arguments import Formal, Signature, default_version, signature
+from onnxforge.graph.arguments import OperatorSignature, default_version, signature
 from onnxforge.graph.attributes import normalize
 from onnxforge.graph.automatic_names import Namespace
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.inferring import Inferrer
 from onnxforge.graph.literals import default_dtype, has_dtype, to_array
 from onnxforge.graph.source import SourceLine, call_site
-from onnxforge.graph.values import Facts, Initializer, Node, Operand, Value, Variable, facts_of
+from onnxforge.graph.values import (
+    BuilderNode,
+    BuilderVariable,
+    Facts,
+    Initializer,
+    Operand,
+    Value,
+    facts_of,
+)
 from onnxforge.inference import UNKNOWN
+from onnxforge.operators.schemas import Formal
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.seeded import DEFAULT_SEED
 
@@ -184,12 +193,12 @@ class GraphCore(gs_types.SurgeonGraph):
 
     def _start_node(
         self,
-        formals: Signature,
+        formals: OperatorSignature,
         domain: str,
         name: str | None,
         operands: list[Any],
         arguments: dict[str, Any],
-    ) -> Node:
+    ) -> BuilderNode:
         """Make a node with its inputs and attributes."""
         tensors = self._promote(operands, formals)
         attrs = {
@@ -198,27 +207,29 @@ class GraphCore(gs_types.SurgeonGraph):
         }
         names = self._shared.nodes
         if name is None:
-            given = names.numbered(self._shared.prefix + formals.op)
+            given = names.numbered(self._shared.prefix + formals.operator.name)
         else:
             given = names.claim(self.scoped(name))
-        node = Node(formals.op, domain, given, attrs, call_site(), self._home)
+        node = BuilderNode(formals.operator.name, domain, given, attrs, call_site(), self._home)
         if name is None:
             names.lend(node)
         node.inputs.extend(tensors)
         return node
 
-    def _finish_node(self, node: Node, results: Sequence[gs_types.Tensor]) -> None:
+    def _finish_node(self, node: BuilderNode, results: Sequence[gs_types.Tensor]) -> None:
         """Give a node its outputs, infer them, and add it."""
         node.outputs.extend(results)
         inferred = self._inferrer.node(node)
         for result, facts in zip(results, inferred.outputs, strict=True):
-            if isinstance(result, Variable):
+            if isinstance(result, BuilderVariable):
                 vars(result)["facts"] = facts
         for problem in inferred.problems:
             self.failures.append(Failure(node.name, problem.message, SourceLine.at(node.site)))
         self.nodes.append(node)
 
-    def _new_outputs(self, node: Node, outputs: str | Outputs | None) -> tuple[Variable, ...]:
+    def _new_outputs(
+        self, node: BuilderNode, outputs: str | Outputs | None
+    ) -> tuple[BuilderVariable, ...]:
         if outputs is None or (isinstance(outputs, int | np.integer) and outputs >= 0):
             stem = f"{node.name or self._shared.prefix + node.op}_out"
             if outputs is None or outputs == 1:
@@ -227,19 +238,21 @@ class GraphCore(gs_types.SurgeonGraph):
         names = [outputs] if isinstance(outputs, str) else outputs
         if not isinstance(names, Iterable):
             raise GraphError(f"outputs is a count, a name or a list of names, not {outputs!r}.")
-        return tuple(Variable(self._shared.tensors.claim(self.scoped(name))) for name in names)
+        return tuple(
+            BuilderVariable(self._shared.tensors.claim(self.scoped(name))) for name in names
+        )
 
-    def _new_variable(self, name: str) -> Variable:
-        variable = Variable(self._shared.tensors.free(name))
+    def _new_variable(self, name: str) -> BuilderVariable:
+        variable = BuilderVariable(self._shared.tensors.free(name))
         self._shared.tensors.lend(variable)
         return variable
 
-    def _numbered(self, stem: str, facts: Facts = UNKNOWN) -> Variable:
-        variable = Variable(self._shared.tensors.numbered(self.scoped(stem)), facts)
+    def _numbered(self, stem: str, facts: Facts = UNKNOWN) -> BuilderVariable:
+        variable = BuilderVariable(self._shared.tensors.numbered(self.scoped(stem)), facts)
         self._shared.tensors.lend(variable)
         return variable
 
-    def _promote(self, operands: list[Any], formals: Signature) -> list[gs_types.Tensor]:
+    def _promote(self, operands: list[Any], formals: OperatorSignature) -> list[gs_types.Tensor]:
         """Turn literals into initializers, and each None into the empty name."""
         operands = [
             self._from_attribute(operand, formals.peers(position, operands))
@@ -251,10 +264,10 @@ class GraphCore(gs_types.SurgeonGraph):
         for position, operand in enumerate(operands):
             if isinstance(operand, gs_types.Tensor):
                 tensors.append(operand)
-            elif operand is None and formals.formal(position).is_empty_if_omitted:
+            elif operand is None and formals.is_empty_if_omitted(position):
                 tensors.append(self._literal(np.empty(0, np.float32)))
             elif operand is None:
-                tensors.append(Variable(""))
+                tensors.append(BuilderVariable(""))
             elif has_dtype(operand):
                 tensors.append(self._literal(to_array(operand)))
             else:

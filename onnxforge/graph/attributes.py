@@ -18,20 +18,7 @@ from onnxforge.graph.errors import GraphError
 from onnxforge.graph.lazy_values import ProtoValues
 from onnxforge.graph.literals import to_array
 from onnxforge.graph.values import Initializer, dtype_number
-
-# Int attributes that hold a dtype, and so also take its name.
-DTYPE_ATTRIBUTES = frozenset(
-    {
-        "dtype",
-        "output_datatype",
-        "output_dtype",
-        "output_type",
-        "precision",
-        "softmax_precision",
-        "stash_type",
-        "to",
-    }
-)
+from onnxforge.operators.registry import DTYPE_ATTRIBUTES
 
 # Each type: the Python classes that stand for it, its field, its plural and the plural's field.
 _TYPES: dict[int, tuple[type | tuple[type, ...], str, int, str]] = {

@@ -23,7 +23,7 @@ from onnxforge.wording import suggest
 Results: TypeAlias = list[Any] | tuple[Any, ...]
 """Several values returned by a body. Return an array, not a list, for one literal vector."""
 Single: TypeAlias = gs_types.Tensor | complex | np.generic | np.ndarray[Any, Any]
-Body: TypeAlias = Callable[..., Single | Results]
+BodyFunction: TypeAlias = Callable[..., Single | Results]
 
 _ANNOTATED_TYPES: dict[object, int] = {
     int: AttributeProto.INT,
@@ -64,8 +64,8 @@ class Bodies(Edges):
         self,
         cond: Operand,
         *,
-        then_branch: Body,
-        else_branch: Body,
+        then_branch: BodyFunction,
+        else_branch: BodyFunction,
         name: str | None = None,
         outputs: Any = None,
     ) -> Value | tuple[Value, ...]:
@@ -87,7 +87,7 @@ class Bodies(Edges):
         M: Operand | None,
         cond: Operand | None,
         *v_initial: Operand,
-        body: Body,
+        body: BodyFunction,
         name: str | None = None,
         outputs: Outputs | None = None,
     ) -> tuple[Value, ...]:
@@ -112,7 +112,7 @@ class Bodies(Edges):
     def Scan(
         self,
         *initial_state_and_scan_inputs: Operand,
-        body: Body,
+        body: BodyFunction,
         num_scan_inputs: int,
         scan_input_axes: Sequence[int] | None = None,
         scan_input_directions: Sequence[int] | None = None,
@@ -139,7 +139,7 @@ class Bodies(Edges):
         self,
         input_sequence: Operand,
         *additional_inputs: Operand,
-        body: Body,
+        body: BodyFunction,
         name: str | None = None,
         outputs: Outputs | None = None,
     ) -> tuple[Value, ...]:
@@ -147,7 +147,9 @@ class Bodies(Edges):
         inputs = (input_sequence, *additional_inputs)
         return self._over("SequenceMap", inputs, body, {}, name, outputs)
 
-    def function(self, name: str, body: Body, *, domain: str = "local") -> gs_types.Function:
+    def function(
+        self, name: str, body: BodyFunction, *, domain: str = "local"
+    ) -> gs_types.Function:
         """Define a local function from `body(f, *inputs, **attributes)`, for `call` to use.
 
         Keyword-only parameters are its attributes, typed by their default or their annotation.
@@ -192,7 +194,7 @@ class Bodies(Edges):
         self,
         op: str,
         operands: Sequence[Operand],
-        body: Body,
+        body: BodyFunction,
         attrs: dict[str, Any],
         name: str | None,
         outputs: Outputs | None,
@@ -206,7 +208,7 @@ class Bodies(Edges):
         return self.node(op, *inputs, body=graph, name=name, outputs=count, **attrs)
 
     def _body(
-        self, name: str, build: Body, received: Sequence[tuple[str, Facts]] = ()
+        self, name: str, build: BodyFunction, received: Sequence[tuple[str, Facts]] = ()
     ) -> tuple[Self, bool]:
         """Build a body, and say whether its callback returned one value rather than several."""
         if not callable(build):
@@ -227,7 +229,7 @@ class Bodies(Edges):
         return operand if isinstance(operand, gs_types.Tensor) else self._literal(to_array(operand))
 
 
-def _check_arguments(name: str, build: Body, received: Sequence[str]) -> None:
+def _check_arguments(name: str, build: BodyFunction, received: Sequence[str]) -> None:
     try:
         inspect.signature(build).bind("graph", *received)
     except TypeError as error:
@@ -249,7 +251,7 @@ def _loosen_changing_state(body: gs_types.SurgeonGraph) -> bool:
 
 
 def _parameters(
-    function: str, body: Body
+    function: str, body: BodyFunction
 ) -> tuple[list[str], dict[str, FunctionAttribute], dict[str, Any]]:
     """Read a function's inputs, attribute references and attribute defaults off its callback."""
     inputs, references = [], {}
@@ -275,7 +277,7 @@ def _parameters(
     return inputs, references, defaults
 
 
-def _annotation(body: Body, parameter: inspect.Parameter) -> object:
+def _annotation(body: BodyFunction, parameter: inspect.Parameter) -> object:
     if isinstance(parameter.annotation, str):
         return typing.get_type_hints(body)[parameter.name]
     return parameter.annotation

@@ -19,7 +19,7 @@ from onnxforge.graph.attributes import normalize, write_attribute
 from onnxforge.graph.errors import GraphError
 from onnxforge.graph.inferring import Inferrer
 from onnxforge.graph.protos import node_fields, sparse_tensor_of, write_attributes, write_tensor
-from onnxforge.graph.values import Variable, facts_of
+from onnxforge.graph.values import BuilderVariable, facts_of
 from onnxforge.inference import conflict
 from onnxforge.model import Model
 from onnxforge.model.opsets import lowest_ir_version
@@ -83,7 +83,8 @@ class _Exporter:
         lacking = [
             index
             for index, value in enumerate(graph.outputs)
-            if not isinstance(value, Variable) and (value.dtype is None or value.shape is None)
+            if not isinstance(value, BuilderVariable)
+            and (value.dtype is None or value.shape is None)
         ]
         inferred = Inferrer(self._version_of, graph.functions).outputs(graph) if lacking else []
         for index in lacking:
@@ -129,7 +130,7 @@ class _Exporter:
     def _write_defaults(self, proto: onnx.GraphProto, graph: gs_types.SurgeonGraph) -> None:
         written = set()
         for value in graph.inputs:
-            default = value.default if isinstance(value, Variable) else None
+            default = value.default if isinstance(value, BuilderVariable) else None
             if default is not None and id(value) not in written:
                 written.add(id(value))
                 write_tensor(proto.initializer.add(), value.name, default, self._model)
@@ -151,7 +152,7 @@ class _Exporter:
                 write_attributes(node_proto, node.attrs, formals, fill)
             for tensor in node.outputs:
                 if (
-                    isinstance(tensor, Variable)
+                    isinstance(tensor, BuilderVariable)
                     and tensor.is_declared
                     and id(tensor) not in outputs
                 ):

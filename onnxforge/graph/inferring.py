@@ -11,7 +11,7 @@ from onnxforge.graph import gs_types
 from onnxforge.graph.arguments import signature
 from onnxforge.graph.attributes import is_plain
 from onnxforge.graph.protos import node_fields, write_attributes, write_tensor
-from onnxforge.graph.values import Facts, Variable, facts_of
+from onnxforge.graph.values import BuilderVariable, Facts, facts_of
 from onnxforge.inference import UNKNOWN, BodyFacts, Inference, body_inputs, infer_node, merge
 from onnxforge.model import Model
 
@@ -69,14 +69,18 @@ class Inferrer:
                     self.refresh(body)
             inferred = self.node(node)
             for output, facts in zip(node.outputs, inferred.outputs, strict=True):
-                if isinstance(output, Variable) and not output.is_declared and inferred.checked:
+                if (
+                    isinstance(output, BuilderVariable)
+                    and not output.is_declared
+                    and inferred.checked
+                ):
                     output.facts = facts
 
     def _refresh_inputs(self, node: gs_types.Node, key: str, body: gs_types.SurgeonGraph) -> None:
         if key == "body":
             received = self.body_inputs(node.op, [facts_of(t) for t in node.inputs], node.attrs)
             for value, facts in zip(body.inputs, received, strict=False):
-                if isinstance(value, Variable):
+                if isinstance(value, BuilderVariable):
                     value.facts = facts
 
     def body_inputs(

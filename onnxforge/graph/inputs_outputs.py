@@ -14,14 +14,14 @@ from onnxforge.graph.lazy_values import DataSource, PayloadValues, ProtoValues, 
 from onnxforge.graph.literals import has_dtype, to_array
 from onnxforge.graph.source import call_site
 from onnxforge.graph.values import (
+    BuilderVariable,
     DTypeLike,
     Facts,
     Initializer,
     Literal,
     Operand,
-    Shape,
+    ShapeLike,
     Value,
-    Variable,
     checked_shape,
     declared_facts,
     dtype_number,
@@ -49,7 +49,7 @@ class Edges(GraphCore):
         self,
         name: str,
         dtype: DTypeLike | onnx.TypeProto,
-        shape: Shape | None = None,
+        shape: ShapeLike | None = None,
         *,
         default: Literal | None = None,
         sequence: bool = False,
@@ -66,7 +66,7 @@ class Edges(GraphCore):
             facts = Facts("sequence", element=facts)
         if optional:
             facts = Facts("optional", element=facts)
-        value = Variable(name, facts)
+        value = BuilderVariable(name, facts)
         value.site = call_site()
         if default is not None:
             if facts.kind != "tensor":
@@ -147,10 +147,10 @@ class Edges(GraphCore):
         return self._shared.weights[key]
 
     def declare(
-        self, value: Value, dtype: DTypeLike | onnx.TypeProto = None, shape: Shape | None = None
+        self, value: Value, dtype: DTypeLike | onnx.TypeProto = None, shape: ShapeLike | None = None
     ) -> Value:
         """State a computed value's type, for inference and in the model's `value_info`."""
-        if not isinstance(value, Variable):
+        if not isinstance(value, BuilderVariable):
             raise GraphError("Only a computed value's type can be declared.")
         value.facts = declared_facts(value.facts, dtype, shape)
         value.is_declared = True
@@ -162,7 +162,7 @@ class Edges(GraphCore):
         name: str,
         value: Operand,
         dtype: DTypeLike | onnx.TypeProto = None,
-        shape: Shape | None = None,
+        shape: ShapeLike | None = None,
     ) -> Value:
         """Make a value an output under `name`; a dtype or shape overrules the inferred one.
 
@@ -178,8 +178,8 @@ class Edges(GraphCore):
         facts = declared_facts(facts_of(value), dtype, shape)
         if isinstance(value, Value) and value.name == name and not self._can_rename(value):
             # It passes straight through. A twin lets the output have a type of its own.
-            is_retyped = facts != facts_of(value) and isinstance(value, Variable)
-            result = Variable(name, facts) if is_retyped else value
+            is_retyped = facts != facts_of(value) and isinstance(value, BuilderVariable)
+            result = BuilderVariable(name, facts) if is_retyped else value
         else:
             result = self._own(value)
             result.name = ""  # so that it does not give way to itself
@@ -220,16 +220,16 @@ class Edges(GraphCore):
     def _can_rename(self, value: gs_types.Tensor) -> bool:
         """Say whether a node of this very graph makes the value, and it is not yet an output."""
         return (
-            isinstance(value, Variable)
+            isinstance(value, BuilderVariable)
             and bool(value.inputs)
             and vars(value.inputs[0]).get("home") is self._home
             and not self._output_ids.holds(self.outputs, value)
         )
 
-    def _own(self, value: gs_types.Tensor) -> Variable:
+    def _own(self, value: gs_types.Tensor) -> BuilderVariable:
         """Give a value that this graph may rename and output, through an Identity if need be."""
         result = value if self._can_rename(value) else self.node("Identity", value)
-        assert isinstance(result, Variable)
+        assert isinstance(result, BuilderVariable)
         return result
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from onnxforge.graph import gs_types
-from onnxforge.graph.arguments import Signature
+from onnxforge.graph.arguments import OperatorSignature
 from onnxforge.graph.attributes import Filler, normalize, write_attribute
 from onnxforge.graph.lazy_values import PayloadValues
 from onnxforge.graph.values import Initializer
@@ -28,7 +28,7 @@ def node_fields(node: gs_types.Node) -> dict[str, Any]:
 
 
 def write_attributes(
-    proto: onnx.NodeProto, attrs: dict[str, Any], signature: Signature, fill: Filler
+    proto: onnx.NodeProto, attrs: dict[str, Any], signature: OperatorSignature, fill: Filler
 ) -> None:
     """Add attributes in the order of their names."""
     for key in sorted(attrs):

@@ -18,7 +18,7 @@ from onnxforge.tensors.dtypes import dtype_of
 
 Facts: TypeAlias = inference.ValueFacts
 DTypeLike: TypeAlias = npt.DTypeLike | int | None
-Shape: TypeAlias = Sequence[int | str | None]
+ShapeLike: TypeAlias = Sequence[int | str | None]
 Literal: TypeAlias = complex | str | bytes | np.generic | npt.NDArray[Any] | Sequence[Any]
 Operand: TypeAlias = gs_types.Tensor | Literal
 
@@ -69,7 +69,7 @@ class FunctionAttribute(gs_types.Node.AttributeRef):
         )
 
 
-class _Inputs(gs_types.SynchronizedList):
+class _NodeInputs(gs_types.SynchronizedList):
     """graphsurgeon's list, without the instance dictionary that doubles the cost of a node."""
 
     __slots__ = ("parent_obj",)
@@ -79,12 +79,12 @@ class _Inputs(gs_types.SynchronizedList):
         self.parent_obj = owner
 
 
-class _Outputs(_Inputs):
+class _NodeOutputs(_NodeInputs):
     __slots__ = ()
     field_name = "inputs"
 
 
-class Variable(Value, gs_types.Variable):
+class BuilderVariable(Value, gs_types.Variable):
     """A value that is fed in or computed."""
 
     default: Initializer | None = None
@@ -95,7 +95,9 @@ class Variable(Value, gs_types.Variable):
 
     def __init__(self, name: str, facts: Facts = inference.UNKNOWN) -> None:
         self.facts: Facts
-        vars(self).update(name=name, facts=facts, inputs=_Inputs(self), outputs=_Outputs(self))
+        vars(self).update(
+            name=name, facts=facts, inputs=_NodeInputs(self), outputs=_NodeOutputs(self)
+        )
 
     @property
     def dtype(self) -> Any:
@@ -117,7 +119,7 @@ class Variable(Value, gs_types.Variable):
         return innermost(self.facts).shape
 
     @shape.setter
-    def shape(self, shape: Shape | None) -> None:
+    def shape(self, shape: ShapeLike | None) -> None:
         self.facts = _with_innermost(self.facts, shape=checked_shape(shape))
 
     @shape.deleter
@@ -129,9 +131,9 @@ class Variable(Value, gs_types.Variable):
         """The kind of value, in graphsurgeon's words."""
         return _SURGEON_KINDS.get(self.facts.kind, "tensor_type")
 
-    def copy(self) -> Variable:
+    def copy(self) -> BuilderVariable:
         """Copy the value without its edges."""
-        twin = Variable(self.name, self.facts)
+        twin = BuilderVariable(self.name, self.facts)
         vars(twin).update(site=self.site, default=self.default, is_declared=self.is_declared)
         return twin
 
@@ -145,8 +147,8 @@ class Initializer(Value, gs_types.Constant):
         self.typed_field: bool
         vars(self).update(
             name=name,
-            inputs=_Inputs(self),
-            outputs=_Outputs(self),
+            inputs=_NodeInputs(self),
+            outputs=_NodeOutputs(self),
             typed_field=typed_field,
             data_location=None,
             _values=values,
@@ -167,7 +169,7 @@ class Initializer(Value, gs_types.Constant):
         return twin
 
 
-class Node(gs_types.Node):
+class BuilderNode(gs_types.Node):
     """A node that knows the line that made it."""
 
     def __init__(
@@ -180,8 +182,8 @@ class Node(gs_types.Node):
             name=name,
             domain=domain or None,
             attrs=attrs,
-            inputs=_Inputs(self),
-            outputs=_Outputs(self),
+            inputs=_NodeInputs(self),
+            outputs=_NodeOutputs(self),
             site=site,
             home=home,
         )
@@ -191,13 +193,13 @@ class Node(gs_types.Node):
         inputs: Sequence[gs_types.Tensor] | None = None,
         outputs: Sequence[gs_types.Tensor] | None = None,
         tensor_map: dict[str, gs_types.Tensor] | None = None,
-    ) -> Node:
+    ) -> BuilderNode:
         """Copy the node and its bodies, between the given edges."""
         attrs = {
             key: value.copy(tensor_map) if isinstance(value, gs_types.SurgeonGraph) else value
             for key, value in self.attrs.items()
         }
-        twin = Node(self.op, self.domain or "", self.name, attrs, self.site, self.home)
+        twin = BuilderNode(self.op, self.domain or "", self.name, attrs, self.site, self.home)
         twin.inputs.extend(inputs or ())
         twin.outputs.extend(outputs or ())
         return twin
@@ -205,7 +207,7 @@ class Node(gs_types.Node):
 
 def facts_of(tensor: gs_types.Tensor) -> Facts:
     """Say what is known of a value, be it ours or plain graphsurgeon's."""
-    if isinstance(tensor, Variable | Initializer):
+    if isinstance(tensor, BuilderVariable | Initializer):
         return tensor.facts
     if isinstance(tensor, gs_types.Constant):
         return facts_of_stored(tensor._values)
@@ -222,7 +224,9 @@ def facts_of(tensor: gs_types.Tensor) -> Facts:
     return facts._replace(kind="sparse_tensor") if kind == "sparse_tensor_type" else facts
 
 
-def declared_facts(facts: Facts, dtype: DTypeLike | onnx.TypeProto, shape: Shape | None) -> Facts:
+def declared_facts(
+    facts: Facts, dtype: DTypeLike | onnx.TypeProto, shape: ShapeLike | None
+) -> Facts:
     """Overrule what is known of a value with whichever of a type and a shape is given."""
     if isinstance(dtype, onnx.TypeProto):
         facts = Facts.from_type(dtype)
@@ -254,7 +258,7 @@ def dtype_number(dtype: DTypeLike) -> int:
     return dtype_of(dtype).number
 
 
-def checked_shape(shape: Shape | None) -> tuple[int | str | None, ...] | None:
+def checked_shape(shape: ShapeLike | None) -> tuple[int | str | None, ...] | None:
     """Turn any sequence of sizes and symbols into a tuple of plain Python values."""
     if shape is None:
         return None

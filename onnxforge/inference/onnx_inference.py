@@ -28,7 +28,7 @@ from onnxforge.inference.problems import (
 )
 from onnxforge.inference.schema_types import parse_types
 from onnxforge.operators.registry import OUTPUT_DTYPE_ATTRIBUTES
-from onnxforge.operators.schemas import Parameter
+from onnxforge.operators.schemas import Formal
 from onnxforge.wording import listed
 
 # onnx's bindings turn C++'s standard exceptions into Python's.
@@ -96,7 +96,7 @@ def _bound_types(call: Call) -> dict[str | None, ValueFacts]:
     }
 
 
-def _required_type(parameter: Parameter, bound: dict[str | None, ValueFacts]) -> ValueFacts:
+def _required_type(parameter: Formal, bound: dict[str | None, ValueFacts]) -> ValueFacts:
     """The type that the schema alone gives a parameter."""
     if parameter.variable in bound:
         return bound[parameter.variable]
@@ -116,7 +116,7 @@ def _is_typed_and_ranked(value: ValueFacts) -> bool:
     return _is_complete(value) and (value.kind != "tensor" or value.shape is not None)
 
 
-def _stand_in(parameter: Parameter, value: ValueFacts) -> ValueFacts | None:
+def _stand_in(parameter: Formal, value: ValueFacts) -> ValueFacts | None:
     if value.kind != "tensor":
         return None
     dtypes = [allowed.dtype for allowed in parse_types(parameter.types) if allowed.kind == "tensor"]

@@ -18,7 +18,7 @@ from onnxforge.inference.problems import (
     Problem,
 )
 from onnxforge.inference.schema_types import parse_types
-from onnxforge.operators.schemas import Operator, Parameter, versions_of
+from onnxforge.operators.schemas import Formal, Operator, versions_of
 from onnxforge.wording import count_of, listed, suggest
 
 _UNBOUNDED = 2**31 - 1
@@ -118,14 +118,14 @@ def refuse_output_type(operator: Operator, index: int, value: ValueFacts) -> str
     return f"{_versioned(operator)} gives {_describe_types(operator.output(index))}{hint}"
 
 
-def allows(parameter: Parameter, value: ValueFacts) -> bool:
+def allows(parameter: Formal, value: ValueFacts) -> bool:
     """Whether a value may be of one of a parameter's types."""
     bare = value.without_shape()
     allowed = parse_types(parameter.types)
     return bare in allowed or any(not conflict(t, bare) for t in allowed)
 
 
-def _describe_types(parameter: Parameter) -> str:
+def _describe_types(parameter: Formal) -> str:
     """List a parameter's types for a message, a kind at a time."""
     names: dict[str, list[str]] = {}
     types = parse_types(parameter.types)
@@ -144,7 +144,7 @@ def _miscount(
     operator: Operator,
     noun: str,
     names: Sequence[str],
-    parameters: Sequence[Parameter],
+    parameters: Sequence[Formal],
     limits: tuple[int, int],
 ) -> str | None:
     low, high = limits

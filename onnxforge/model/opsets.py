@@ -6,11 +6,11 @@ from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, helper
 
 from onnxforge.model.outline import Body
 from onnxforge.model.walk import Scope, scope_tensors, scopes
+from onnxforge.operators.registry import OUTPUT_DTYPE_ATTRIBUTES
 from onnxforge.operators.table import canonical_domain
 from onnxforge.tensors.dtypes import DTYPES
 
 FIRST_IR_WITH_OPSETS = 3
-_DTYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype"})
 
 
 def opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
@@ -86,7 +86,7 @@ def _scope_ir_versions(scope: Scope) -> Iterator[int]:
         if node.metadata_props or node.overload:
             yield 10
         for attribute in node.attribute:
-            if attribute.name in _DTYPE_ATTRIBUTES and not node.domain:
+            if attribute.name in OUTPUT_DTYPE_ATTRIBUTES and not node.domain:
                 yield _dtype_ir_version(attribute.i)
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
-from onnx import AttributeProto, defs
+from onnx import AttributeProto, TensorProto, defs
 from onnx.defs import OpSchema
 
 from onnxforge.operators import onnxruntime_operators
@@ -29,8 +29,8 @@ _SUCCESSORS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Parameter:
+@dataclass(frozen=True)
+class Formal:
     """A formal input or output."""
 
     name: str
@@ -41,6 +41,12 @@ class Parameter:
     required: bool
     variadic: bool
 
+    @cached_property
+    def dtypes(self) -> tuple[int, ...]:
+        """The element types that it may have as a tensor, by number."""
+        names = (text[len("tensor(") : -1] for text in self.types if text.startswith("tensor("))
+        return tuple(sorted(TensorProto.DataType.Value(name.upper()) for name in names))
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Operator:
@@ -50,17 +56,17 @@ class Operator:
     domain: str
     since: int
     schema: OpSchema
-    inputs: tuple[Parameter, ...]
-    outputs: tuple[Parameter, ...]
+    inputs: tuple[Formal, ...]
+    outputs: tuple[Formal, ...]
     attribute_types: Mapping[str, int]
     required_attributes: tuple[str, ...]
     defaults: Mapping[str, AttributeProto]
 
-    def input(self, index: int) -> Parameter:
+    def input(self, index: int) -> Formal:
         """The parameter that a node's input binds to."""
         return self.inputs[min(index, len(self.inputs) - 1)]
 
-    def output(self, index: int) -> Parameter:
+    def output(self, index: int) -> Formal:
         """The parameter that a node's output binds to."""
         return self.outputs[min(index, len(self.outputs) - 1)]
 
@@ -161,10 +167,10 @@ def _history() -> dict[tuple[str, str], list[int]]:
     return history
 
 
-def _parameter(formal: OpSchema.FormalParameter) -> Parameter:
+def _parameter(formal: OpSchema.FormalParameter) -> Formal:
     options = OpSchema.FormalParameterOption
     shares_type = formal.is_homogeneous and "(" not in formal.type_str
-    return Parameter(
+    return Formal(
         name=formal.name,
         variable=formal.type_str if shares_type else None,
         types=frozenset(formal.types),

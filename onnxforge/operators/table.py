@@ -16,7 +16,7 @@ MICROSOFT_DOMAIN = "com.microsoft"
 #: Stands for the opset where none is imported, or where it does not matter.
 LATEST = sys.maxsize
 
-_Row = TypeVar("_Row")
+_Filed = TypeVar("_Row")
 
 
 class OperatorKey(NamedTuple):
@@ -38,18 +38,24 @@ class OperatorKey(NamedTuple):
         return not self.domain and self.name in names
 
 
-class OperatorTable(Generic[_Row]):
+class OperatorTable(Generic[_Filed]):
     """One row for each operator, or for each range of its opsets.
 
     Operators that share a row are named in one string: "Add Sub Mul".
     """
 
-    def __init__(self, rows: Mapping[str, _Row] | None = None, *, domain: str = "") -> None:
-        self._rows: dict[tuple[str, str], list[tuple[int, int, _Row]]] = {}
+    def __init__(self, rows: Mapping[str, _Filed] | None = None, *, domain: str = "") -> None:
+        self._rows: dict[tuple[str, str], list[tuple[int, int, _Filed]]] = {}
         self.update(rows or {}, domain=domain)
 
     def add(
-        self, names: str, row: _Row, *, domain: str = "", since: int = -LATEST, until: int = LATEST
+        self,
+        names: str,
+        row: _Filed,
+        *,
+        domain: str = "",
+        since: int = -LATEST,
+        until: int = LATEST,
     ) -> None:
         """File a row for the opsets from `since` to `until`, both included."""
         for name in names.split():
@@ -58,23 +64,23 @@ class OperatorTable(Generic[_Row]):
                 raise ValueError(f"{name} of the domain {domain!r} already has a row")
             rows.append((since, until, row))
 
-    def update(self, rows: Mapping[str, _Row], *, domain: str = "") -> None:
+    def update(self, rows: Mapping[str, _Filed], *, domain: str = "") -> None:
         """File several rows of one domain."""
         for names, row in rows.items():
             self.add(names, row, domain=domain)
 
     def register(
         self, names: str, *, domain: str = "", since: int = -LATEST, until: int = LATEST
-    ) -> Callable[[_Row], _Row]:
+    ) -> Callable[[_Filed], _Filed]:
         """Like `add`, as a decorator of the function that is the row."""
 
-        def decorate(row: _Row) -> _Row:
+        def decorate(row: _Filed) -> _Filed:
             self.add(names, row, domain=domain, since=since, until=until)
             return row
 
         return decorate
 
-    def get(self, key: OperatorKey) -> _Row | None:
+    def get(self, key: OperatorKey) -> _Filed | None:
         """The row that is in force for an operator, if there is one."""
         domain, name, opset = key
         for first, last, row in self._rows.get((domain, name), ()):
@@ -82,7 +88,7 @@ class OperatorTable(Generic[_Row]):
                 return row
         return None
 
-    def items(self) -> Iterator[tuple[OperatorKey, _Row]]:
+    def items(self) -> Iterator[tuple[OperatorKey, _Filed]]:
         """Every row, under the last opset that it holds for."""
         for (domain, name), rows in self._rows.items():
             for _, last, row in rows:

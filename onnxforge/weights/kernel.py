@@ -24,14 +24,14 @@ _LONG_STRIDE = 1024
 
 
 @dataclass(frozen=True)
-class Pattern:
+class SparsityPattern:
     """N:M sparsity: at most `kept` values in every `group` are not zero."""
 
     kept: int
     group: int
 
     @classmethod
-    def parse(cls, text: str) -> Pattern:
+    def parse(cls, text: str) -> SparsityPattern:
         """Read a pattern such as `2:4`."""
         match = re.fullmatch(r"\s*(\d{1,9})\s*:\s*(\d{1,9})\s*", text, re.ASCII)
         if match is None or not 0 < int(match[1]) < int(match[2]) <= _LARGEST_GROUP:
@@ -45,10 +45,10 @@ class Pattern:
         return f"{self.kept}:{self.group}"
 
 
-TWO_OF_FOUR = Pattern(2, 4)
+TWO_OF_FOUR = SparsityPattern(2, 4)
 
 
-def survivors(magnitudes: NDArray[Any], pattern: Pattern, stride: int) -> NDArray[np.bool_]:
+def survivors(magnitudes: NDArray[Any], pattern: SparsityPattern, stride: int) -> NDArray[np.bool_]:
     """Mark the N largest of each group. Among equals, the later one survives."""
     if pattern.group > _LARGEST_COMPARED_GROUP:
         return _survivors_by_sorting(magnitudes, pattern, stride)
@@ -84,7 +84,7 @@ def _compare_across_slabs(
         wins[shift:] -= upset.view(np.int8)
 
 
-def fits(nonzero: NDArray[np.bool_], pattern: Pattern, stride: int) -> bool:
+def fits(nonzero: NDArray[np.bool_], pattern: SparsityPattern, stride: int) -> bool:
     """Whether no group has more than N values that are not zero."""
     if np.count_nonzero(nonzero) * pattern.group > nonzero.size * pattern.kept:
         return False
@@ -104,7 +104,7 @@ def _positions(group: int, stride: int, size: int) -> NDArray[np.int8]:
 
 
 def _survivors_by_sorting(
-    magnitudes: NDArray[Any], pattern: Pattern, stride: int
+    magnitudes: NDArray[Any], pattern: SparsityPattern, stride: int
 ) -> NDArray[np.bool_]:
     groups = magnitudes.reshape(-1, pattern.group, stride)
     largest = np.argsort(groups, axis=1, kind="stable")[:, -pattern.kept :]

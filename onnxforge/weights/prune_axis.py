@@ -14,7 +14,7 @@ from onnxforge.operators import Passes
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.encoding import decode
 from onnxforge.weights.analysis import Analysis, QuantParameter, Use, Weight
-from onnxforge.weights.kernel import Pattern
+from onnxforge.weights.kernel import SparsityPattern
 from onnxforge.weights.stored_values import StoredValues
 from onnxforge.wording import describe_size
 
@@ -73,10 +73,10 @@ class Channels:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PatternLayout:
     """How a pattern lies over a weight. Without a zero point, zero is zero."""
 
-    pattern: Pattern
+    pattern: SparsityPattern
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     axis: int
@@ -104,7 +104,7 @@ def summing_uses(weight: Weight) -> list[Use]:
     return [use for use in weight.uses if use.summed_axis is not None]
 
 
-def agreed_axis(weight: Weight, pattern: Pattern) -> int:
+def agreed_axis(weight: Weight, pattern: SparsityPattern) -> int:
     """The axis to prune, if all users of a weight allow it. No values are read."""
     summing = summing_uses(weight)
     others = ", ".join(sorted({use.op_type for use in weight.uses if use.summed_axis is None}))
@@ -118,7 +118,7 @@ def agreed_axis(weight: Weight, pattern: Pattern) -> int:
     return _checked_axis(weight, axes[0], pattern)
 
 
-def pruning_layout(weight: Weight, analysis: Analysis, pattern: Pattern) -> Layout:
+def pruning_layout(weight: Weight, analysis: Analysis, pattern: SparsityPattern) -> PatternLayout:
     """The layout that all users of a weight agree on."""
     agreed_axis(weight, pattern)
     routes = {use.route: use for use in weight.uses}
@@ -130,14 +130,18 @@ def pruning_layout(weight: Weight, analysis: Analysis, pattern: Pattern) -> Layo
     return first
 
 
-def layout_for(use: Use, weight: Weight, analysis: Analysis, pattern: Pattern) -> Layout:
+def layout_for(
+    use: Use, weight: Weight, analysis: Analysis, pattern: SparsityPattern
+) -> PatternLayout:
     """The layout that one summing use of a weight asks for."""
     axis = _checked_axis(weight, use.summed_axis or 0, pattern)
     dtype, shape = dtype_of(weight.stored.data_type).numpy, weight.stored.shape
     if use.route.quantization is not Passes.DEQUANTIZED:
-        return Layout(pattern, dtype, shape, axis)
+        return PatternLayout(pattern, dtype, shape, axis)
     zero_point = _zero_point(use.route.zero_point, analysis, dtype, shape)
-    return Layout(pattern, dtype, shape, axis, zero_point, _scale(use.route.scale, analysis, shape))
+    return PatternLayout(
+        pattern, dtype, shape, axis, zero_point, _scale(use.route.scale, analysis, shape)
+    )
 
 
 def stored_parameter(parameter: QuantParameter | None, analysis: Analysis) -> StoredValues | None:
@@ -161,7 +165,7 @@ def _parameter_values(parameter: QuantParameter | None, analysis: Analysis) -> N
     return decode(stored.payload.read(), dtype_of(stored.data_type), stored.dims)
 
 
-def _checked_axis(weight: Weight, axis: int, pattern: Pattern) -> int:
+def _checked_axis(weight: Weight, axis: int, pattern: SparsityPattern) -> int:
     stored = weight.stored
     if stored.dtype is None or stored.dtype.name not in _PRUNABLE:
         raise NotPrunableError("its dtype cannot be pruned")

@@ -15,7 +15,7 @@ from onnxforge.errors import ForgeError
 from onnxforge.system.allocator import keep_freed_memory
 from onnxforge.system.payloads import Buffer, MemoryPayload, Payload, StreamedPayload
 from onnxforge.weights.kernel import fits, survivors
-from onnxforge.weights.prune_axis import Channels, Layout, NotPrunableError
+from onnxforge.weights.prune_axis import Channels, NotPrunableError, PatternLayout
 from onnxforge.weights.stored_values import StoredValues
 
 # Elements handled at once: few enough that a block and its temporaries stay in the cache.
@@ -27,14 +27,14 @@ LARGEST_SLAB = 1 << 21
 _LEAST_ENERGY = 1e-20
 _NATIVE_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
-Array = NDArray[Any]
+_Values = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class _Block:
+class _PruningBlock:
     """Whole groups of a tensor: their bit patterns, and the flat ranges that they come from."""
 
-    bits: Array
+    bits: _Values
     ranges: Sequence[range]
     stride: int
 
@@ -54,7 +54,7 @@ class Energy:
         return round(self.after / self.before, 4)
 
 
-def has_pattern(stored: StoredValues, layout: Layout) -> bool:
+def has_pattern(stored: StoredValues, layout: PatternLayout) -> bool:
     """Whether a weight is sparse already. Reading stops at the first dense group."""
     if stored.sparse is None:
         return _is_sparse(stored.payload, layout)
@@ -62,7 +62,7 @@ def has_pattern(stored: StoredValues, layout: Layout) -> bool:
     return groups.size == 0 or _is_sparse(groups, grouped_layout)
 
 
-def prune(stored: StoredValues, plan: Callable[[], Layout]) -> Energy:
+def prune(stored: StoredValues, plan: Callable[[], PatternLayout]) -> Energy:
     """Give a weight the pattern. The energy is known once its new values have been read.
 
     `plan` is called only then, so that the scales of all weights are not in memory at once.
@@ -79,7 +79,9 @@ def prune(stored: StoredValues, plan: Callable[[], Layout]) -> Energy:
     return energy
 
 
-def _gather_groups(stored: StoredValues, layout: Layout) -> tuple[Payload, Layout, Array]:
+def _gather_groups(
+    stored: StoredValues, layout: PatternLayout
+) -> tuple[Payload, PatternLayout, _Values]:
     """Lay the groups that a sparse tensor has entries in end to end, and place each entry."""
     if layout.zero_point is not None:
         raise NotPrunableError("it is a sparse tensor, whose gaps are not its zero point")
@@ -97,7 +99,7 @@ def _gather_groups(stored: StoredValues, layout: Layout) -> tuple[Payload, Layou
     return MemoryPayload(bits.view(np.uint8).data), grouped_layout, places
 
 
-def _flat_indices(stored: StoredValues, layout: Layout) -> Array:
+def _flat_indices(stored: StoredValues, layout: PatternLayout) -> _Values:
     assert stored.sparse is not None
     indices = stored.model.array(stored.sparse.indices) if stored.count else np.zeros(0, np.int64)
     try:
@@ -110,16 +112,16 @@ def _flat_indices(stored: StoredValues, layout: Layout) -> Array:
         ) from error
 
 
-def _is_sparse(payload: Payload, layout: Layout) -> bool:
+def _is_sparse(payload: Payload, layout: PatternLayout) -> bool:
     """Whether the bytes of a dense tensor have the pattern."""
 
-    def block_fits(block: _Block) -> bool:
+    def block_fits(block: _PruningBlock) -> bool:
         return fits(_values(block, layout) != 0, layout.pattern, block.stride)
 
     if layout.slab <= LARGEST_SLAB:
         # A dense tensor nearly always gives itself away in its first slab.
         first = range(layout.slab)
-        if not block_fits(_Block(_read(payload, layout, first), [first], layout.stride)):
+        if not block_fits(_PruningBlock(_read(payload, layout, first), [first], layout.stride)):
             return False
         return all(map(block_fits, _blocks(payload, layout)))
     return all(
@@ -129,7 +131,7 @@ def _is_sparse(payload: Payload, layout: Layout) -> bool:
     )
 
 
-def _pruned(payload: Payload, plan: Callable[[], Layout], energy: Energy) -> Payload:
+def _pruned(payload: Payload, plan: Callable[[], PatternLayout], energy: Energy) -> Payload:
     """A tensor's bytes once pruned. They are worked out as they are read, and so is `energy`."""
 
     def produce() -> Iterator[Buffer]:
@@ -142,7 +144,7 @@ def _pruned(payload: Payload, plan: Callable[[], Layout], energy: Energy) -> Pay
     return StreamedPayload(payload.size, produce)
 
 
-def _prune_blocks(payload: Payload, layout: Layout, energy: Energy) -> Iterator[Array]:
+def _prune_blocks(payload: Payload, layout: PatternLayout, energy: Energy) -> Iterator[_Values]:
     is_plain = layout.dtype in _NATIVE_FLOATS and not (layout.zero_point or layout.scale)
     for block in _blocks(payload, layout):
         pruned = _prune_plain(block, layout, energy) if is_plain else None
@@ -151,7 +153,7 @@ def _prune_blocks(payload: Payload, layout: Layout, energy: Energy) -> Iterator[
         yield pruned
 
 
-def _prune_plain(block: _Block, layout: Layout, energy: Energy) -> Array | None:
+def _prune_plain(block: _PruningBlock, layout: PatternLayout, energy: Energy) -> _Values | None:
     """The usual case in few passes and one buffer. It gives None for extreme values."""
     values = block.bits.view(layout.dtype)
     with np.errstate(all="ignore"):
@@ -160,7 +162,7 @@ def _prune_plain(block: _Block, layout: Layout, energy: Energy) -> Array | None:
             return None
         work = np.abs(values)
         keep = survivors(work, layout.pattern, block.stride)
-        bits: Array = work.view(block.bits.dtype)
+        bits: _Values = work.view(block.bits.dtype)
         bits[:] = keep.view(np.uint8)
         bits *= block.bits
         energy.before += before
@@ -168,7 +170,7 @@ def _prune_plain(block: _Block, layout: Layout, energy: Energy) -> Array | None:
     return bits
 
 
-def _prune_slabs(payload: Payload, layout: Layout, energy: Energy) -> Iterator[Array]:
+def _prune_slabs(payload: Payload, layout: PatternLayout, energy: Energy) -> Iterator[_Values]:
     """Prune slabs too large to hold: choose by strips of columns, then write row by row."""
     strips = _column_ranges(layout)
     for start in range(0, layout.size, layout.slab):
@@ -181,38 +183,40 @@ def _prune_slabs(payload: Payload, layout: Layout, energy: Energy) -> Iterator[A
             for columns, packed in zip(strips, chosen, strict=True):
                 span = range(first + columns.start, first + columns.stop)
                 keep = np.unpackbits(packed[row], count=len(span)).view(np.bool_)
-                piece = _Block(_read(payload, layout, span), [span], len(span))
+                piece = _PruningBlock(_read(payload, layout, span), [span], len(span))
                 yield _zero_the_rest(piece, keep, layout)
 
 
-def _blocks(payload: Payload, layout: Layout) -> Iterator[_Block]:
+def _blocks(payload: Payload, layout: PatternLayout) -> Iterator[_PruningBlock]:
     length = max(1, BLOCK // layout.slab) * layout.slab
     for index, buffer in enumerate(payload.blocks(length * layout.dtype.itemsize)):
         bits = np.frombuffer(buffer, _bit_type(layout.dtype))
-        yield _Block(bits, [range(index * length, index * length + bits.size)], layout.stride)
+        yield _PruningBlock(
+            bits, [range(index * length, index * length + bits.size)], layout.stride
+        )
 
 
-def _column_ranges(layout: Layout) -> list[range]:
+def _column_ranges(layout: PatternLayout) -> list[range]:
     width = max(8, BLOCK // layout.pattern.group)
     return [range(at, min(at + width, layout.stride)) for at in range(0, layout.stride, width)]
 
 
-def _strip(payload: Payload, layout: Layout, start: int, columns: range) -> _Block:
+def _strip(payload: Payload, layout: PatternLayout, start: int, columns: range) -> _PruningBlock:
     """Some columns of the slab that begins at `start`."""
     rows = range(start, start + layout.slab, layout.stride)
     spans = [range(row + columns.start, row + columns.stop) for row in rows]
     bits = np.concatenate([_read(payload, layout, span) for span in spans])
-    return _Block(bits, spans, len(columns))
+    return _PruningBlock(bits, spans, len(columns))
 
 
-def _read(payload: Payload, layout: Layout, span: range) -> Array:
+def _read(payload: Payload, layout: PatternLayout, span: range) -> _Values:
     width = layout.dtype.itemsize
     return np.frombuffer(
         payload.read(span.start * width, len(span) * width), _bit_type(layout.dtype)
     )
 
 
-def _choose(block: _Block, layout: Layout, energy: Energy) -> NDArray[np.bool_]:
+def _choose(block: _PruningBlock, layout: PatternLayout, energy: Energy) -> NDArray[np.bool_]:
     """Mark the values of a block that survive, and add them to the tally."""
     with np.errstate(all="ignore"):
         values = _values(block, layout)
@@ -234,14 +238,14 @@ def _choose(block: _Block, layout: Layout, energy: Energy) -> NDArray[np.bool_]:
     return keep
 
 
-def _zero_the_rest(block: _Block, keep: NDArray[np.bool_], layout: Layout) -> Array:
+def _zero_the_rest(block: _PruningBlock, keep: NDArray[np.bool_], layout: PatternLayout) -> _Values:
     if layout.zero_point is None:
         return np.multiply(block.bits, keep)
     zero = layout.zero_point.over(block.ranges).view(block.bits.dtype)
     return np.bitwise_xor((block.bits ^ zero) * keep, zero)
 
 
-def _values(block: _Block, layout: Layout) -> Array:
+def _values(block: _PruningBlock, layout: PatternLayout) -> _Values:
     """A block's distances from zero, as float32 or float64."""
     values = _as_float(block.bits.view(layout.dtype))
     if layout.zero_point is None:
@@ -249,7 +253,7 @@ def _values(block: _Block, layout: Layout) -> Array:
     return np.subtract(values, _as_float(layout.zero_point.over(block.ranges)))
 
 
-def _as_float(values: Array) -> Array:
+def _as_float(values: _Values) -> _Values:
     if values.dtype in _NATIVE_FLOATS:
         return values
     if values.dtype.kind in "iu":

@@ -17,7 +17,7 @@ from onnxforge.system.limits import MAX_RANK
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.seeded import DEFAULT_SEED, BlockwiseUniform
 from onnxforge.weights.analysis import Analysis, Weight, analyse
-from onnxforge.weights.kernel import Pattern
+from onnxforge.weights.kernel import SparsityPattern
 from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.pruning import prune
 from onnxforge.weights.record import Record, read_record, unmark
@@ -97,11 +97,15 @@ class _Restorer:
         reason = "from its statistics" if record.statistics else "from its role"
         if is_damped(weight):
             reason += ", kept small before Exp"
-        if sparsity is not None and stored.count and self._prune(weight, Pattern(*sparsity)):
-            reason += f", {Pattern(*sparsity)} sparse"
+        if (
+            sparsity is not None
+            and stored.count
+            and self._prune(weight, SparsityPattern(*sparsity))
+        ):
+            reason += f", {SparsityPattern(*sparsity)} sparse"
         return describe(weight, "restored", reason)
 
-    def _prune(self, weight: Weight, pattern: Pattern) -> bool:
+    def _prune(self, weight: Weight, pattern: SparsityPattern) -> bool:
         try:
             uses = summing_uses(weight)
             if not uses:

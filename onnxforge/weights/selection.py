@@ -19,7 +19,7 @@ Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 
 
 @dataclass(frozen=True)
-class Selection:
+class TensorSelection:
     """The names that the user left out, each with the reason."""
 
     left_out: dict[str, str]
@@ -36,7 +36,7 @@ def select_names(
     include: Patterns,
     exclude: Patterns,
     exclude_list: Files,
-) -> Selection:
+) -> TensorSelection:
     """Apply the filters to a model's tensor names. Excluding wins over including."""
     matcher = _Matcher(names)
     left_out: dict[str, str] = {}
@@ -50,7 +50,7 @@ def select_names(
         if not any(lines):
             matcher.warnings.append(f"{file}: the list is empty, so it excludes nothing")
         excluded |= matcher.match(filter(None, lines), f"{file}:")
-    return Selection(left_out | dict.fromkeys(excluded, "excluded"), tuple(matcher.warnings))
+    return TensorSelection(left_out | dict.fromkeys(excluded, "excluded"), tuple(matcher.warnings))
 
 
 def _listed(patterns: Patterns) -> list[str]:

@@ -12,11 +12,11 @@ from onnxforge.model import ExternalData, Model, ModelSource, load_model, marker
 from onnxforge.operators.roles import Role
 from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.weights.analysis import Analysis, Weight, analyse
-from onnxforge.weights.kernel import Pattern
+from onnxforge.weights.kernel import SparsityPattern
 from onnxforge.weights.prune_axis import NotPrunableError, agreed_axis, pruning_layout, summing_uses
 from onnxforge.weights.pruning import Energy, has_pattern, prune
 from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, describe, write_result
-from onnxforge.weights.selection import Files, Patterns, Selection, select_names
+from onnxforge.weights.selection import Files, Patterns, TensorSelection, select_names
 
 
 @paused_gc()
@@ -37,7 +37,7 @@ def sparsify(
     With `check` nothing changes, and the result's `ok` says whether there are eligible weights
     and all have the pattern. `include` and `exclude` are names or globs.
     """
-    parsed = Pattern.parse(pattern)
+    parsed = SparsityPattern.parse(pattern)
     if check and output is not None:
         raise ForgeError("a check writes nothing, so it takes no output")
     loaded = load_model(model, external_data_dir=external_data_dir)
@@ -80,7 +80,7 @@ def sparse_weights(model: Model, pattern: str = "2:4") -> tuple[TensorReport, ..
 
     A stripped weight goes by its marker, and one whose values cannot be read is left out.
     """
-    parsed = Pattern.parse(pattern)
+    parsed = SparsityPattern.parse(pattern)
     analysis = analyse(model)
     reports = []
     for weight in analysis.weights:
@@ -90,7 +90,7 @@ def sparse_weights(model: Model, pattern: str = "2:4") -> tuple[TensorReport, ..
 
 
 def _prune_all(
-    analysis: Analysis, pattern: Pattern, left_out: Mapping[str, str]
+    analysis: Analysis, pattern: SparsityPattern, left_out: Mapping[str, str]
 ) -> Iterator[tuple[Weight, tuple[str, Energy | None]]]:
     for weight in filter(_may_be_a_weight, analysis.weights):
         try:
@@ -106,7 +106,7 @@ def _prune_all(
 
 
 def _check(
-    model: Model, analysis: Analysis, pattern: Pattern, selection: Selection
+    model: Model, analysis: Analysis, pattern: SparsityPattern, selection: TensorSelection
 ) -> WeightsResult:
     candidates = list(filter(summing_uses, analysis.weights))
     reports = []
@@ -126,7 +126,7 @@ def _check(
     return WeightsResult(tuple(reports), warnings, verdicts == {"sparse"}, lambda: model)
 
 
-def _verdict(weight: Weight, analysis: Analysis, pattern: Pattern) -> TensorReport:
+def _verdict(weight: Weight, analysis: Analysis, pattern: SparsityPattern) -> TensorReport:
     axis = agreed_axis(weight, pattern)
     if weight.stored.is_stripped:
         sparse = markers.recorded_sparsity(weight.stored.holder) == (pattern.kept, pattern.group)
@@ -143,14 +143,14 @@ def _may_be_a_weight(weight: Weight) -> bool:
     return is_data or bool(summing_uses(weight))
 
 
-def _along(weight: Weight, axis: int, pattern: Pattern) -> str:
+def _along(weight: Weight, axis: int, pattern: SparsityPattern) -> str:
     grouped = any(use.is_grouped for use in weight.uses)
     return f"{pattern} along axis {axis}{', in a grouped Conv' if grouped else ''}"
 
 
-def _none_eligible(pattern: Pattern, selection: Selection) -> str:
+def _none_eligible(pattern: SparsityPattern, selection: TensorSelection) -> str:
     return f"no weight is eligible for {pattern}{selection.proviso}"
 
 
-def _already(pattern: Pattern) -> str:
+def _already(pattern: SparsityPattern) -> str:
     return f"already {pattern} sparse"

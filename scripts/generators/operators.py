@@ -7,7 +7,7 @@ from collections import defaultdict
 from onnx import defs
 from onnx.defs import OpSchema
 
-from onnxforge.graph.attributes import DTYPE_ATTRIBUTES
+from onnxforge.operators.registry import DTYPE_ATTRIBUTES
 
 PATH = "onnxforge/graph/operator_helpers.py"
 DOMAINS = ("", "ai.onnx.ml")
