@@ -89,11 +89,7 @@ def _if_outputs(call: Call, then: BodyFacts, otherwise: BodyFacts) -> list[Value
     ]
 
 
-define(
-    "If",
-    _ONE_CONDITION,
-    control_flow=ControlFlow(lambda call: [], _check_if, _if_outputs),
-)
+define("If", _ONE_CONDITION, control_flow=ControlFlow(lambda call: [], _check_if, _if_outputs))
 
 
 def _loop_received(call: Call) -> list[ValueFacts]:

@@ -1,8 +1,10 @@
 """Operators that make a tensor: constants, ranges and random numbers."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import AttributeProto
@@ -21,8 +23,10 @@ from onnxforge.inference.problems import (
     Problem,
 )
 from onnxforge.inference.rows import Holds, Shapes
-from onnxforge.model import Model
 from onnxforge.wording import listed
+
+if TYPE_CHECKING:
+    from onnxforge.model import Model
 
 _LITERAL_DTYPES: dict[int, str] = {
     AttributeProto.INT: "int64",

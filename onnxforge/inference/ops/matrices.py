@@ -6,12 +6,7 @@ from collections.abc import Iterator
 from onnxforge.inference.call import Call
 from onnxforge.inference.operator_rules import define
 from onnxforge.inference.ops.common import SCALAR, clash, known_shapes, rank_at_least
-from onnxforge.inference.problems import (
-    ATTRIBUTE_VALUE,
-    INDEX_OUT_OF_RANGE,
-    INPUT_COUNT,
-    Problem,
-)
+from onnxforge.inference.problems import ATTRIBUTE_VALUE, INDEX_OUT_OF_RANGE, INPUT_COUNT, Problem
 from onnxforge.inference.rows import Holds, Let, Row, Shapes, Within
 from onnxforge.wording import count_of
 

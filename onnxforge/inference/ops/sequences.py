@@ -62,10 +62,7 @@ define(
     Shapes(split="[] | [parts]"),
     at_least(0, "split"),
     Holds(
-        "items(split)[0] > 0",
-        "a part cannot be empty",
-        when="len(split) == 0",
-        rule=OPERAND_VALUE,
+        "items(split)[0] > 0", "a part cannot be empty", when="len(split) == 0", rule=OPERAND_VALUE
     ),
     Holds("sum(items(split)) == input[axis]", SPLIT_SUM, when="len(split) == 1"),
     outputs=_of_length(_part_count),

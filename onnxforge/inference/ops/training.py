@@ -17,14 +17,7 @@ def _loss(scores: str, labels: str, weights: str) -> list[Row]:
     return [
         Shapes(**{scores: "[batch, classes, *rest]", labels: "[batch, *rest]"}),
         Shapes(**{weights: "[classes]"}),
-        Within(
-            labels,
-            "0",
-            "classes - 1",
-            "a class",
-            also="ignore_index",
-            rule=INDEX_OUT_OF_RANGE,
-        ),
+        Within(labels, "0", "classes - 1", "a class", also="ignore_index", rule=INDEX_OUT_OF_RANGE),
     ]
 
 
