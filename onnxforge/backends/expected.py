@@ -53,9 +53,12 @@ class Oracles:
 
 
 @contextmanager
-def open_oracles() -> Iterator[Oracles]:
+def open_oracles(scratch: str | None = None) -> Iterator[Oracles]:
     """Yield oracles for any number of models. Each starts its worker when it is first needed."""
-    with Runner(ReferenceBackend()) as reference, Runner(OnnxRuntimeBackend()) as onnxruntime:
+    with (
+        Runner(ReferenceBackend(), scratch=scratch) as reference,
+        Runner(OnnxRuntimeBackend(), scratch=scratch) as onnxruntime,
+    ):
         yield Oracles(reference, onnxruntime)
 
 

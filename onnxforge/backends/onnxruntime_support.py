@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import onnx
 from onnx import ModelProto, TensorProto, helper
 
 from onnxforge.backends.protocol import BackendError
 from onnxforge.model import NotAModelError, load_model
-from onnxforge.model.opsets import canonical_domain, opsets
+from onnxforge.model.opsets import opsets
 from onnxforge.model.walk import scopes
+from onnxforge.operators.table import canonical_domain
 from onnxforge.wording import as_text
 
 _MAX_PROBED_VERSION = 1024
@@ -86,5 +88,5 @@ def _operators() -> frozenset[tuple[str, str]]:
     from onnxruntime.capi import _pybind_state
 
     # Not every build lists its operators.
-    schemas = getattr(_pybind_state, "get_all_operator_schema", list)()
+    schemas: list[Any] = getattr(_pybind_state, "get_all_operator_schema", list)()
     return frozenset((schema.domain, schema.name) for schema in schemas)

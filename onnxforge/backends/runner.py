@@ -55,13 +55,19 @@ class Runner:
         backend: Backend,
         options: Mapping[str, str] | None = None,
         time_limit: float = DEFAULT_TIME_LIMIT,
+        scratch: str | None = None,
     ) -> None:
-        """`time_limit` is in seconds, for loading a model and for each run."""
+        """`time_limit` is in seconds, for loading a model and for each run.
+
+        Models without a file are written under `scratch`. A pool's worker may be killed before it
+        removes them, so give it a folder that its parent removes.
+        """
         if not time_limit > 0:
             raise ForgeError(f"the time limit must be more than 0 seconds, not {time_limit:g}")
         self.backend = backend
         self.time_limit = time_limit
         self._worker = Worker(partial(hosting, backend, dict(options or {})), isolated=True)
+        self._scratch = scratch
         self._version = ""
         self._path: str | None = None
 
@@ -100,7 +106,7 @@ class Runner:
         self._start()
         with ExitStack() as stack:
             try:
-                path = stack.enter_context(_as_file(model, from_file))
+                path = stack.enter_context(_as_file(model, from_file, self._scratch))
             except ExternalDataError as error:
                 yield RunResult("error", "read", str(error).removeprefix(f"{model.label}: "))
                 return
@@ -133,9 +139,6 @@ class Runner:
             return RunResult("crash", stage, str(error))
         except TimeLimitError:
             return RunResult("timeout", stage, f"{self.time_limit:g} s")
-        except BaseException:
-            self._worker.stop()  # It is still busy with this request.
-            raise
         return result
 
     def _start(self) -> None:
@@ -166,7 +169,7 @@ def _is_safe_to_fork(backend: Backend) -> bool:
 
 
 @contextmanager
-def _as_file(model: Model, from_file: bool) -> Iterator[Path]:
+def _as_file(model: Model, from_file: bool, scratch: str | None) -> Iterator[Path]:
     """Yield the path of a binary file that holds the model: its own, or a temporary one."""
     external = [site.tensor for site in tensors(model.proto) if is_external(site.tensor)]
     for tensor in external:
@@ -174,7 +177,7 @@ def _as_file(model: Model, from_file: bool) -> Iterator[Path]:
     if from_file and model.path is not None and _is_loadable_file(model, model.path):
         yield model.path
         return
-    with tempfile.TemporaryDirectory(prefix="onnxforge-") as folder:
+    with tempfile.TemporaryDirectory(prefix="onnxforge-", dir=scratch) as folder:
         path = Path(folder, "model.onnx")
         if not external and (content := model.serialized()).size <= _MAX_BYTES_IN_MEMORY:
             with file_errors("write", path):

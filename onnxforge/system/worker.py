@@ -79,14 +79,16 @@ class Worker:
 
     def call(self, request: object, seconds: float = math.inf) -> Any:
         """Return the answer to a request. See `receive` for what is raised."""
-        self.send(request, seconds)
-        return self.receive()
+        try:
+            self.send(request, seconds)
+            return self.receive()
+        finally:
+            if self._deadline is not None:
+                self.stop()  # After an interruption, the next answer would belong to this request.
 
     def send(self, request: object, seconds: float = math.inf) -> None:
         """Hand over a request, whose answer is due within `seconds`."""
         message = pickle.dumps(request, protocol=5)
-        if self._deadline is not None:
-            self.stop()  # After an interruption, the next answer belongs to the last request.
         if self.process is None:
             self.start()
         self._deadline = time.monotonic() + seconds
@@ -160,7 +162,10 @@ class _ForkedProcess:
 
     def poll(self, flags: int | None = None) -> int | None:
         if self._status is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG if flags is None else flags)
+            try:
+                pid, status = os.waitpid(self.pid, os.WNOHANG if flags is None else flags)
+            except ChildProcessError:  # Where SIGCHLD is ignored, the system keeps no status.
+                pid, status = self.pid, 0
             self._status = os.waitstatus_to_exitcode(status) if pid else None
         return self._status
 
@@ -176,8 +181,8 @@ def _new_interpreter(handle: int) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-c", _BOOTSTRAP, str(handle), *map(str, sys.path)]
     if sys.platform == "win32":
         os.set_handle_inheritable(handle, True)
-        return subprocess.Popen(command, close_fds=False)
-    return subprocess.Popen(command, pass_fds=[handle])
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, close_fds=False)
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, pass_fds=[handle])
 
 
 def _main(handle: str) -> NoReturn:

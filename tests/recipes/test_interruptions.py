@@ -132,6 +132,21 @@ def test_workers_end_with_their_build(forge, number):
     assert_index_is_true()
 
 
+def test_ctrl_c_leaves_no_copy_of_a_model_that_was_being_run(monkeypatch):
+    endless = """<ir_version: 8, opset_import: ["": 18]>
+    g (float x) => (float y) <bool yes = {1}, int64 many = {1000000000000}> {
+        y = Loop(many, yes, x) <body = b (int64 i, bool go, float a) => (bool on, float c) {
+            on = Identity(go)  c = Neg(a) }> }"""
+    Path("endless.onnxtxt").write_text(endless)
+    Path("temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(Path("temp").absolute()))
+    child = Child("build", "endless.onnxtxt", "invalid/unsorted", "-o", "out", "--test-data", "-j2")
+    wait_until(lambda: list(Path("temp").rglob("model.onnx")))
+    os.killpg(child.process.pid, signal.SIGINT)
+    assert child.wait() == 130
+    assert not list(Path("temp").iterdir())
+
+
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_running_out_of_space_changes_nothing(forge, jobs):
     forge("build", write_recipes(EXTERNAL, RELU), "-o", "out")

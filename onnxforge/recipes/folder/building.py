@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import signal
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def _run(
 ) -> list[Outcome]:
     @contextmanager
     def session() -> Iterator[Callable[[int], Outcome]]:
-        with open_oracles() as oracles:
+        with open_oracles(scratch) as oracles:
             yield lambda number: run_job.run_job(jobs[number], settings, folder, oracles, finish)
 
     def crashed(number: int, error: WorkerLostError) -> Outcome:
@@ -88,12 +89,17 @@ def _run(
         )
         return run_job.failure(jobs[number].recipe.name, f"its process {how}")
 
-    finished = run_tasks(session, range(len(jobs)), processes if len(jobs) > 1 else 1, crashed)
-    if len(jobs) <= 1:  # The bar is left to the writing of a large file.
-        return [outcome for _, outcome in finished]
     outcomes = {}
-    with progress.task("Building", len(jobs)) as advance, _ticking(advance), closing(finished):
-        for number, outcome in finished:
+    advance: progress.Advance = progress.uncounted
+    with ExitStack() as stack:
+        scratch = None
+        if settings.test_data:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxforge-"))
+        if len(jobs) > 1:  # Otherwise the bar is left to the writing of a large file.
+            advance = stack.enter_context(progress.task("Building", len(jobs)))
+            stack.enter_context(_ticking(advance))
+        finished = run_tasks(session, range(len(jobs)), processes if len(jobs) > 1 else 1, crashed)
+        for number, outcome in stack.enter_context(closing(finished)):
             outcomes[number] = outcome
             advance(1)
     return [outcomes[number] for number in range(len(jobs))]
