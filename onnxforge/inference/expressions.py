@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from onnxforge.inference.call import Call
 
-Sizes = Sequence[int | None]
+PartialSizes = Sequence[int | None]
 
 
 class Undecided(Exception):
@@ -31,7 +31,7 @@ class Fact(NamedTuple):
     by_value: bool
 
 
-class Scope:
+class RowScope:
     """The names that the rows of one operator share while one node is checked."""
 
     def __init__(self, call: Call) -> None:
@@ -101,7 +101,7 @@ def parse(text: str) -> ast.expr:
     return ast.parse(text, mode="eval").body
 
 
-def broadcast(first: Sizes, second: Sizes) -> bool:
+def broadcast(first: PartialSizes, second: PartialSizes) -> bool:
     """Whether two shapes may broadcast with each other."""
     pairs = zip(reversed(first), reversed(second), strict=False)
     return all(one == other or one in (1, None) or other in (1, None) for one, other in pairs)
@@ -126,7 +126,11 @@ def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _windows(
-    sizes: Sizes, kernel: Sizes, strides: Sequence[int], dilations: Sequence[int], pads: Sizes
+    sizes: PartialSizes,
+    kernel: PartialSizes,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: PartialSizes,
 ) -> tuple[int | None, ...]:
     """How many places a kernel has along each axis. An empty list stands for the default."""
     rank = len(sizes)
@@ -142,17 +146,17 @@ def _windows(
     return tuple(counts)
 
 
-def _at_most(first: Sizes, second: Sizes) -> bool:
+def _at_most(first: PartialSizes, second: PartialSizes) -> bool:
     pairs = zip(first, second, strict=False)
     return all(one is None or other is None or one <= other for one, other in pairs)
 
 
-def _distinct(axes: Sizes, rank: int) -> bool:
+def _distinct(axes: PartialSizes, rank: int) -> bool:
     known = [axis % rank for axis in axes if axis is not None]
     return len(set(known)) == len(known)
 
 
-def _replace(sizes: Sizes, axis: int, size: int | None = None) -> tuple[int | None, ...]:
+def _replace(sizes: PartialSizes, axis: int, size: int | None = None) -> tuple[int | None, ...]:
     """A shape with another size on one axis, or with any."""
     changed = list(sizes)
     changed[axis] = size

@@ -13,7 +13,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from onnxforge.inference.call import Call, format_items
-from onnxforge.inference.expressions import Fact, Scope, Undecided, parse
+from onnxforge.inference.expressions import Fact, RowScope, Undecided, parse
 from onnxforge.inference.facts import unequal
 from onnxforge.inference.problems import (
     ATTRIBUTE_VALUE,
@@ -41,7 +41,7 @@ class Shapes:
         self.when = when
         self.patterns = patterns
 
-    def check(self, scope: Scope) -> Problem | None:
+    def check(self, scope: RowScope) -> Problem | None:
         """Match each input that the node has and whose rank is known."""
         for name, text in self.patterns.items():
             if name not in scope.call.positions:
@@ -68,7 +68,7 @@ class Let:
         self.when = when
         self.expressions = expressions
 
-    def check(self, scope: Scope) -> None:
+    def check(self, scope: RowScope) -> None:
         """Bind each name whose value is known."""
         for name, text in self.expressions.items():
             scope.facts = {}
@@ -86,7 +86,7 @@ class Holds:
     when: str = ""
     rule: str = SHAPE_MISMATCH
 
-    def check(self, scope: Scope) -> Problem | None:
+    def check(self, scope: RowScope) -> Problem | None:
         """Evaluate the condition."""
         if scope.evaluate(parse(self.condition)):
             return None
@@ -108,7 +108,7 @@ class Within:
     #: An attribute whose value is allowed as well.
     also: str = ""
 
-    def check(self, scope: Scope) -> Problem | None:
+    def check(self, scope: RowScope) -> Problem | None:
         """Look for a known item outside the range. An unknown upper end is no limit."""
         call = scope.call
         index = call.positions.get(self.name)
@@ -130,7 +130,7 @@ Row = Shapes | Let | Holds | Within
 
 def check_rows(call: Call, rows: Iterable[Row]) -> Problem | None:
     """The first problem that the rows find."""
-    scope = Scope(call)
+    scope = RowScope(call)
     for row in rows:
         try:
             if row.when and not scope.evaluate(parse(row.when)):
@@ -146,7 +146,7 @@ def check_rows(call: Call, rows: Iterable[Row]) -> Problem | None:
 class _Pattern:
     """One alternative of a pattern, with the sizes that are known filled in."""
 
-    def __init__(self, text: str, scope: Scope) -> None:
+    def __init__(self, text: str, scope: RowScope) -> None:
         self.broadcasts = text.startswith("~")
         self.text = text.removeprefix("~")
         #: A size, or None for any, and the name that would take it.
@@ -224,7 +224,7 @@ def _describe_range(low: float, high: float | None) -> str:
     return f"it must lie in [{low}, {high}]" if low <= high else "there is none"
 
 
-def _fill(text: str, scope: Scope) -> str:
+def _fill(text: str, scope: RowScope) -> str:
     def value(match: re.Match[str]) -> str:
         result = scope.peek(parse(match[1]))
         if isinstance(result, tuple):
@@ -234,7 +234,7 @@ def _fill(text: str, scope: Scope) -> str:
     return re.sub(r"\{(.+?)\}", value, text)
 
 
-def _problem(rule: str, scope: Scope, text: str) -> Problem:
+def _problem(rule: str, scope: RowScope, text: str) -> Problem:
     call = scope.call
     if rule == BAD_VALUE:
         rule = OPERAND_VALUE if next(iter(scope.facts)).name in call.positions else ATTRIBUTE_VALUE

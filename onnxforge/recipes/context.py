@@ -15,7 +15,7 @@ from onnxforge.graph import Graph
 from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.folder.portable_paths import check_name
 from onnxforge.recipes.jobs import Settings
-from onnxforge.recipes.product import Product, Sample, Values
+from onnxforge.recipes.product import GivenValues, Product, Sample
 from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload
 
 
@@ -78,8 +78,8 @@ class Context:
 
     def test_data(
         self,
-        inputs: Values | None = None,
-        outputs: Values | None = None,
+        inputs: GivenValues | None = None,
+        outputs: GivenValues | None = None,
         *,
         dims: Mapping[str, int] | None = None,
         model: str | None = None,

@@ -13,7 +13,7 @@ from onnxforge import inference
 from onnxforge.backends.expected import Oracles, expected_outputs
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
-from onnxforge.recipes.product import Sample, Values
+from onnxforge.recipes.product import GivenValues, Sample
 from onnxforge.testdata.given_values import given_value
 from onnxforge.testdata.inputs import InputSpec, input_sets
 from onnxforge.testdata.runtime_values import DataSet, data_files
@@ -101,7 +101,7 @@ def _dims_of(declared: TypeProto) -> set[str]:
     return {dim.dim_param for dim in declared.tensor_type.shape.dim if dim.dim_param}
 
 
-def _by_name(values: Values, declared: list[ValueInfoProto], what: str) -> dict[str, Any]:
+def _by_name(values: GivenValues, declared: list[ValueInfoProto], what: str) -> dict[str, Any]:
     if not isinstance(values, Mapping):
         if len(values) > len(declared):
             raise ForgeError(

@@ -24,7 +24,7 @@ MAIN = ""
 MODEL_IN_FOLDER = "model.onnx"
 """That file name, where a recipe has a folder to itself."""
 
-Values: TypeAlias = Mapping[str, Any] | Sequence[Any]
+GivenValues: TypeAlias = Mapping[str, Any] | Sequence[Any]
 
 _HINTS = {
     "ndarray": " To store an array, write its bytes, or the model that pack makes of it.",
@@ -39,8 +39,8 @@ _HINTS = {
 class Sample:
     """What a recipe fixes of one set of test data."""
 
-    inputs: Values = ()
-    outputs: Values = ()
+    inputs: GivenValues = ()
+    outputs: GivenValues = ()
     dims: Mapping[str, int] = field(default_factory=dict)
     model: str | None = None
 

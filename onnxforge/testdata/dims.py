@@ -10,10 +10,16 @@ from onnxforge.inference.formulas import Formula, parse_formula
 from onnxforge.tensors.type_text import format_shape
 from onnxforge.wording import suggest
 
-Sizes = Mapping[str, int]
-Role = Literal["rank", "batch", "channels", "spatial", "other"]
+SizeByName = Mapping[str, int]
+AxisRole = Literal["rank", "batch", "channels", "spatial", "other"]
 
-DEFAULT_SIZES: dict[Role, int] = {"rank": 2, "batch": 2, "channels": 3, "spatial": 16, "other": 4}
+DEFAULT_SIZES: dict[AxisRole, int] = {
+    "rank": 2,
+    "batch": 2,
+    "channels": 3,
+    "spatial": 16,
+    "other": 4,
+}
 MAX_GUESSED_RANK = 5
 
 _MAX_SOLVED_SIZE = 2**16
@@ -22,7 +28,7 @@ _CUSTOMARY = {
     "total_sequence_length": "past_sequence_length + sequence_length",
     "total_seq_len": "past_seq_len + seq_len",
 }
-_ROLES_BY_NAME: tuple[tuple[str, Role], ...] = (
+_ROLES_BY_NAME: tuple[tuple[str, AxisRole], ...] = (
     ("batch", "batch"),
     ("channel", "channels"),
     ("height|width", "spatial"),
@@ -34,7 +40,7 @@ class Dimensions:
     """Names every open size of the inputs, and gives their shapes once those are chosen."""
 
     def __init__(self, declared: Mapping[str, ValueFacts]) -> None:
-        self.roles: dict[str, Role] = {}
+        self.roles: dict[str, AxisRole] = {}
         """The sizes that are ours to choose."""
         self.pinned: dict[str, int] = {}
         self._declared = dict(declared)
@@ -127,7 +133,7 @@ class Dimensions:
                 found += self._formulas[size].names if size in self._formulas else [size]
         return [symbol for symbol in found if symbol in self.roles]
 
-    def size_of(self, size: int | str | None, sizes: Sizes) -> int | None:
+    def size_of(self, size: int | str | None, sizes: SizeByName) -> int | None:
         """Return what a declared size comes to, or None if it is still open."""
         if not isinstance(size, str):
             return size
@@ -139,7 +145,7 @@ class Dimensions:
             return None
         return formula.evaluate(known) or 0
 
-    def value(self, name: str, sizes: Sizes) -> ValueFacts:
+    def value(self, name: str, sizes: SizeByName) -> ValueFacts:
         """Return an input's type with these sizes. Those that `sizes` lacks are unknown."""
         axes = self._axes[name]
         if name in self._ranks:
@@ -149,7 +155,7 @@ class Dimensions:
         return _with_shape(self._declared[name], [self.size_of(size, sizes) for size in axes])
 
 
-def _role(symbol: str, axis: int, rank: int) -> Role:
+def _role(symbol: str, axis: int, rank: int) -> AxisRole:
     for pattern, role in _ROLES_BY_NAME:
         if re.search(pattern, symbol, re.IGNORECASE):
             return role

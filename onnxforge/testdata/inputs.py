@@ -17,7 +17,7 @@ from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.tensors.seeded import DEFAULT_SEED
 from onnxforge.testdata import conditions
 from onnxforge.testdata.categories import fill_categories
-from onnxforge.testdata.dims import Dimensions, Sizes
+from onnxforge.testdata.dims import Dimensions, SizeByName
 from onnxforge.testdata.given_values import given_value
 from onnxforge.testdata.operands import choose_operands
 from onnxforge.testdata.ranges import input_needs
@@ -133,7 +133,7 @@ class _InputMaker:
             if len(other_trace.misfits) <= len(trace.misfits):
                 yield self._draw(setting, other, other_trace, "varied")
 
-    def _other_sizes(self, best: Sizes) -> Iterator[Sizes]:
+    def _other_sizes(self, best: SizeByName) -> Iterator[SizeByName]:
         roles = self._dimensions.roles
         tried = [best]
         for batch, rest in _OTHER_SIZES:
@@ -146,7 +146,7 @@ class _InputMaker:
                     tried.append(sizes)
                     yield sizes
 
-    def _bytes(self, sizes: Sizes) -> int:
+    def _bytes(self, sizes: SizeByName) -> int:
         total = 0
         for name in self._names:
             kind = self._dimensions.value(name, sizes)
@@ -159,7 +159,7 @@ class _InputMaker:
         return total
 
     def _trace(
-        self, setting: conditions.Setting, sizes: Sizes, until: TracePosition | None = None
+        self, setting: conditions.Setting, sizes: SizeByName, until: TracePosition | None = None
     ) -> Trace:
         inputs = {}
         for name in self._names:
@@ -172,7 +172,7 @@ class _InputMaker:
         return self._tracer.trace(inputs, until)
 
     def _draw(
-        self, setting: conditions.Setting, sizes: Sizes, trace: Trace, style: Style
+        self, setting: conditions.Setting, sizes: SizeByName, trace: Trace, style: Style
     ) -> InputSet:
         kinds = {name: self._dimensions.value(name, sizes) for name in self._names}
         known = {**sizes, **self._dimensions.pinned}
@@ -194,7 +194,7 @@ class _InputMaker:
         shown = (f"{as_text(n)}={_switch(v, kinds[n]).flat[0]}" for n, v in setting.items())
         return InputSet(values, ", ".join(shown))
 
-    def _sequence_length(self, sizes: Sizes) -> int:
+    def _sequence_length(self, sizes: SizeByName) -> int:
         """Return the size that an input of lengths most likely counts along."""
         lengths: list[int] = []
         for name in self._names:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from onnxforge.testdata.dims import MAX_GUESSED_RANK, Dimensions, Sizes
+from onnxforge.testdata.dims import MAX_GUESSED_RANK, Dimensions, SizeByName
 from onnxforge.testdata.trace import Trace, TracePosition, TraceStep, ancestors
 
 # The search ends after this many inferred nodes: a count, so that every machine gives one answer.
@@ -21,7 +21,7 @@ class SizeSearch:
     """Fixes the first node that the sizes do not suit, then the next, until none is left."""
 
     def __init__(
-        self, dimensions: Dimensions, trace: Callable[[Sizes, TracePosition | None], Trace]
+        self, dimensions: Dimensions, trace: Callable[[SizeByName, TracePosition | None], Trace]
     ) -> None:
         self._dimensions = dimensions
         self._run_trace = trace
@@ -46,12 +46,12 @@ class SizeSearch:
                 sizes, trace = fixed, self._trace(fixed)
         return sizes, trace
 
-    def _trace(self, sizes: Sizes, until: TracePosition | None = None) -> Trace:
+    def _trace(self, sizes: SizeByName, until: TracePosition | None = None) -> Trace:
         trace = self._run_trace(sizes, until)
         self._spent += len(trace.steps) + len(trace.inputs)
         return trace
 
-    def _suits(self, sizes: Sizes, step: TraceStep) -> bool:
+    def _suits(self, sizes: SizeByName, step: TraceStep) -> bool:
         """Tell whether the model gets past `step` with these sizes."""
         if self._spent >= _BUDGET:
             return False
@@ -62,7 +62,7 @@ class SizeSearch:
             for misfit in self._trace(sizes, step.position).misfits
         )
 
-    def _fix(self, sizes: Sizes, trace: Trace, step: TraceStep) -> dict[str, int] | None:
+    def _fix(self, sizes: SizeByName, trace: Trace, step: TraceStep) -> dict[str, int] | None:
         upstream = ancestors(step)
         names = [name for name, traced in trace.inputs.items() if traced in upstream]
         symbols = list(dict.fromkeys(s for name in names for s in self._dimensions.symbols(name)))
@@ -95,7 +95,7 @@ class SizeSearch:
 
     def _choose_in_turn(
         self,
-        sizes: Sizes,
+        sizes: SizeByName,
         step: TraceStep,
         groups: Sequence[Sequence[str]],
         candidates: Sequence[int],
@@ -120,7 +120,7 @@ class SizeSearch:
 
     def _change_one(
         self,
-        sizes: Sizes,
+        sizes: SizeByName,
         step: TraceStep,
         moves: Sequence[Sequence[str]],
         candidates: Sequence[int],
@@ -133,7 +133,7 @@ class SizeSearch:
         return None
 
 
-def _hints(step: TraceStep, sizes: Sizes) -> Iterator[int]:
+def _hints(step: TraceStep, sizes: SizeByName) -> Iterator[int]:
     """Yield the sizes that the numbers around a step point to."""
     values = [traced.value for traced in step.inputs] + [traced.declared for traced in step.outputs]
     lists = [value.shape or () for value in values] + [(v.contents or ())[:8] for v in values]

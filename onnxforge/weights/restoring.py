@@ -21,7 +21,7 @@ from onnxforge.weights.kernel import SparsityPattern
 from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.pruning import prune
 from onnxforge.weights.record import Record, read_record, unmark
-from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, describe, write_result
+from onnxforge.weights.results import StrPath, TensorReport, WeightsResult, describe, write_result
 from onnxforge.weights.stored_values import StoredValues
 from onnxforge.weights.synthesis import Ranges, comes_first, is_damped
 from onnxforge.wording import describe_size
@@ -33,11 +33,11 @@ MAX_RESTORED_BYTES = 64 * 2**30
 @paused_gc()
 def restore_weights(
     model: ModelSource,
-    output: PathLike | None = None,
+    output: StrPath | None = None,
     *,
     seed: int = DEFAULT_SEED,
     max_size: int = MAX_RESTORED_BYTES,
-    external_data_dir: PathLike | None = None,
+    external_data_dir: StrPath | None = None,
     external_data: ExternalData | None = None,
 ) -> WeightsResult:
     """Give each stripped weight seeded values, and remove the markers.
@@ -123,7 +123,7 @@ class _Restorer:
 
 
 def _check_size(
-    model: Model, stripped: list[StoredValues], max_size: int, output: PathLike | None
+    model: Model, stripped: list[StoredValues], max_size: int, output: StrPath | None
 ) -> None:
     for stored in stripped:
         if stored.dtype is None or len(stored.dims) > MAX_RANK or min(stored.dims, default=0) < 0:

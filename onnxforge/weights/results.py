@@ -16,7 +16,7 @@ from onnxforge.tensors.dtypes import describe_dtype
 from onnxforge.weights.analysis import Weight
 
 Action = Literal["stripped", "restored", "pruned", "kept", "sparse", "dense"]
-PathLike = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def describe(
 
 def write_result(
     model: Model,
-    output: PathLike | None,
+    output: StrPath | None,
     external_data: ExternalData | None,
     reports: Callable[[], Iterable[TensorReport]],
     warnings: Iterable[str],

@@ -15,21 +15,21 @@ from onnxforge.weights.analysis import Analysis, Weight, analyse
 from onnxforge.weights.kernel import SparsityPattern
 from onnxforge.weights.prune_axis import NotPrunableError, agreed_axis, pruning_layout, summing_uses
 from onnxforge.weights.pruning import Energy, has_pattern, prune
-from onnxforge.weights.results import PathLike, TensorReport, WeightsResult, describe, write_result
+from onnxforge.weights.results import StrPath, TensorReport, WeightsResult, describe, write_result
 from onnxforge.weights.selection import Files, Patterns, TensorSelection, select_names
 
 
 @paused_gc()
 def sparsify(
     model: ModelSource,
-    output: PathLike | None = None,
+    output: StrPath | None = None,
     *,
     pattern: str = "2:4",
     check: bool = False,
     include: Patterns = (),
     exclude: Patterns = (),
     exclude_list: Files = None,
-    external_data_dir: PathLike | None = None,
+    external_data_dir: StrPath | None = None,
     external_data: ExternalData | None = None,
 ) -> WeightsResult:
     """Keep the N largest of every M values along the axis that each weight is summed over.

@@ -17,7 +17,7 @@ from onnxforge.weights.polygraphy import PolygraphySelection
 from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.pruning import has_pattern
 from onnxforge.weights.record import Record, mark, read_record
-from onnxforge.weights.results import PathLike, WeightsResult, describe, write_result
+from onnxforge.weights.results import StrPath, WeightsResult, describe, write_result
 from onnxforge.weights.selection import Files, Patterns, select_names
 from onnxforge.weights.statistics import measure
 from onnxforge.weights.stored_values import StoredValues, is_constant
@@ -31,14 +31,14 @@ _Marks = tuple[tuple[int, int] | None, Record]
 @paused_gc()
 def strip_weights(
     model: ModelSource,
-    output: PathLike | None = None,
+    output: StrPath | None = None,
     *,
     select: Literal["all", "polygraphy"] = "all",
     stats: bool = True,
     include: Patterns = (),
     exclude: Patterns = (),
     exclude_list: Files = None,
-    external_data_dir: PathLike | None = None,
+    external_data_dir: StrPath | None = None,
     external_data: ExternalData | None = None,
 ) -> WeightsResult:
     """Remove every learned value from a model, and keep what its graph needs in order to run.
