@@ -9,6 +9,7 @@ from onnxforge.inference import UNKNOWN, ValueFacts, infer_node, is_misjudged
 from onnxforge.model.opsets import opsets, usable_imports
 from onnxforge.model.outline import Node, Outline
 from onnxforge.model.walk import scopes
+from onnxforge.operators import OperatorKey
 
 
 def misjudged_node(outline: Outline, checkable: ModelProto) -> Node | None:
@@ -30,7 +31,7 @@ def _as_onnx_sees(proto: ModelProto) -> dict[str, ValueFacts]:
             values |= {value.name: ValueFacts.from_type(value.type) for value in declared}
             values |= {tensor.name: ValueFacts.from_tensor(tensor) for tensor in graph.initializer}
             for node in graph.node:
-                if node.op_type == "Constant":
+                if OperatorKey.of(node).is_standard("Constant"):
                     outputs = infer_node(node, (), opsets(proto)).outputs
                     values.update(zip(node.output, outputs, strict=False))
     return values

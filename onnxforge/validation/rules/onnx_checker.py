@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 from onnxforge.inference import ValueFacts
 from onnxforge.inference.propagate import MAX_DEPTH
 from onnxforge.model import ExternalDataError, Model
+from onnxforge.model.edits import remove_entries
 from onnxforge.model.external import is_external
 from onnxforge.model.markers import is_stripped
 from onnxforge.model.outline import Body, Node, Outline
@@ -241,10 +242,13 @@ def _densify(graph: GraphProto) -> None:
 def _hide_missing_values(graph: GraphProto) -> None:
     """Turn initializers without values into inputs, which inference does not try to read."""
     inputs = {value.name for value in graph.input}
-    for index in reversed(range(len(graph.initializer))):
-        tensor = graph.initializer[index]
-        if is_external(tensor) and isinstance(tensor.name, str):
-            if tensor.name not in inputs:
-                declared = ValueFacts.tensor(tensor.data_type, tensor.dims).to_type()
-                graph.input.add(name=tensor.name, type=declared)
-            del graph.initializer[index]
+    for tensor in filter(_is_hidden, graph.initializer):
+        if tensor.name not in inputs:
+            declared = ValueFacts.tensor(tensor.data_type, tensor.dims).to_type()
+            graph.input.add(name=tensor.name, type=declared)
+    remove_entries(graph.initializer, _is_hidden)
+
+
+def _is_hidden(initializer: TensorProto) -> bool:
+    # protobuf would refuse a name that is not UTF-8 for the new input.
+    return is_external(initializer) and isinstance(initializer.name, str)
