@@ -16,7 +16,7 @@ MICROSOFT_DOMAIN = "com.microsoft"
 #: Stands for the opset where none is imported, or where it does not matter.
 LATEST = sys.maxsize
 
-_Filed = TypeVar("_Row")
+_Filed = TypeVar("_Filed")
 
 
 class OperatorKey(NamedTuple):
