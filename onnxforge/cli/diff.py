@@ -22,13 +22,9 @@ def diff(
 
     Example: onnxforge diff before.onnx after.onnx
     """
-    from onnxforge.model import load_model
-    from onnxforge.model.compare import differences
+    from onnxforge.model.compare import file_differences
 
-    models = [load_model(path, external_data_dir) for path in (old, new)]
-    for model in models:
-        model.data_files.prefer_own_folder()
-    found = differences(*models)
+    found = file_differences(old, new, external_data_dir)
     if as_json:
         console.print_json({"same": not found, "differences": found})
     elif found:

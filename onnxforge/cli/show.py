@@ -1,7 +1,6 @@
 """The `show` command."""
 
 from enum import StrEnum
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -41,16 +40,14 @@ def show(
     from dataclasses import asdict
 
     from onnxforge.model import load_model
-    from onnxforge.show import draw_mermaid, list_graphs, summarize
+    from onnxforge.show import draw_mermaid, list_model, summarize
 
     loaded = load_model(model, external_data_dir)
     if form is ShowFormat.MERMAID:
-        from onnxforge.validation import validate
-
-        flowchart = draw_mermaid(loaded, validate(loaded).errors)
+        flowchart = draw_mermaid(loaded)
         console.document(console.json_text({"mermaid": flowchart}) if as_json else flowchart)
     elif as_json:
         console.print_json(asdict(summarize(loaded)))
     else:
-        graphs = () if summary_only else chain([""], list_graphs(loaded))
-        console.result("\n".join(map(console.printable, chain(summarize(loaded).lines(), graphs))))
+        lines = summarize(loaded).lines() if summary_only else list_model(loaded)
+        console.result("\n".join(map(console.printable, lines)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from onnxforge.faults import sites
 from onnxforge.faults.definition import RUNTIME, fault, first, require
@@ -143,6 +143,7 @@ def widen_one_branch(site: NodeSite) -> None:
     """Doubles the last axis of what one branch gives."""
     require(site.node.is_standard("If") and site.node.inputs[0] in site.copy.outline.main.inputs)
     branch = first(body for body in site.node.bodies if body.attribute == "else_branch")
+    assert isinstance(branch.proto, GraphProto)
     result = first(value for value in branch.proto.output if value.type.HasField("tensor_type"))
     wider = _node(site, "Concat", [result.name] * 2, axis=-1)
     site.edits.insert(branch, len(branch.nodes), wider)

@@ -22,8 +22,6 @@ from onnxforge.system.atomic_files import WrittenFile, write_file
 from onnxforge.validation import Finding, validate
 from onnxforge.wording import count_of, suggest
 
-PathLike = str | os.PathLike[str]
-
 _MOST_TRIALS = 20
 """Each trial validates the whole twin. A fault that fails this often does not suit the model."""
 
@@ -47,11 +45,11 @@ class _Request:
 def inject_fault(
     model: ModelSource,
     fault: str,
-    output: PathLike | None = None,
+    output: str | os.PathLike[str] | None = None,
     *,
     at: str | None = None,
     seed: int = 42,
-    external_data_dir: PathLike | None = None,
+    external_data_dir: str | os.PathLike[str] | None = None,
     external_data: ExternalData | None = None,
 ) -> Twin:
     """Return a twin of a valid model that has exactly one error, and write it to `output`.
@@ -71,7 +69,7 @@ def inject_all(
     *,
     at: str | None,
     seed: int,
-    external_data_dir: PathLike | None,
+    external_data_dir: str | os.PathLike[str] | None,
     external_data: ExternalData | None,
 ) -> tuple[list[Twin], dict[str, str]]:
     """Write each twin that applies as `<model>.<fault>.onnx`, and add it to the folder's index.
@@ -102,7 +100,9 @@ def inject_all(
     return twins, skipped
 
 
-def _valid_original(source: ModelSource, data_dir: PathLike | None, at: str | None) -> Original:
+def _valid_original(
+    source: ModelSource, data_dir: str | os.PathLike[str] | None, at: str | None
+) -> Original:
     model = load_model(source, data_dir)
     if errors := validate(model).errors:
         raise NotApplicableError(
@@ -113,7 +113,7 @@ def _valid_original(source: ModelSource, data_dir: PathLike | None, at: str | No
     if at is not None and not any(at in _names_in(body) for body in original.outline.all_bodies):
         copy = EditableCopy(original)
         finders = {mutator.sites for mutator in MUTATORS.values()}
-        known = {name for find in finders for site in find(copy) for name in site.names}
+        known = {name for find in finders for site in find(copy) for name in site.names()}
         if at not in known:
             raise ForgeError(f"{model.label}: it has no node or tensor '{at}'.{suggest(at, known)}")
     return original
@@ -147,7 +147,7 @@ def _mutants(request: _Request, mutator: Mutator) -> Iterator[Model | bytes]:
 
     def fresh_sites() -> list[Site]:
         found = mutator.sites(EditableCopy(request.original))
-        return [site for site in found if request.at is None or request.at in site.names]
+        return [site for site in found if request.at is None or request.at in site.names()]
 
     def rank(number: int) -> bytes:
         return hashlib.sha256(f"{request.seed}/{mutator.fault.name}/{number}".encode()).digest()

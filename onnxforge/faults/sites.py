@@ -64,8 +64,10 @@ class Site:
 
     copy: EditableCopy
     body: Body
-    names: tuple[str, ...]
-    """What `--at` may call this site."""
+
+    def names(self) -> tuple[str, ...]:
+        """Return what `--at` may call this site."""
+        return ()
 
     @property
     def model(self) -> Model:
@@ -89,6 +91,10 @@ class NodeSite(Site):
     """A node."""
 
     node: Node
+
+    def names(self) -> tuple[str, ...]:
+        """Return the node's label."""
+        return (self.node.label,)
 
     @property
     def proto(self) -> NodeProto:
@@ -114,14 +120,27 @@ class NodeSite(Site):
 
 
 @dataclass(frozen=True)
-class WeightSite(Site):
+class ValueSite(Site):
+    """A value."""
+
+    name: str
+
+    def names(self) -> tuple[str, ...]:
+        """Return the value's name, and the labels of its producer and readers in its graph."""
+        users = [self.body.producer(self.name), *self.body.readers(self.name)]
+        labels = (node.label for node in users if node and node.body is self.body)
+        return (as_text(self.name), *labels)
+
+
+@dataclass(frozen=True)
+class WeightSite(ValueSite):
     """An initializer, or the value of a Constant node."""
 
     tensor: TensorProto
 
 
 @dataclass(frozen=True)
-class PortSite(Site):
+class PortSite(ValueSite):
     """An input or an output of the model."""
 
     port: ValueInfoProto
@@ -133,31 +152,43 @@ class FunctionSite(Site):
 
     function: FunctionProto
 
+    def names(self) -> tuple[str, ...]:
+        """Return the function's name, with and without its domain."""
+        return (self.body.path, as_text(self.function.name))
+
+
+class GraphSite(Site):
+    """The main graph or a subgraph."""
+
+    def names(self) -> tuple[str, ...]:
+        """Return the graph's path, and the name of the node that holds it."""
+        return (self.body.path, *self.body.path.split("/")[-2:-1])
+
 
 def whole_model(copy: EditableCopy) -> Iterator[Site]:
     """Yield the one site of a fault that concerns no part in particular."""
-    yield Site(copy, copy.outline.main, ())
+    yield Site(copy, copy.outline.main)
 
 
 def graphs(copy: EditableCopy) -> Iterator[Site]:
-    """Yield the main graph and each subgraph, which goes by the name of its node."""
+    """Yield the main graph and each subgraph."""
     for body in copy.bodies():
         if isinstance(body.proto, GraphProto):
-            yield Site(copy, body, (body.path, *body.path.split("/")[-2:-1]))
+            yield GraphSite(copy, body)
 
 
 def functions(copy: EditableCopy) -> Iterator[FunctionSite]:
     """Yield each local function."""
     for body in copy.bodies():
         if isinstance(body.proto, FunctionProto):
-            yield FunctionSite(copy, body, (body.path, as_text(body.proto.name)), body.proto)
+            yield FunctionSite(copy, body, body.proto)
 
 
 def nodes(copy: EditableCopy) -> Iterator[NodeSite]:
     """Yield every node, in subgraphs and functions too."""
     for body in copy.bodies():
         for node in body.nodes:
-            yield NodeSite(copy, body, (node.label,), node)
+            yield NodeSite(copy, body, node)
 
 
 def weights(copy: EditableCopy) -> Iterator[WeightSite]:
@@ -168,32 +199,21 @@ def weights(copy: EditableCopy) -> Iterator[WeightSite]:
             if site.kind == "attribute" or site.sparse is not None or is_stripped(site.tensor):
                 continue
             if dtype is not None and dtype.bits and element_count(site.tensor):
-                yield WeightSite(copy, body, _names_of(body, site.name), site.tensor)
+                yield WeightSite(copy, body, site.name, site.tensor)
 
 
 def initializers(copy: EditableCopy) -> Iterator[WeightSite]:
     """Yield each dense initializer."""
     for body in copy.bodies():
         for tensor in body.proto.initializer if isinstance(body.proto, GraphProto) else ():
-            yield WeightSite(copy, body, _names_of(body, tensor.name), tensor)
+            yield WeightSite(copy, body, tensor.name, tensor)
 
 
 def inputs(copy: EditableCopy) -> Iterator[PortSite]:
     """Yield each input of the model."""
-    return _ports(copy, copy.model.proto.graph.input)
+    return (PortSite(copy, copy.outline.main, p.name, p) for p in copy.model.proto.graph.input)
 
 
 def outputs(copy: EditableCopy) -> Iterator[PortSite]:
     """Yield each output of the model."""
-    return _ports(copy, copy.model.proto.graph.output)
-
-
-def _ports(copy: EditableCopy, ports: Sequence[ValueInfoProto]) -> Iterator[PortSite]:
-    main = copy.outline.main
-    return (PortSite(copy, main, _names_of(main, port.name), port) for port in ports)
-
-
-def _names_of(body: Body, name: str) -> tuple[str, ...]:
-    """A value goes by its name, and by the nodes of its graph that make or read it."""
-    users = [body.producer(name), *body.readers(name)]
-    return (as_text(name), *(node.label for node in users if node and node.body is body))
+    return (PortSite(copy, copy.outline.main, p.name, p) for p in copy.model.proto.graph.output)

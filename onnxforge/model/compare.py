@@ -1,6 +1,7 @@
 """Says in words how two models differ. `diff` and `build --check` both use it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -24,6 +25,7 @@ from onnxforge.model.descriptions import describe_attribute, describe_node, quot
 from onnxforge.model.lazy_model import Model
 from onnxforge.model.matching import by_name, pair_nodes
 from onnxforge.model.opsets import opsets
+from onnxforge.model.reader import load_model
 from onnxforge.tensors.encoding import TYPED_FIELDS
 from onnxforge.tensors.type_text import describe_tensor, describe_type
 from onnxforge.wording import as_text
@@ -42,6 +44,14 @@ def differences(old: Model, new: Model) -> list[str]:
     """
     with progress.task("Comparing", sum(1 for _ in walk.tensors(old.proto))) as advance:
         return list(_Comparison(old, new, advance).model())
+
+
+def file_differences(old: Path, new: Path, external_data_dir: Path | None = None) -> list[str]:
+    """Return the `differences` of two files. Each reads its own data file, where it has one."""
+    models = [load_model(path, external_data_dir) for path in (old, new)]
+    for model in models:
+        model.data_files.prefer_own_folder()
+    return differences(*models)
 
 
 class _Comparison:

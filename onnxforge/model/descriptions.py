@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from onnx import AttributeProto, NodeProto
 
+from onnxforge.operators.table import canonical_domain
 from onnxforge.tensors.type_text import describe_tensor, describe_type
 from onnxforge.wording import as_text, count_of
 
@@ -62,7 +63,7 @@ def describe_attribute(attribute: AttributeProto) -> str:
 
 def operator_name(node: NodeProto) -> str:
     """Return the node's operator, after its domain unless that is the default one."""
-    domain = "" if node.domain in ("", "ai.onnx") else f"{as_text(node.domain)}."
+    domain = f"{as_text(node.domain)}." if canonical_domain(node.domain) else ""
     overload = f":{as_text(node.overload)}" if node.overload else ""
     return f"{domain}{as_text(node.op_type)}{overload}"
 

@@ -91,10 +91,14 @@ class GraphEdits:
         """
         body, name = node.body, node.outputs[0]
         self.remove(node)
-        if name in body.outputs:
+        if (body, name) in self._graph_outputs:
             self.insert(body, node.index, helper.make_node("Identity", [source], [name]))
-        else:
+        elif name:
             self._renaming.replaced[body, name] = resolve(body, source, node.index)
+
+    @cached_property
+    def _graph_outputs(self) -> set[ScopedName]:
+        return {(body, name) for body in self.outline.all_bodies for name in body.outputs}
 
     def rename(self, body: Body, old: str, new: str) -> None:
         """Rename a value wherever it is defined, read or described. Two values may swap names."""

@@ -18,9 +18,11 @@ def resolve(body: Body, name: str, index: int) -> ScopedName:
     if producer is None:
         return scope, name
     while body is not scope and body.owner:
-        body, index = body.owner.body, body.owner.index
+        index = body.owner.index
+        body = body.owner.body
     # A name that is read before it shadows an outer one means the outer value.
-    return (producer.index >= index and scope.visible_outside(name)) or scope, name
+    outer = scope.visible_outside(name) if producer.index >= index else None
+    return outer or scope, name
 
 
 class Renaming:
@@ -34,15 +36,19 @@ class Renaming:
         """What the nodes of the outline read instead."""
         self.replaced: dict[ScopedName, ScopedName] = {}
         """What stands for a value that goes."""
+        self._by_new_name: dict[Body, dict[str, ScopedName]] = {}
 
     def settle(self) -> None:
         """Resolve chains of replacements, and rename each value that would hide another."""
         if not (self.names or self.rewired or self.replaced):
             return
         self._shorten_chains()
+        self._rename_hiding_values(self._outline.all_bodies)
+
+    def _rename_hiding_values(self, bodies: list[Body]) -> None:
         exposed = {*self.names, *self.rewired.values(), *self.replaced.values()}
-        defined: dict[Body, dict[str, ScopedName]] = {}
-        for body in self._outline.all_bodies:
+        defined = self._by_new_name
+        for body in bodies:
             defined[body] = {}
             for value in ((body, name) for name in body.definitions):
                 name = self._name_of(value)
@@ -69,6 +75,7 @@ class Renaming:
             return
         old_bodies = self._outline.all_bodies
         new_bodies = [b for node in inserted for held in node.bodies for b in held.with_subgraphs()]
+        self._rename_hiding_values(new_bodies)
         for body in (*old_bodies, *new_bodies):
             self._rewrite_declarations(body)
         for node in (node for body in old_bodies for node in body.nodes):

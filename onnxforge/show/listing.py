@@ -19,6 +19,7 @@ from onnxforge.model import Model, walk
 from onnxforge.model.descriptions import describe_attribute, is_cut_short, operator_name, quote
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import is_stripped
+from onnxforge.show.summary import summarize
 from onnxforge.system.payloads import Buffer
 from onnxforge.tensors.dtypes import DTYPES, describe_dtype
 from onnxforge.tensors.encoding import element_count
@@ -30,8 +31,8 @@ _SHAPE_ELEMENTS = 8
 """Integer tensors up to this size are shapes and axes, which are part of reading the graph."""
 
 
-def list_graphs(model: Model) -> list[str]:
-    """Return the lines of the main graph and of each function.
+def list_model(model: Model) -> list[str]:
+    """Return the lines of the summary, the main graph and each function.
 
     A checksum stands for the values of a weight, so that a changed weight changes its line.
     """
@@ -39,7 +40,7 @@ def list_graphs(model: Model) -> list[str]:
         lines = list(_graph(model, "graph", model.proto.graph, advance))
     for function in model.proto.functions:
         lines += ["", *_function(model, function)]
-    return lines
+    return [*summarize(model).lines(), "", *lines]
 
 
 def _graph(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from onnxforge.model import Model
 from onnxforge.show.diagram import Box, Diagram, diagram_of
-from onnxforge.validation import Finding
+from onnxforge.validation import validate
 from onnxforge.wording import count_of
 
 # Mermaid refuses more than 500 edges or 50,000 characters, and people stop reading well before.
@@ -18,9 +18,9 @@ _STEPS_AROUND_FAULT = 3
 _BRACKETS = {"node": ("[", "]"), "port": ("([", "])"), "model": ("{{", "}}")}
 
 
-def draw_mermaid(model: Model, errors: Sequence[Finding]) -> str:
-    """Return the flowchart's source. A large graph is cut down to the surroundings of `errors`."""
-    diagram = diagram_of(model.proto, errors)
+def draw_mermaid(model: Model) -> str:
+    """Return the flowchart's source. A large graph is cut down to what lies near its errors."""
+    diagram = diagram_of(model.proto, validate(model).errors)
     shown = _choose(diagram)
     lines = ["flowchart TD", *_groups(diagram, shown), *_edges(diagram, shown)]
     hidden = [box for index, box in enumerate(diagram.boxes) if index not in shown]

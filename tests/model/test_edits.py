@@ -112,6 +112,19 @@ def test_any_renaming_keeps_the_outputs(outline, seed):
     assert outputs == [[0, 8], [16, 48]]
 
 
+def test_the_subgraphs_of_an_inserted_node_follow_the_batch(outline):
+    choice = onnx.parser.parse_node("""b = If(c) <
+      then_branch = left () => (float[2] k) { k = Identity(a) },
+      else_branch = right () => (float[2] k) { k = Neg(x) }>""")
+    edits, old = GraphEdits(outline), outline.main.producer("b")
+    edits.remove(old)
+    edits.insert(outline.main, old.index, choice)
+    edits.bypass(outline.main.producer("a"), "w")
+    edits.rename(outline.main, "w", "k")
+    edits.apply()
+    assert run(outline.proto, x=X, c=True) == [40, 80]
+
+
 def test_renaming_onto_a_taken_name_changes_nothing(outline):
     edits = GraphEdits(outline)
     edits.remove(outline.main.nodes[2])
