@@ -19,6 +19,7 @@ from onnxforge.model.outline import Body
 from onnxforge.model.reader import load_unwritten
 from onnxforge.model.writer import refuse_to_change_input
 from onnxforge.system.atomic_files import WrittenFile, write_file
+from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.validation import Finding, validate
 from onnxforge.wording import count_of, suggest
 
@@ -125,6 +126,7 @@ def _names_in(body: Body) -> set[str]:
     return {*body.definitions, *labels, *(site.name for site in body.tensors)}
 
 
+@paused_gc()
 def _make_twin(request: _Request, mutator: Mutator, path: Path | None) -> Twin:
     fault = mutator.fault
     cause = f"it needs {fault.needs}"
@@ -145,22 +147,26 @@ def _make_twin(request: _Request, mutator: Mutator, path: Path | None) -> Twin:
 def _mutants(request: _Request, mutator: Mutator) -> Iterator[Model | bytes]:
     """Yield the model with the fault at each site that takes it, in the order of the seed."""
 
-    def fresh_sites() -> list[Site]:
-        found = mutator.sites(EditableCopy(request.original))
-        return [site for site in found if request.at is None or request.at in site.names()]
-
     def rank(number: int) -> bytes:
         return hashlib.sha256(f"{request.seed}/{mutator.fault.name}/{number}".encode()).digest()
 
-    sites = fresh_sites()
+    def sites_in(copy: EditableCopy) -> list[Site]:
+        found = mutator.sites(copy)
+        return [site for site in found if request.at is None or request.at in site.names()]
+
+    copy = EditableCopy(request.original)
+    sites = sites_in(copy)
     for number in sorted(range(len(sites)), key=rank):
         try:
             content = mutator.mutate(sites[number])
         except UnsuitableSiteError:
             continue
-        sites[number].edits.apply()
-        yield sites[number].model if content is None else content
-        sites = fresh_sites()
+        copy.edits.apply()
+        copy.outline.close()
+        yield copy.model if content is None else content
+        copy = EditableCopy(request.original)
+        sites = sites_in(copy)
+    copy.outline.close()
 
 
 def _errors_once_written(
