@@ -81,7 +81,7 @@ class Product:
         elif (held := _model_in(content)) is not None:
             self.add_model(name, held)
         else:
-            kind = type(content).__name__
+            kind = type(content).__name__.removeprefix("Builder")  # Users know it as Variable.
             raise ForgeError(f"Expected a graph or a ModelProto, not {kind}.{_HINTS.get(kind, '')}")
 
     def attach_data_files(self) -> None:
