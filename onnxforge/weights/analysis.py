@@ -115,7 +115,7 @@ def analyse(model: Model) -> Analysis:
 
 def _mark_static(flow: Dataflow) -> None:
     """Find the nodes that work on constants and shapes alone."""
-    waiting = {node: sum(1 for _ in _read_inputs(node)) for node in flow.nodes}
+    waiting = {node: len(node.reads) for node in flow.nodes}
     ready = [edge for edges in flow.edges.values() for edge in edges]
     for node, count in waiting.items():
         if count == 0:
@@ -126,12 +126,11 @@ def _mark_static(flow: Dataflow) -> None:
         if edge.is_static:
             continue
         edge.is_static = True
-        for node, position in edge.readers:
-            if node.traits.operand(position).passes is not Passes.UNREAD:
-                waiting[node] -= 1
-                if waiting[node] == 0:
-                    node.is_static = True
-                    ready += node.outputs
+        for node, _ in edge.readers:
+            waiting[node] -= 1
+            if waiting[node] == 0:
+                node.is_static = True
+                ready += node.outputs
 
 
 def _mark_converted(nodes: list[FlatNode]) -> None:
@@ -143,9 +142,7 @@ def _mark_converted(nodes: list[FlatNode]) -> None:
             continue
         edge.becomes_float = True
         for node in edge.makers:
-            pending += [
-                v for _, v, operand in _read_inputs(node) if operand.passes is not Passes.NO
-            ]
+            pending += [v for _, v, operand in node.reads if operand.passes is not Passes.NO]
 
 
 def _converts_to_float(node: FlatNode) -> bool:
@@ -159,7 +156,7 @@ def _spread_roles(nodes: list[FlatNode]) -> None:
     """Give each value the roles of its readers, and pass roles back to where values come from."""
     changed = []
     for node in nodes:
-        for position, edge, operand in _read_inputs(node):
+        for position, edge, operand in node.reads:
             if role := _role_at(node, position, operand):
                 edge.roles |= role
                 changed.append(edge)
@@ -169,7 +166,7 @@ def _spread_roles(nodes: list[FlatNode]) -> None:
             if made.roles in node.roles:
                 continue
             node.roles |= made.roles
-            for _, edge, operand in _read_inputs(node):
+            for _, edge, operand in node.reads:
                 passed = _passed_back(node, operand)
                 if passed not in edge.roles:
                     edge.roles |= passed
@@ -187,13 +184,6 @@ def _passed_back(node: FlatNode, operand: OperandTraits) -> Role:
     if operand.passes is Passes.SHIFTED:
         return node.roles & _SHIFTED_ROLES
     return node.roles & SETTING_ROLES
-
-
-def _read_inputs(node: FlatNode) -> Iterator[tuple[int, Edge, OperandTraits]]:
-    for position, edge in enumerate(node.inputs):
-        operand = node.traits.operand(position)
-        if edge is not None and operand.passes is not Passes.UNREAD:
-            yield position, edge, operand
 
 
 def _role_at(node: FlatNode, position: int, operand: OperandTraits) -> Role:
@@ -218,8 +208,6 @@ def _trace(weight: Weight, sources: dict[Edge, Weight]) -> Iterator[Use]:
             sources[edge] = weight
         for node, position in edge.readers:
             operand = node.traits.operand(position)
-            if operand.passes is Passes.UNREAD:
-                continue
             onward = _through(node, operand, route)
             if onward is None:
                 yield _use(node, position, operand, route)

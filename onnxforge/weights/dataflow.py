@@ -16,9 +16,9 @@ from onnx import AttributeProto, GraphProto
 from onnxforge.errors import ForgeError
 from onnxforge.model.calls import Binding, CallGraph
 from onnxforge.model.outline import Body, Node, Outline
-from onnxforge.operators import OperatorKey, traits
+from onnxforge.operators import OperatorKey, Passes, traits
 from onnxforge.operators.families.common import IN_PLACE, MOVED
-from onnxforge.operators.registry import CUSTOM, PLAIN, Traits
+from onnxforge.operators.registry import CUSTOM, PLAIN, OperandTraits, Traits
 from onnxforge.operators.roles import NO_ROLE, Role
 from onnxforge.weights.stored_values import StoredValues
 
@@ -36,7 +36,7 @@ _MAY_BE_MOVED = Traits((MOVED,))
 
 @dataclass(eq=False, slots=True)
 class Edge:
-    """A value of the graph, with the nodes that make it and those that read it."""
+    """A value of the graph, with the nodes that make it and those that read its values."""
 
     makers: list[FlatNode] = field(default_factory=list)
     readers: list[tuple[FlatNode, int]] = field(default_factory=list)
@@ -54,6 +54,8 @@ class FlatNode:
     inputs: Sequence[Edge | None]
     outputs: Sequence[Edge]
     attributes: Mapping[str, AttributeProto]
+    #: The inputs whose values it reads, with their positions.
+    reads: list[tuple[int, Edge, OperandTraits]] = field(default_factory=list)
     roles: Role = NO_ROLE  # those of its outputs together
     is_static: bool = False
 
@@ -186,7 +188,9 @@ class Dataflow:
     def _add(self, node: FlatNode) -> None:
         self.nodes.append(node)
         for position, edge in enumerate(node.inputs):
-            if edge is not None:
+            operand = node.traits.operand(position)
+            if edge is not None and operand.passes is not Passes.UNREAD:
+                node.reads.append((position, edge, operand))
                 edge.readers.append((node, position))
         for edge in node.outputs:
             edge.makers.append(node)
