@@ -17,6 +17,7 @@ from onnxforge.backends.runner import DEFAULT_TIME_LIMIT, Runner, is_installed
 from onnxforge.backends.smoke_run import try_model
 from onnxforge.model import Model
 from onnxforge.model.walk import scopes, tensors
+from onnxforge.operators import OperatorKey
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.testdata.inputs import InputSet, InputSpec, NoInputsError, input_sets
 from onnxforge.testdata.runtime_values import DataSet, RuntimeValue, describe
@@ -93,9 +94,10 @@ def _nodes(model: Model) -> Iterator[NodeProto]:
 
 def _random_operator(model: Model, sets: tuple[InputSet, ...]) -> str | None:
     for node in _nodes(model):
-        if node.op_type in _RANDOM_OPERATORS and node.domain in ("", "ai.onnx"):
+        key = OperatorKey.of(node)
+        if key.is_standard(*_RANDOM_OPERATORS):
             return node.op_type
-        flags = node.input[2:] if node.op_type == "Dropout" else []
+        flags = node.input[2:] if key.is_standard("Dropout") else []
         if any(_is_true(model, name, sets[0]) for name in flags):
             return "Dropout in training mode"
     return None

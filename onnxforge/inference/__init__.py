@@ -9,7 +9,6 @@ from onnxforge.inference.facts import UNKNOWN, Dim, Shape, ValueFacts, conflict,
 from onnxforge.inference.node import body_inputs, infer_node, is_misjudged
 from onnxforge.inference.problems import RULES, Inference, Problem
 from onnxforge.inference.symbols import differ
-from onnxforge.operators.schemas import find_schema
 
 __all__ = [
     "RULES",
@@ -23,7 +22,6 @@ __all__ = [
     "body_inputs",
     "conflict",
     "differ",
-    "find_schema",
     "infer_node",
     "is_misjudged",
     "merge",

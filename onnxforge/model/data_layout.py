@@ -9,6 +9,7 @@ from onnxforge.errors import ForgeError
 from onnxforge.model import text_formats, walk
 from onnxforge.model.external import is_external, point_to
 from onnxforge.model.lazy_model import Model
+from onnxforge.operators import OperatorKey, traits
 from onnxforge.system.limits import MAX_PROTOBUF_BYTES, MAX_TEXT_BYTES
 from onnxforge.system.payloads import JoinedPayload, MemoryPayload, Payload
 from onnxforge.tensors.dtypes import DTYPES
@@ -19,11 +20,6 @@ from onnxforge.wording import describe_size
 _PAGE_SIZE = 4096
 _ALIGNED_FROM = 2**20
 
-# onnx's inference and onnxruntime read these operators' small operands, and fail on external ones.
-_READS_OPERAND_VALUES = frozenset(
-    {"Resize", "Upsample", "Range", "OneHot", "Slice", "Pad", "DFT", "STFT", "SplitToSequence"}
-    | {"CenterCropPad", "BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"}
-)
 _SMALL_OPERAND_ELEMENTS = 64
 
 
@@ -145,10 +141,11 @@ def _may_move(site: walk.TensorSite, operands: set[str]) -> bool:
 
 
 def _operands_read_by_inference(proto: ModelProto) -> set[str]:
+    """onnx's inference and onnxruntime fail where a small one of these is external."""
     return {
         name
         for scope in walk.scopes(proto)
         for node in scope.body.node
-        if node.op_type in _READS_OPERAND_VALUES
+        if traits(OperatorKey.of(node)).reads_values
         for name in node.input
     }

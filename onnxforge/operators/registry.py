@@ -81,6 +81,8 @@ class Traits:
     rest: OperandTraits = DATA
     attributes: Mapping[str, Role] = field(default_factory=dict)
     wiring: Wiring = Wiring()
+    #: Inference reads its small operands as values whatever their dtype, as it does any shape.
+    reads_values: bool = False
 
     def operand(self, position: int) -> OperandTraits:
         """The input at a position."""
@@ -102,6 +104,7 @@ def define(
     domain: str = "",
     learned: Mapping[Role, str] | None = None,
     wiring: Wiring = PLAIN.wiring,
+    reads_values: bool = False,
 ) -> None:
     """State the traits of operators: of each input in order, and of the `rest` of them.
 
@@ -113,7 +116,7 @@ def define(
         for name in listed.split()
         for suffix in ("", "_as_tensor")
     }
-    TRAITS.add(names, Traits(operands, rest, attributes, wiring), domain=domain)
+    TRAITS.add(names, Traits(operands, rest, attributes, wiring, reads_values), domain=domain)
 
 
 @lru_cache(maxsize=4096)

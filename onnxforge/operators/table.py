@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 from onnx import NodeProto
@@ -16,7 +16,7 @@ MICROSOFT_DOMAIN = "com.microsoft"
 #: Stands for the opset where none is imported, or where it does not matter.
 LATEST = sys.maxsize
 
-_Filed = TypeVar("_Filed")
+_Entry = TypeVar("_Entry")
 
 
 class OperatorKey(NamedTuple):
@@ -38,20 +38,22 @@ class OperatorKey(NamedTuple):
         return not self.domain and self.name in names
 
 
-class OperatorTable(Generic[_Filed]):
+class OperatorTable(Generic[_Entry]):
     """One row for each operator, or for each range of its opsets.
 
     Operators that share a row are named in one string: "Add Sub Mul".
     """
 
-    def __init__(self, rows: Mapping[str, _Filed] | None = None, *, domain: str = "") -> None:
-        self._rows: dict[tuple[str, str], list[tuple[int, int, _Filed]]] = {}
-        self.update(rows or {}, domain=domain)
+    def __init__(self, rows: Mapping[str, _Entry] | None = None) -> None:
+        """Start with `rows` for the default domain."""
+        self._rows: dict[tuple[str, str], list[tuple[int, int, _Entry]]] = {}
+        for names, row in (rows or {}).items():
+            self.add(names, row)
 
     def add(
         self,
         names: str,
-        row: _Filed,
+        row: _Entry,
         *,
         domain: str = "",
         since: int = -LATEST,
@@ -64,23 +66,7 @@ class OperatorTable(Generic[_Filed]):
                 raise ValueError(f"{name} of the domain {domain!r} already has a row")
             rows.append((since, until, row))
 
-    def update(self, rows: Mapping[str, _Filed], *, domain: str = "") -> None:
-        """File several rows of one domain."""
-        for names, row in rows.items():
-            self.add(names, row, domain=domain)
-
-    def register(
-        self, names: str, *, domain: str = "", since: int = -LATEST, until: int = LATEST
-    ) -> Callable[[_Filed], _Filed]:
-        """Like `add`, as a decorator of the function that is the row."""
-
-        def decorate(row: _Filed) -> _Filed:
-            self.add(names, row, domain=domain, since=since, until=until)
-            return row
-
-        return decorate
-
-    def get(self, key: OperatorKey) -> _Filed | None:
+    def get(self, key: OperatorKey) -> _Entry | None:
         """The row that is in force for an operator, if there is one."""
         domain, name, opset = key
         for first, last, row in self._rows.get((domain, name), ()):
@@ -88,7 +74,7 @@ class OperatorTable(Generic[_Filed]):
                 return row
         return None
 
-    def items(self) -> Iterator[tuple[OperatorKey, _Filed]]:
+    def items(self) -> Iterator[tuple[OperatorKey, _Entry]]:
         """Every row, under the last opset that it holds for."""
         for (domain, name), rows in self._rows.items():
             for _, last, row in rows:

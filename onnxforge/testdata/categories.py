@@ -51,6 +51,8 @@ def _origins(operand: TracedValue) -> list[Column]:
 
 
 def _copied_from(step: TraceStep, column: int | None) -> Iterable[Column]:
+    if step.key.is_standard("CastLike"):  # Not followed, so that such inputs keep their bytes.
+        return []
     passes = traits(step.key).operand(0).passes
     # Under another shape the items are the same, but a single column may lie anywhere.
     if passes is Passes.IN_PLACE or (passes is Passes.IN_ORDER and column is None):

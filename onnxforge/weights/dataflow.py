@@ -18,7 +18,7 @@ from onnxforge.model.calls import Binding, CallGraph
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.operators import OperatorKey, Passes, traits
 from onnxforge.operators.families.common import IN_PLACE, MOVED
-from onnxforge.operators.registry import CUSTOM, PLAIN, OperandTraits, Traits
+from onnxforge.operators.registry import PLAIN, OperandTraits, Traits
 from onnxforge.operators.roles import NO_ROLE, Role
 from onnxforge.weights.stored_values import StoredValues
 
@@ -154,7 +154,7 @@ class Dataflow:
             self._enter(body, flat, visible, binding)
 
     def _read_attributes(self, node: FlatNode) -> None:
-        unlisted = Role.CUSTOM if node.traits is CUSTOM else Role.STRUCTURE
+        unlisted = Role.CUSTOM if node.traits.rest.role is Role.CUSTOM else Role.STRUCTURE
         for name, attribute in node.attributes.items():
             for stored in self._stored_in(attribute):
                 if node.key.is_standard("Constant"):

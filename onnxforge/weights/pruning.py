@@ -27,14 +27,14 @@ LARGEST_SLAB = 1 << 21
 _LEAST_ENERGY = 1e-20
 _NATIVE_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
-_Values = NDArray[Any]
+_Elements = NDArray[Any]
 
 
 @dataclass(frozen=True)
 class _PruningBlock:
     """Whole groups of a tensor: their bit patterns, and the flat ranges that they come from."""
 
-    bits: _Values
+    bits: _Elements
     ranges: Sequence[range]
     stride: int
 
@@ -81,7 +81,7 @@ def prune(stored: StoredValues, plan: Callable[[], PatternLayout]) -> Energy:
 
 def _gather_groups(
     stored: StoredValues, layout: PatternLayout
-) -> tuple[Payload, PatternLayout, _Values]:
+) -> tuple[Payload, PatternLayout, _Elements]:
     """Lay the groups that a sparse tensor has entries in end to end, and place each entry."""
     if layout.zero_point is not None:
         raise NotPrunableError("it is a sparse tensor, whose gaps are not its zero point")
@@ -99,7 +99,7 @@ def _gather_groups(
     return MemoryPayload(bits.view(np.uint8).data), grouped_layout, places
 
 
-def _flat_indices(stored: StoredValues, layout: PatternLayout) -> _Values:
+def _flat_indices(stored: StoredValues, layout: PatternLayout) -> _Elements:
     assert stored.sparse is not None
     indices = stored.model.array(stored.sparse.indices) if stored.count else np.zeros(0, np.int64)
     try:
@@ -144,7 +144,7 @@ def _pruned(payload: Payload, plan: Callable[[], PatternLayout], energy: Energy)
     return StreamedPayload(payload.size, produce)
 
 
-def _prune_blocks(payload: Payload, layout: PatternLayout, energy: Energy) -> Iterator[_Values]:
+def _prune_blocks(payload: Payload, layout: PatternLayout, energy: Energy) -> Iterator[_Elements]:
     is_plain = layout.dtype in _NATIVE_FLOATS and not (layout.zero_point or layout.scale)
     for block in _blocks(payload, layout):
         pruned = _prune_plain(block, layout, energy) if is_plain else None
@@ -153,7 +153,7 @@ def _prune_blocks(payload: Payload, layout: PatternLayout, energy: Energy) -> It
         yield pruned
 
 
-def _prune_plain(block: _PruningBlock, layout: PatternLayout, energy: Energy) -> _Values | None:
+def _prune_plain(block: _PruningBlock, layout: PatternLayout, energy: Energy) -> _Elements | None:
     """The usual case in few passes and one buffer. It gives None for extreme values."""
     values = block.bits.view(layout.dtype)
     with np.errstate(all="ignore"):
@@ -162,7 +162,7 @@ def _prune_plain(block: _PruningBlock, layout: PatternLayout, energy: Energy) ->
             return None
         work = np.abs(values)
         keep = survivors(work, layout.pattern, block.stride)
-        bits: _Values = work.view(block.bits.dtype)
+        bits: _Elements = work.view(block.bits.dtype)
         bits[:] = keep.view(np.uint8)
         bits *= block.bits
         energy.before += before
@@ -170,7 +170,7 @@ def _prune_plain(block: _PruningBlock, layout: PatternLayout, energy: Energy) ->
     return bits
 
 
-def _prune_slabs(payload: Payload, layout: PatternLayout, energy: Energy) -> Iterator[_Values]:
+def _prune_slabs(payload: Payload, layout: PatternLayout, energy: Energy) -> Iterator[_Elements]:
     """Prune slabs too large to hold: choose by strips of columns, then write row by row."""
     strips = _column_ranges(layout)
     for start in range(0, layout.size, layout.slab):
@@ -209,7 +209,7 @@ def _strip(payload: Payload, layout: PatternLayout, start: int, columns: range) 
     return _PruningBlock(bits, spans, len(columns))
 
 
-def _read(payload: Payload, layout: PatternLayout, span: range) -> _Values:
+def _read(payload: Payload, layout: PatternLayout, span: range) -> _Elements:
     width = layout.dtype.itemsize
     return np.frombuffer(
         payload.read(span.start * width, len(span) * width), _bit_type(layout.dtype)
@@ -238,14 +238,16 @@ def _choose(block: _PruningBlock, layout: PatternLayout, energy: Energy) -> NDAr
     return keep
 
 
-def _zero_the_rest(block: _PruningBlock, keep: NDArray[np.bool_], layout: PatternLayout) -> _Values:
+def _zero_the_rest(
+    block: _PruningBlock, keep: NDArray[np.bool_], layout: PatternLayout
+) -> _Elements:
     if layout.zero_point is None:
         return np.multiply(block.bits, keep)
     zero = layout.zero_point.over(block.ranges).view(block.bits.dtype)
     return np.bitwise_xor((block.bits ^ zero) * keep, zero)
 
 
-def _values(block: _PruningBlock, layout: PatternLayout) -> _Values:
+def _values(block: _PruningBlock, layout: PatternLayout) -> _Elements:
     """A block's distances from zero, as float32 or float64."""
     values = _as_float(block.bits.view(layout.dtype))
     if layout.zero_point is None:
@@ -253,7 +255,7 @@ def _values(block: _PruningBlock, layout: PatternLayout) -> _Values:
     return np.subtract(values, _as_float(layout.zero_point.over(block.ranges)))
 
 
-def _as_float(values: _Values) -> _Values:
+def _as_float(values: _Elements) -> _Elements:
     if values.dtype in _NATIVE_FLOATS:
         return values
     if values.dtype.kind in "iu":

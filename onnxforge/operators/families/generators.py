@@ -4,4 +4,5 @@ from onnxforge.operators.families.common import SETTING, UNREAD
 from onnxforge.operators.registry import define
 
 define("EyeLike RandomNormalLike RandomUniformLike", UNREAD)
-define("ConstantOfShape Range", rest=SETTING)
+define("ConstantOfShape", rest=SETTING)
+define("Range", rest=SETTING, reads_values=True)

@@ -18,7 +18,7 @@ from onnxforge.operators.families.common import (
 from onnxforge.operators.families.convolution import QLINEAR_CONV
 from onnxforge.operators.families.matrices import GEMM
 from onnxforge.operators.families.quantization import DEQUANTIZE, QUANTIZE
-from onnxforge.operators.registry import DATA, OperandTraits, define
+from onnxforge.operators.registry import CUSTOM, DATA, OperandTraits, define
 from onnxforge.operators.roles import Role
 from onnxforge.operators.table import MICROSOFT_DOMAIN
 
@@ -68,3 +68,4 @@ _TABLES = [OperandTraits(Role.EMBEDDING)] * 3
 _define("EmbedLayerNormalization", SETTING, SETTING, *_TABLES, GAIN, BIAS, rest=SETTING)
 _define("GroupNorm", DATA, GAIN, BIAS)
 _define("BiasGelu FastGelu", DATA, BIAS)
+_define("Pad Range", rest=CUSTOM.rest, reads_values=True)

@@ -3,7 +3,8 @@
 from onnxforge.operators.families.common import MOVED, SETTING
 from onnxforge.operators.registry import define
 
-define("SplitToSequence SequenceAt SequenceErase ConcatFromSequence", MOVED, rest=SETTING)
+define("SplitToSequence", MOVED, rest=SETTING, reads_values=True)
+define("SequenceAt SequenceErase ConcatFromSequence", MOVED, rest=SETTING)
 define("Optional OptionalGetElement", MOVED, rest=SETTING)
 define("SequenceConstruct", rest=MOVED)
 define("SequenceInsert", MOVED, MOVED, SETTING)

@@ -3,5 +3,6 @@
 from onnxforge.operators.families.common import MOVED, SETTING
 from onnxforge.operators.registry import define
 
-define("Slice Split Pad Tile", MOVED, rest=SETTING)
+define("Slice Pad", MOVED, rest=SETTING, reads_values=True)
+define("Split Tile", MOVED, rest=SETTING)
 define("Concat", rest=MOVED)

@@ -117,7 +117,9 @@ def test_a_weight_takes_its_data_in_pieces_of_any_size(dtype):
 def test_data_of_the_wrong_size_names_its_weight_and_its_line(data):
     g = Graph(opset=18)
     g.weight("w", np.float32, [2, 3], data=lambda: data)
-    with pytest.raises(GraphError, match=r"The weight 'w'.*\n  test_edges.py:\d+ +g.weight"):
+    with pytest.raises(
+        GraphError, match=r"The weight 'w'.*\n  test_inputs_outputs.py:\d+ +g.weight"
+    ):
         g.to_proto()
 
 
