@@ -24,6 +24,7 @@ from onnxforge.wording import as_text, first_few, quoted, suggest
 _MOST_CANDIDATES = 100
 
 
+# Inference reports these by name, but for duplicate-attribute, which `_attributes` finds.
 UNKNOWN_OPERATOR = Rule(
     "unknown-operator",
     "error",

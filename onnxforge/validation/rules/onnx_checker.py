@@ -242,11 +242,13 @@ def _densify(graph: GraphProto) -> None:
 def _hide_missing_values(graph: GraphProto) -> None:
     """Turn initializers without values into inputs, which inference does not try to read."""
     inputs = {value.name for value in graph.input}
-    for tensor in filter(_is_hidden, graph.initializer):
+    hidden = list(filter(_is_hidden, graph.initializer))
+    for tensor in hidden:
         if tensor.name not in inputs:
             declared = ValueFacts.tensor(tensor.data_type, tensor.dims).to_type()
             graph.input.add(name=tensor.name, type=declared)
-    remove_entries(graph.initializer, _is_hidden)
+    if hidden:
+        remove_entries(graph.initializer, _is_hidden)
 
 
 def _is_hidden(initializer: TensorProto) -> bool:
