@@ -120,6 +120,8 @@ def initializer_not_input(body: Body, context: CheckContext) -> Iterator[Issue]:
 def duplicate_node_name(body: Body, context: CheckContext) -> Iterator[Issue]:
     names = [node.proto.name for node in body.nodes]
     namesakes: dict[str, list[Node]] = {name: [] for name in repeated(names)}
+    if not namesakes:
+        return
     for name, node in zip(names, body.nodes, strict=True):
         if name in namesakes:
             namesakes[name].append(node)

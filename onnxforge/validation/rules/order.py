@@ -22,6 +22,8 @@ from onnxforge.wording import first_few, quoted
     last=True,
 )
 def unsorted_nodes(body: Body, context: CheckContext) -> Iterator[Issue]:
+    if not body.early_reads:
+        return
     cycle_of = _cycle_of_each_node(body)
     unsorted = [
         (reader, name, producer)
@@ -46,6 +48,8 @@ def unsorted_nodes(body: Body, context: CheckContext) -> Iterator[Issue]:
     phase=Phase.WIRING,
 )
 def cyclic_graph(body: Body, context: CheckContext) -> Iterator[Issue]:
+    if not body.early_reads:
+        return
     unreported = _cycle_of_each_node(body)
     for reader, name, producer in body.early_reads:
         cycle = unreported.get(reader)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
 import onnx
@@ -133,10 +132,11 @@ REDUNDANT_OPSET_IMPORT = Rule(
 
 @check(Phase.WIRING)
 def _repeated_imports(body: Body, context: CheckContext) -> Iterator[Issue]:
-    entries = _import_list(body, context.outline)
-    for domain, count in Counter(domain for domain, _ in entries).items():
-        if count > 1:
-            versions = [version for other, version in entries if other == domain]
+    versions_of: dict[str, list[int]] = {}
+    for domain, version in _import_list(body, context.outline):
+        versions_of.setdefault(domain, []).append(version)
+    for domain, versions in versions_of.items():
+        if (count := len(versions)) > 1:
             broken = REDUNDANT_OPSET_IMPORT if len(set(versions)) == 1 else DUPLICATE_OPSET_IMPORT
             message = f"{_describe(domain)} is imported {count} times, at {first_few(versions)}"
             yield Issue(f"{message}: keep one", body if body.function else None, rule=broken)
