@@ -36,9 +36,7 @@ INTRODUCTION = """\
 `make benchmarks` measures everything on this page and rewrites it; `python -m benchmarks AREA` \
 prints one section. Unless a section says otherwise, a figure is the processor time of a whole \
 process, imports included, with its wall time and peak memory. Times are the least of a few runs, \
-with the files in the page cache. They vary between runs, so compare only within a row. \
-Most of a short command's time is the import of ml_dtypes 0.7, which onnx needs. With 0.6 every \
-process that imports onnx, ours or a peer, starts about 0.6 s sooner, which changes the ratios.
+with the files in the page cache. They vary between runs, so compare only within a row.
 
 {machine}
 """
