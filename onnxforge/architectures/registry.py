@@ -1,39 +1,30 @@
-"""All the architectures, gathered from the family packages."""
+"""Finds architectures by name. Looking up one imports only the module that defines it.
+
+That module is in a family's package, and lists it in `ARCHITECTURES`. It has the architecture's
+name, with `_` for `-`, unless the package's `DEFINED_IN` names another.
+"""
 
 import importlib
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from types import ModuleType
 
 from onnxforge.architectures.architecture import Architecture
 
 FAMILIES = ("encoders", "decoders", "seq2seq", "vision", "audio", "multimodal")
 
-# Architectures that users know from optimum and that have no recipe so far.
-PLANNED = frozenset(
-    {
-        "default-timm-config",
-        "detr",
-        "donut",
-        "dpt",
-        "groupvit",
-        "latent-consistency",
-        "layoutlmv3",
-        "levit",
-        "longt5",
-        "mobilevit",
-        "perceiver_text",
-        "perceiver_vision",
-        "pix2struct",
-        "sew_d",
-        "stable-diffusion",
-        "stable-diffusion-xl",
-        "swin",
-        "table-transformer",
-        "wav2vec2-conformer",
-        "wavlm",
-    }
-)
+
+def find_architecture(name: str) -> Architecture | None:
+    """The architecture of exactly this name."""
+    for family in FAMILIES:
+        package = _package(family)
+        module = getattr(package, "DEFINED_IN", {}).get(name, name.replace("-", "_"))
+        if module in _module_names(package):
+            for architecture in _defined_by(package, module):
+                if architecture.name == name:
+                    return architecture
+    return None
 
 
 @cache
@@ -45,6 +36,18 @@ def all_architectures() -> Mapping[str, Architecture]:
 
 def family_members(family: str) -> Iterator[Architecture]:
     """The architectures that the modules of one family list as their `ARCHITECTURES`."""
-    package = importlib.import_module(f"{__package__}.{family}")
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        yield from getattr(importlib.import_module(module.name), "ARCHITECTURES", ())
+    package = _package(family)
+    for module in _module_names(package):
+        yield from _defined_by(package, module)
+
+
+def _package(family: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{family}")
+
+
+def _module_names(package: ModuleType) -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(package.__path__)]
+
+
+def _defined_by(package: ModuleType, module: str) -> Sequence[Architecture]:
+    return getattr(importlib.import_module(f"{package.__name__}.{module}"), "ARCHITECTURES", ())

@@ -245,7 +245,7 @@ def test_search_settings_in_an_older_config_reach_generate(key, folder):
         ("mpt", {"attn_config": {"qk_ln": True}}, "attn_config.qk_ln = true"),
         ("gpt_neo", {"attention_types": [3]}, "attention_types"),
         ("llama", {"model_type": "gpt2"}, "build it as arch/gpt2"),
-        ("llama", {"model_type": "mamba"}, "not supported yet"),
+        ("llama", {"model_type": "mamba"}, "no architecture has that type"),
     ],
 )
 def test_a_setting_that_is_not_implemented_is_refused_by_name(

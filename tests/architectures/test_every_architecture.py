@@ -5,16 +5,15 @@ import onnx
 import pytest
 
 import onnxforge
-from onnxforge.architectures.registry import FAMILIES, PLANNED, all_architectures, family_members
+from onnxforge.architectures.registry import FAMILIES, all_architectures, family_members
 from tests.architectures import golden, values
 from tests.architectures.helpers import built, contents, run, tensors_in
 
 KEYS = list(all_architectures())
 
 
-def test_each_architecture_is_defined_once_and_is_no_longer_planned():
+def test_each_architecture_is_defined_once():
     assert sorted(member.name for family in FAMILIES for member in family_members(family)) == KEYS
-    assert not PLANNED & set(KEYS)
 
 
 def test_no_recorded_architecture_has_gone():

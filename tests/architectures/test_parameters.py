@@ -132,12 +132,3 @@ def test_a_composed_key_takes_its_decoder_and_writes_it_three_times(decoder, tab
     merged = result.models["decoder_model_merged.onnx"]
     assert signature(merged.graph.input)[-1] == "use_cache_branch:bool[1]"
     assert any(name.startswith(f"decoder.{table}") for name in weights_of(merged))
-
-
-def test_a_planned_key_is_not_supported_yet_and_is_not_listed(forge, tmp_path):
-    outcome = forge("build", "arch/swin", "--set", "layers=1", "-o", tmp_path)
-    assert outcome.status == 2
-    assert "not supported yet" in outcome.stderr
-    listed = [entry["name"] for entry in forge("list", "arch/*", "--json").json["recipes"]]
-    assert "arch/llama" in listed
-    assert "arch/swin" not in listed

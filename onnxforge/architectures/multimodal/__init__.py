@@ -1,1 +1,6 @@
 """Models of images and text together."""
+
+# The module of each architecture that is not in one of its own name.
+DEFINED_IN = {
+    "trocr": "vision_encoder_decoder",
+}

@@ -8,13 +8,13 @@ from onnxforge.recipes import Recipe, family
 
 @family
 def architectures(pattern: str) -> Iterator[Recipe]:
-    """A recipe for each key. A key that is only planned answers when it is asked for by name."""
-    from onnxforge.architectures.registry import PLANNED, all_architectures
-    from onnxforge.catalog.arch.folder import folder_recipe, planned_recipe
+    """A recipe for each architecture that matches. Only a glob loads the whole library."""
+    from onnxforge.architectures.registry import all_architectures, find_architecture
+    from onnxforge.catalog.arch.folder import folder_recipe
 
-    if pattern in PLANNED:
-        yield planned_recipe(pattern)
+    if named := find_architecture(pattern):
+        yield folder_recipe(named)
     else:
-        for key, architecture in all_architectures().items():
-            if fnmatchcase(key, pattern):
+        for name, architecture in all_architectures().items():
+            if fnmatchcase(name, pattern):
                 yield folder_recipe(architecture)

@@ -1,6 +1,6 @@
 """Make the recipe of an architecture: from parameters to the files of one folder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnxforge.architectures.architecture import Architecture, FolderFiles, Task, TinySizes
+from onnxforge.architectures.architecture import Architecture, FolderFiles, Task
 from onnxforge.architectures.blocks.shapes import UnknownSizeError
 from onnxforge.architectures.checkpoint import Checkpoint, open_checkpoint
 from onnxforge.architectures.net import ModelBuild
@@ -42,27 +42,12 @@ class _DefaultChoice(str):
 def folder_recipe(architecture: Architecture) -> Recipe:
     """The recipe that builds an architecture, with the parameters that apply to it."""
     build = partial(_write_folder, architecture)
-    return _declare(architecture.name, architecture.summary, _parameters(architecture), build)
-
-
-def planned_recipe(key: str) -> Recipe:
-    """A recipe that says that its key is still to come, whichever parameters it is given."""
-
-    def refuse(ctx: Context, **given: Any) -> None:
-        raise UnsupportedError(
-            "this architecture is not supported yet; `onnxforge list 'arch/*'` shows those that are"
-        )
-
-    names = ("task", *asdict(TinySizes()), "dtype", "checkpoint")
-    return _declare(key, "Not supported yet.", dict.fromkeys(names, (str | None, None)), refuse)
-
-
-def _declare(key: str, summary: str, parameters: _Parameters, run: Callable[..., None]) -> Recipe:
+    declare = recipe(name=architecture.name, summary=architecture.summary, opset=OPSET, folder=True)
     return with_parameters(
-        recipe(name=key, summary=summary, opset=OPSET, folder=True)(run),
+        declare(build),
         (
             RecipeParameter(name, kind_of(annotation, default), default)
-            for name, (annotation, default) in parameters.items()
+            for name, (annotation, default) in _parameters(architecture).items()
         ),
     )
 
@@ -153,7 +138,7 @@ def _check_fit(architecture: Architecture, stored: Checkpoint, shape: Mapping[st
         keys = [
             key for key, other in all_architectures().items() if other.schema.model_type == actual
         ]
-        advice = f"build it as arch/{keys[0]}" if keys else "that type is not supported yet"
+        advice = f"build it as arch/{keys[0]}" if keys else "no architecture has that type"
         raise UnsupportedError(f"{path}: model_type is {actual!r}, not {expected!r}; {advice}")
 
 
