@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,30 @@ class Expectation:
 
 
 @dataclass(frozen=True)
+class Case:
+    """One model file with its test data. Paths are relative, with forward slashes."""
+
+    model: str
+    data: tuple[str, ...] = ()
+    """The folder of each data set."""
+    rtol: float = 1e-3
+    atol: float = 1e-7
+    """By default, both are those of onnx's backend runner."""
+    random: bool = False
+    """Whether the outputs differ from run to run, so that only shapes and dtypes count."""
+    oracle: tuple[str, ...] = ()
+    """Who gave the expected outputs: any of "recipe", "reference" and "onnxruntime"."""
+    operators: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    opset: int | None = None
+    """That of the default domain, if the model imports it."""
+
+    def to_json(self) -> dict[str, object]:
+        """The case as the index stores it."""
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self).items()}
+
+
+@dataclass(frozen=True)
 class Entry:
     """What one recipe or fault wrote. Paths are relative to the folder, with forward slashes."""
 
@@ -51,6 +76,8 @@ class Entry:
     expect: tuple[Expectation, ...] = ()
     stale: tuple[str, ...] = ()
     """Files that an earlier build wrote under this name, remembered until they are pruned."""
+    cases: tuple[Case, ...] = ()
+    """One for each model file, if it was built with test data by a release after 0.1."""
 
     def to_json(self) -> dict[str, object]:
         """The entry as the index stores it."""
@@ -60,7 +87,14 @@ class Entry:
         }
         if self.stale:
             stored["stale"] = sorted(self.stale)
+        if self.cases:
+            stored["cases"] = [case.to_json() for case in self.cases]
         return stored
+
+    def keeping(self, files: Mapping[str, str], stale: Iterable[str]) -> Entry:
+        """This entry with fewer files, and without the cases whose model is gone."""
+        cases = tuple(case for case in self.cases if case.model in files)
+        return Entry(files, self.expect, tuple(sorted(stale)), cases)
 
 
 @dataclass(frozen=True)
@@ -80,12 +114,12 @@ class Index:
         for name, old in self.models.items():
             if new := entries.get(name):
                 stale = {*old.files, *old.stale} - claimed.keys()
-                models[name] = Entry(new.files, new.expect, tuple(sorted(stale)))
+                models[name] = replace(new, stale=tuple(sorted(stale)))
                 continue
             files = {path: sha for path, sha in old.files.items() if claimed.get(path, sha) == sha}
             stale = set(old.stale) - claimed.keys()
             if files or stale:
-                models[name] = Entry(files, old.expect, tuple(sorted(stale)))
+                models[name] = old.keeping(files, stale)
         return Index(models)
 
     def without(self, paths: Set[str]) -> Index:
@@ -95,7 +129,7 @@ class Index:
             files = {path: sha for path, sha in entry.files.items() if path not in paths}
             stale = tuple(path for path in entry.stale if path not in paths)
             if files or stale:
-                models[name] = Entry(files, entry.expect, stale)
+                models[name] = entry.keeping(files, stale)
         return Index(models)
 
     def to_bytes(self) -> bytes:
@@ -153,13 +187,46 @@ def _parse_entry(name: str, stored: object) -> Entry:
         if item.get("node") is not None:
             _checked(item["node"], str, f'a "node" of {name!r}')
         expect.append(Expectation(rule, item.get("node")))
-    stale = _checked(fields.get("stale", []), list, f'"stale" of {name!r}')
-    for path in stale:
-        _checked(path, str, f"a stale file of {name!r}")
-    return Entry(files, tuple(expect), tuple(stale))
+    stale = _strings(fields, "stale", name)
+    cases = _checked(fields.get("cases", []), list, f'"cases" of {name!r}')
+    return Entry(files, tuple(expect), stale, tuple(parse_case(name, case) for case in cases))
 
 
-_JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "a whole number"}
+def parse_case(name: str, stored: object) -> Case:
+    """Read a case from its JSON form. Raises `ValueError`, whose message speaks of `name`."""
+    fields = _checked(stored, dict, f"a case of {name!r}")
+    opset = fields.get("opset")
+    return Case(
+        model=_checked(fields.get("model"), str, f'a "model" of {name!r}'),
+        data=_strings(fields, "data", name),
+        rtol=_tolerance(fields.get("rtol", Case.rtol), f'"rtol" of {name!r}'),
+        atol=_tolerance(fields.get("atol", Case.atol), f'"atol" of {name!r}'),
+        random=_checked(fields.get("random", False), bool, f'"random" of {name!r}'),
+        oracle=_strings(fields, "oracle", name),
+        operators=_strings(fields, "operators", name),
+        dtypes=_strings(fields, "dtypes", name),
+        opset=None if opset is None else _checked(opset, int, f'"opset" of {name!r}'),
+    )
+
+
+def _strings(fields: Mapping[str, object], key: str, name: str) -> tuple[str, ...]:
+    items = _checked(fields.get(key, []), list, f'"{key}" of {name!r}')
+    return tuple(_checked(item, str, f'an item in "{key}" of {name!r}') for item in items)
+
+
+def _tolerance(value: Any, what: str) -> float:
+    if type(value) not in (int, float) or not 0 <= value <= sys.float_info.max:
+        raise ValueError(f"{what} must be a number of at least 0")
+    return float(value)
+
+
+_JSON_NAMES = {
+    dict: "an object",
+    list: "a list",
+    str: "a string",
+    int: "a whole number",
+    bool: "true or false",
+}
 
 
 def _checked(value: object, kind: type, what: str) -> Any:

@@ -69,8 +69,13 @@ def _kind(value_type: TypeProto) -> tuple[type[_Message], str, str]:
     return _KINDS.get(value_type.WhichOneof("value"), _KINDS["tensor_type"])
 
 
+def message_type_of(value_type: TypeProto) -> type[_Message]:
+    """Return the kind of message in which a .pb file holds a value of this type."""
+    return _kind(value_type)[0]
+
+
 def _to_message(value: Any, value_type: TypeProto) -> _Message:
-    message = _kind(value_type)[0]()
+    message = message_type_of(value_type)()
     if isinstance(message, TensorProto):
         return make_tensor("", np.asarray(value))
     if isinstance(message, MapProto):
@@ -101,7 +106,7 @@ def _fill_sequence(
 
 def decode_value(data: bytes, value_type: TypeProto) -> RuntimeValue:
     """Return the value in the content of a .pb file, which does not say its own kind."""
-    message_type = _kind(value_type)[0]
+    message_type = message_type_of(value_type)
     try:
         return from_message(message_type.FromString(data))
     except (DecodeError, ForgeError) as error:
