@@ -34,7 +34,9 @@ if TYPE_CHECKING:
     from onnxforge.recipes import RecipeResult as RecipeResult
     from onnxforge.recipes import family as family
     from onnxforge.recipes import recipe as recipe
+    from onnxforge.targets import ListedRecipe as ListedRecipe
     from onnxforge.targets import build as build
+    from onnxforge.targets import list_recipes as list_recipes
     from onnxforge.validation import Finding as Finding
     from onnxforge.validation import Report as Report
     from onnxforge.validation import validate as validate
@@ -55,7 +57,7 @@ else:  # Type checkers must not see __getattr__, or they would take any misspelt
             *("BuildError", "BuildResult", "Built", "Context", "Family", "Recipe"),
             *("RecipeResult", "UnsupportedError", "family", "recipe"),
         ),
-        "targets": ("build",),
+        "targets": ("ListedRecipe", "build", "list_recipes"),
         "validation": ("Finding", "Report", "validate"),
         "weights": (
             "TensorReport",

@@ -1,11 +1,13 @@
 """onnx's own operator cases, taken from the installed package."""
 
+import fnmatch
 import importlib
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import numpy as np
 import onnx
 
 from onnxforge import Context, Recipe, UnsupportedError, family, recipe
+from onnxforge.model.descriptions import operator_names
 
 _PACKAGE = "onnx.backend.test.case.node"
 
@@ -33,9 +36,16 @@ def from_case(case: Any, ctx: Context) -> onnx.ModelProto:
 @family
 def cases(pattern: str) -> Iterator[Recipe]:
     """Give a recipe for each case, named as onnx names it but without `test_`."""
-    for case in _one_case(pattern) or _all_cases():
-        define = recipe(name=case.name.removeprefix("test_"), summary=_summary(case))
-        yield define(partial(from_case, case))
+    if found := _one_case(pattern):
+        return map(_recipe_of, found)
+    by_name = _all_recipes()
+    return (by_name[name] for name in fnmatch.filter(by_name, pattern))
+
+
+def _recipe_of(case: Any) -> Recipe:
+    define = recipe(name=case.name.removeprefix("test_"), summary=_summary(case))
+    operators = frozenset(operator_names(case.model))
+    return replace(define(partial(from_case, case)), known_operators=operators)
 
 
 def _summary(case: Any) -> str:
@@ -46,23 +56,33 @@ def _summary(case: Any) -> str:
     return f"{nodes[0].op_type if len(nodes) == 1 else f'{len(nodes)} nodes'}, {opsets}."
 
 
-def _all_cases() -> list[Any]:
+@cache
+def _all_recipes() -> dict[str, Recipe]:
     with _contained():
-        return list(importlib.import_module(_PACKAGE).collect_testcases(None))
+        made = importlib.import_module(_PACKAGE).collect_testcases(None)
+    return {item.name: item for item in map(_recipe_of, made)}
+
+
+@cache
+def _module_of_case() -> dict[str, str]:
+    """The module of onnx that spells out each case's name."""
+    folder = Path(importlib.import_module(_PACKAGE).__path__[0])
+    return {
+        name.decode(): path.stem
+        for path in folder.glob("*.py")
+        for name in re.findall(rb'"test_(\w+)"', path.read_bytes())
+    }
 
 
 def _one_case(name: str) -> list[Any]:
     """Find a case in the one module that spells out its name: making them all takes seconds."""
-    if not re.fullmatch(r"\w+", name, re.ASCII):
+    module = _module_of_case().get(re.sub(r"_expanded(_ver\d+)?$", "", name))
+    if module is None:
         return []
-    package = importlib.import_module(_PACKAGE)
-    spelt = '"test_{}"'.format(re.sub(r"_expanded(_ver\d+)?$", "", name)).encode()
-    for path in Path(package.__path__[0]).glob("*.py"):
-        if spelt in path.read_bytes():
-            with _contained():
-                importlib.import_module(f"{_PACKAGE}.{path.stem}")
+    with _contained():
+        importlib.import_module(f"{_PACKAGE}.{module}")
     # Should onnx rename this list, every case is still found the slow way.
-    made = getattr(package, "_NodeTestCases", [])
+    made = getattr(importlib.import_module(_PACKAGE), "_NodeTestCases", [])
     return [case for case in made if case.name == f"test_{name}"]
 
 

@@ -20,7 +20,7 @@ def build(
         list[str],
         typer.Argument(
             metavar="TARGET",
-            help="A catalog name or glob, a recipe file, FILE::NAME, or a model in a text format.",
+            help="A catalog name or glob, a recipe file, FILE::NAME, or a model's file.",
         ),
     ],
     output: Annotated[
@@ -31,6 +31,8 @@ def build(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe parameter. Repeatable."),
     ] = None,
+    operators: options.Operators = None,
+    exclude: options.Exclude = None,
     opset: Annotated[
         int | None, typer.Option("--opset", metavar="N", help="Build for this opset.")
     ] = None,
@@ -67,15 +69,16 @@ def build(
     Example: onnxforge build models.py -o fixtures --check --prune
     """
     from onnxforge.recipes.jobs import Settings
-    from onnxforge.targets import build_targets
+    from onnxforge.targets import RecipeFilter, build_targets
 
     external_data = options.external_data(save_external_data, size_threshold)
     settings = Settings(seed, opset, ir_version, test_data, external_data, external_data_dir)
     parameters = _parse_assignments(assignments or [])
+    only = RecipeFilter(operators or (), exclude or ())
     folder = output.absolute()
     with stdout_to_stderr():
         result = build_targets(
-            targets, folder, parameters, settings, check=check, prune=prune, jobs=jobs
+            targets, folder, parameters, settings, check=check, prune=prune, jobs=jobs, only=only
         )
     _print_messages(result)
     if as_json:

@@ -19,6 +19,8 @@ def list_recipes(
             help="Catalog names or globs, or recipe files. By default the whole catalog.",
         ),
     ] = None,
+    operators: options.Operators = None,
+    exclude: options.Exclude = None,
     quiet: options.Quiet = False,
     as_json: options.Json = False,
 ) -> None:
@@ -26,12 +28,13 @@ def list_recipes(
 
     Example: onnxforge list 'weights/*'
 
-    Example: onnxforge list models.py --json
+    Example: onnxforge list --op 'Conv*' --exclude 'arch/*' --json
     """
-    from onnxforge.targets import list_targets
+    from onnxforge.targets import RecipeFilter, list_targets
 
+    only = RecipeFilter(operators or (), exclude or ())
     with stdout_to_stderr():
-        listed = list_targets(patterns or [], in_full=as_json)
+        listed = list_targets(patterns or [], only, in_full=as_json)
     if as_json:
         console.print_json({"recipes": [recipe.to_json() for recipe in listed]})
         return

@@ -33,6 +33,14 @@ Quiet = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Seed of every random choice.")]
+Operators = Annotated[
+    list[str] | None,
+    typer.Option("--op", metavar="GLOB", help="Only what uses this operator. Repeatable."),
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option("--exclude", metavar="GLOB", help="Leave these names out. Repeatable."),
+]
 _OUTPUT = typer.Option(
     "--output",
     "-o",

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 import numpy as np
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto, ModelProto, NodeProto
 
+from onnxforge.model.walk import scopes
 from onnxforge.operators.table import canonical_domain
 from onnxforge.tensors.type_text import describe_tensor, describe_type
 from onnxforge.wording import as_text, count_of
@@ -66,6 +67,11 @@ def operator_name(node: NodeProto) -> str:
     domain = f"{as_text(node.domain)}." if canonical_domain(node.domain) else ""
     overload = f":{as_text(node.overload)}" if node.overload else ""
     return f"{domain}{as_text(node.op_type)}{overload}"
+
+
+def operator_names(model: ModelProto) -> set[str]:
+    """Return the operators of all the model's graphs and functions."""
+    return {operator_name(node) for scope in scopes(model) for node in scope.body.node}
 
 
 def describe_node(node: NodeProto) -> str:

@@ -41,6 +41,8 @@ class Recipe:
     """What `derive` applies to the function's model, in order."""
     renamed_at: tuple[str, int] | None = field(default=None, repr=False)
     """The file and line of the call of `case` or `derive` that made it."""
+    known_operators: frozenset[str] | None = field(default=None, repr=False)
+    """The operators of its model, where they are known without running the function."""
 
     @property
     def parameters(self) -> Mapping[str, RecipeParameter]:
@@ -98,7 +100,7 @@ class Recipe:
         if self.folder:
             raise ForgeError(f"{self.name!r} makes a whole folder; only one model can be derived.")
         derived = self._renamed(name, summary or f"Derived from {self.name}.", expect)
-        return replace(derived, transforms=(*self.transforms, transform))
+        return replace(derived, transforms=(*self.transforms, transform), known_operators=None)
 
     def _renamed(self, name: str, summary: str | None, expect: Expected | None) -> Recipe:
         caller = sys._getframe(2)

@@ -1,4 +1,4 @@
-"""Finds the recipes in a module, a recipe file or a model in a text format."""
+"""Finds the recipes in a module, a recipe file or a model's file."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from onnxforge.model import load_model
+from onnxforge.model.text_formats import text_format_of
 from onnxforge.recipes.definition import Family, Recipe, recipe
 from onnxforge.recipes.dropped_recipes import check_none_lost
 from onnxforge.recipes.errors import BuildError
@@ -71,9 +73,13 @@ def _blamed_on_file(file: str) -> Iterator[None]:
         raise BuildError(describe_exception(error, file)) from error
 
 
-def text_model_recipe(path: Path) -> Recipe:
-    """A recipe whose model is a file in a text format."""
-    read_text_bytes(path)  # An unreadable target is bad usage, not a recipe that failed.
+def model_file_recipe(path: Path) -> Recipe:
+    """A recipe whose model is a file, binary or in a text format."""
+    # An unreadable target is bad usage, not a recipe that failed.
+    if text_format_of(path) is None:
+        load_model(path)
+    else:
+        read_text_bytes(path)
     source = path.absolute()
     return recipe(name=path.stem, summary=f"The model in {path.name}.")(lambda: source)
 

@@ -1,4 +1,4 @@
-"""Resolves catalog names, globs and files to recipes, and offers `build` on top of that."""
+"""Resolves catalog names, globs and files to recipes."""
 
 from __future__ import annotations
 
@@ -6,149 +6,24 @@ import fnmatch
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import TypeAlias, overload
+from typing import TypeAlias
 
 from onnxforge import catalog
 from onnxforge.errors import ForgeError, UnsupportedError
-from onnxforge.model import ExternalData
-from onnxforge.model.index import Expectation
 from onnxforge.model.text_formats import text_format_of
-from onnxforge.recipes import BuildError, BuildResult, Built, Recipe, RecipeResult
-from onnxforge.recipes.check_expected import blamed_on
-from onnxforge.recipes.discovery import load_recipe_file, recipes_in_file, text_model_recipe
-from onnxforge.recipes.folder.building import SelectedJobs, build_folder, check_folder
+from onnxforge.recipes import BuildError, Recipe, RecipeResult
+from onnxforge.recipes.discovery import load_recipe_file, model_file_recipe, recipes_in_file
+from onnxforge.recipes.folder.building import SelectedJobs
 from onnxforge.recipes.folder.portable_paths import check_recipe_names, is_glob
-from onnxforge.recipes.invoke import make
-from onnxforge.recipes.jobs import DEFAULT_SEED, Job, Settings
-from onnxforge.recipes.parameters import RecipeParameter
-from onnxforge.recipes.run_job import build_in_memory
+from onnxforge.recipes.jobs import Job
 from onnxforge.recipes.signature import innermost
 from onnxforge.recipes.tracebacks import definition_of
 from onnxforge.wording import suggest
 
 Target: TypeAlias = str | os.PathLike[str] | Recipe
-
-
-@overload
-def build(
-    targets: Target,
-    output: None = None,
-    *,
-    parameters: Mapping[str, object] | None = None,
-    seed: int = DEFAULT_SEED,
-    opset: int | None = None,
-    ir_version: int | None = None,
-    external_data_dir: str | os.PathLike[str] | None = None,
-) -> Built: ...
-
-
-@overload
-def build(
-    targets: Target | Iterable[Target],
-    output: str | os.PathLike[str],
-    *,
-    parameters: Mapping[str, object] | None = None,
-    seed: int = DEFAULT_SEED,
-    opset: int | None = None,
-    ir_version: int | None = None,
-    external_data_dir: str | os.PathLike[str] | None = None,
-    test_data: bool = False,
-    external_data: ExternalData | None = None,
-    check: bool = False,
-    prune: bool = False,
-    jobs: int = 1,
-) -> BuildResult: ...
-
-
-def build(
-    targets: Target | Iterable[Target],
-    output: str | os.PathLike[str] | None = None,
-    *,
-    parameters: Mapping[str, object] | None = None,
-    seed: int = DEFAULT_SEED,
-    opset: int | None = None,
-    ir_version: int | None = None,
-    external_data_dir: str | os.PathLike[str] | None = None,
-    test_data: bool = False,
-    external_data: ExternalData | None = None,
-    check: bool = False,
-    prune: bool = False,
-    jobs: int = 1,
-) -> Built | BuildResult:
-    """Build recipes into the folder `output`, or one recipe in memory if there is none.
-
-    A target is a `Recipe`, or anything that `onnxforge build` takes; the options are that
-    command's. With `check`, drift is in the result and is not raised.
-
-    Raises:
-        BuildError: A recipe failed. The others were built.
-        UnsupportedError: A recipe that was asked for by name does not support these options.
-    """
-    data_dir = None if external_data_dir is None else Path(external_data_dir)
-    settings = Settings(seed, opset, ir_version, test_data, external_data, data_dir)
-    if output is None:
-        if test_data or check or prune or external_data:
-            raise ForgeError("test_data, external_data, check and prune need an output folder.")
-        return build_in_memory(Targets().select_one(targets, parameters), settings)
-    result = build_targets(
-        targets, Path(output), parameters, settings, check=check, prune=prune, jobs=jobs
-    )
-    raise_failures(result.recipes)
-    return result
-
-
-def build_targets(
-    targets: Target | Iterable[Target],
-    output: Path,
-    parameters: Mapping[str, object] | None,
-    settings: Settings,
-    *,
-    check: bool,
-    prune: bool,
-    jobs: int,
-) -> BuildResult:
-    """Build into a folder, or check it. A recipe that fails is in the result, and is not raised."""
-    folder = output.absolute()  # A recipe may change the working folder.
-    run = check_folder if check else build_folder
-    return run(Targets().select(targets, parameters), folder, settings, prune=prune, processes=jobs)
-
-
-@dataclass(frozen=True)
-class ListedRecipe:
-    """A line of `onnxforge list`: a recipe, or a family that is too slow to be spelt out."""
-
-    name: str
-    summary: str
-    parameters: Mapping[str, RecipeParameter] = field(default_factory=dict)
-    expect: tuple[Expectation, ...] = ()
-
-    def to_json(self) -> dict[str, object]:
-        """The recipe as `list --json` gives it."""
-        return {
-            "name": self.name,
-            "summary": self.summary,
-            "parameters": {name: item.to_json() for name, item in self.parameters.items()},
-            "expect": [expectation.to_json() for expectation in self.expect],
-        }
-
-
-def list_targets(targets: Sequence[str], *, in_full: bool) -> list[ListedRecipe]:
-    """The recipes of the targets, or of the whole catalog if there are none.
-
-    Unless `in_full`, a slow family takes one line, and only a single recipe has its details.
-    """
-    folded = {} if targets or in_full else catalog.SLOW_FAMILIES
-    jobs = Targets().select_all(targets or [f for f in catalog.FAMILIES if f not in folded])
-    listed = [ListedRecipe(job.recipe.name, job.recipe.summary) for job in jobs]
-    if in_full or len(jobs) == 1:
-        listed = [
-            replace(line, parameters=job.recipe.parameters, expect=_expected_errors(job))
-            for line, job in zip(listed, jobs, strict=True)
-        ]
-    return listed + [ListedRecipe(f"{family}/*", summary) for family, summary in folded.items()]
 
 
 def raise_failures(results: Iterable[RecipeResult]) -> None:
@@ -159,17 +34,6 @@ def raise_failures(results: Iterable[RecipeResult]) -> None:
         raise kind(
             "\n".join(f"{result.name}: {text}" for result in bad for text in result.messages)
         )
-
-
-def _expected_errors(job: Job) -> tuple[Expectation, ...]:
-    """A recipe's expected errors. A derived one is run, since its transform may decide them."""
-    if job.recipe.transforms:
-        try:
-            with blamed_on(job.recipe):
-                return make(job.recipe, job.parameters, Settings()).expect
-        except (BuildError, UnsupportedError):
-            pass  # Building it will say why; until then, what it declares is the best answer.
-    return job.recipe.expect
 
 
 class Targets:
@@ -232,8 +96,8 @@ class Targets:
         path = next((root / text for root in self._roots if (root / text).exists()), Path(text))
         if name is not None or path.suffix.lower() == ".py":
             return self._from_file(path, name)
-        if text_format_of(path) is not None:
-            return {path.resolve(): Job(text_model_recipe(path), text, file=path.absolute())}
+        if is_binary_model(path) or text_format_of(path) is not None:
+            return {path.resolve(): Job(model_file_recipe(path), text, file=path.absolute())}
         recipes = self._find(text)
         if not recipes:
             raise ForgeError(_why_unknown(text, path))
@@ -262,6 +126,11 @@ class Targets:
         }
 
 
+def is_binary_model(path: Path) -> bool:
+    """Whether a target names a model in the binary format."""
+    return path.suffix.lower() == ".onnx"
+
+
 def _split(target: object) -> tuple[str, str | None]:
     """A target's file or catalog pattern, and what follows `::` after a recipe file."""
     if not isinstance(target, str | os.PathLike):
@@ -274,8 +143,8 @@ def _split(target: object) -> tuple[str, str | None]:
 def _why_unknown(text: str, path: Path) -> str:
     if os.path.exists(path):
         return (
-            f"{text} is not a target. Give a recipe file (.py), a model in a text format "
-            "(.onnxtxt, .textproto, .json), or a catalog name or glob."
+            f"{text} is not a target. Give a recipe file (.py), a model "
+            "(.onnx, .onnxtxt, .textproto, .json), or a catalog name or glob."
         )
     file, _, name = text.rpartition(":")
     if file.lower().endswith(".py") or os.path.isfile(f"{text}.py"):
