@@ -41,6 +41,14 @@ Exclude = Annotated[
     list[str] | None,
     typer.Option("--exclude", metavar="GLOB", help="Leave these names out. Repeatable."),
 ]
+Inputs = Annotated[
+    Path | None,
+    typer.Option(
+        "--inputs",
+        metavar="FILE",
+        help="Run on these inputs: a .npz, .safetensors, bundle or data set. By default, seeded.",
+    ),
+]
 _OUTPUT = typer.Option(
     "--output",
     "-o",
