@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from onnxforge.targets import ListedRecipe as ListedRecipe
     from onnxforge.targets import build as build
     from onnxforge.targets import list_recipes as list_recipes
+    from onnxforge.testdata.comparison import Comparison as Comparison
+    from onnxforge.testdata.comparison import compare_outputs as compare_outputs
     from onnxforge.validation import Finding as Finding
     from onnxforge.validation import Report as Report
     from onnxforge.validation import validate as validate
@@ -58,6 +60,7 @@ else:  # Type checkers must not see __getattr__, or they would take any misspelt
             *("RecipeResult", "UnsupportedError", "family", "recipe"),
         ),
         "targets": ("ListedRecipe", "build", "list_recipes"),
+        "testdata.comparison": ("Comparison", "compare_outputs"),
         "validation": ("Finding", "Report", "validate"),
         "weights": (
             "TensorReport",

@@ -1,4 +1,4 @@
-"""onnxruntime as a backend, on the CPU and with its optimiser off."""
+"""onnxruntime as a backend."""
 
 from __future__ import annotations
 
@@ -6,14 +6,22 @@ import ctypes
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from onnxforge.backends.protocol import BackendError, LoadedModel
+from onnxforge.errors import ForgeError
+from onnxforge.wording import listed
 
+_LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
 _FATAL_ONLY = 4
 _NO_KERNEL = ("NotImplemented", "NotImplementedError")
 # The types for which onnxruntime's Python interface has no arrays: those that numpy lacks.
@@ -33,11 +41,31 @@ _NODE_NAME = re.compile(
 
 
 class OnnxRuntimeBackend:
-    """It takes no options."""
+    """`disable` names passes of the optimiser, with commas; `provider` takes a list too."""
 
     name = "onnxruntime"
     module: str | None = "onnxruntime"
     requirement: str | None = "onnxruntime"
+
+    def __init__(self, optimize: str = "none") -> None:
+        """The optimiser is off by default, as its errors name nodes that are not in the file."""
+        self.options: Mapping[str, Sequence[str]] = {
+            "optimize": tuple(_LEVELS),
+            "provider": (),
+            "disable": (),
+        }
+        self._optimize = optimize
+
+    def check_options(self, options: Mapping[str, str]) -> None:
+        """Refuse a missing provider, in place of which onnxruntime would use the CPU."""
+        import onnxruntime
+
+        available = onnxruntime.get_available_providers()
+        for provider in _providers(options):
+            if provider not in available:
+                raise ForgeError(
+                    f"this onnxruntime has no provider '{provider}', only {listed(available)}"
+                )
 
     def version(self) -> str:
         """Import onnxruntime, without its telemetry, and return its version."""
@@ -50,7 +78,7 @@ class OnnxRuntimeBackend:
     def load(self, path: str, options: Mapping[str, str]) -> LoadedModel:
         """Open a session, or say whether it is the model or onnxruntime that falls short."""
         try:
-            return partial(_run, _open_session(path))
+            return partial(_run, _open_session(path, {"optimize": self._optimize, **options}))
         except Exception as error:
             from onnxforge.backends.onnxruntime_support import check_support
 
@@ -59,16 +87,30 @@ class OnnxRuntimeBackend:
             raise refusal from error
 
 
-def _open_session(model: str | bytes) -> Any:
+def _providers(options: Mapping[str, str]) -> list[str]:
+    return [name.strip() for name in options.get("provider", "CPUExecutionProvider").split(",")]
+
+
+def _open_session(model: str | bytes, options: Mapping[str, str] | None = None) -> Any:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    # The optimiser's errors name nodes that are not in the file.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _FATAL_ONLY
-    options.add_session_config_entry("session.load_model_format", "ONNX")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    options = options or {}
+    settings = onnxruntime.SessionOptions()
+    level = _LEVELS[options.get("optimize", "none")]
+    settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    settings.log_severity_level = _FATAL_ONLY
+    settings.add_session_config_entry("session.load_model_format", "ONNX")
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    providers = _providers(options)
+    disabled = {name.strip() for name in options.get("disable", "").split(",")} - {""}
+    session = onnxruntime.InferenceSession(
+        model, settings, providers=providers, disabled_optimizers=disabled or None
+    )
+    # A provider that fails is silently replaced by the CPU, which would be scored in its name.
+    session.disable_fallback()
+    if providers[0] not in session.get_providers():
+        raise RuntimeError(f"{providers[0]} could not be started")
+    return session
 
 
 def _refusal(error: Exception) -> BackendError:

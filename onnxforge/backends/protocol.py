@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from onnxforge.errors import ForgeError
 
@@ -43,6 +43,17 @@ class Backend(Protocol):
 
     def load(self, path: str, options: Mapping[str, str]) -> LoadedModel:
         """Load a binary model, whose external data lies beside it."""
+
+
+@runtime_checkable
+class TakesOptions(Protocol):
+    """A backend that `--option` can configure. Any other takes no options."""
+
+    options: Mapping[str, Sequence[str]]
+    """Each option's possible values; none where `check_options` decides."""
+
+    def check_options(self, options: Mapping[str, str]) -> None:
+        """Raise `ForgeError` for a value that the runtime, now imported, does not take."""
 
 
 class BackendError(Exception):
@@ -87,7 +98,10 @@ class _Host:
 
     def version(self) -> str | RunResult:
         try:
-            return self._backend.version()
+            version = self._backend.version()
+            if isinstance(self._backend, TakesOptions):
+                self._backend.check_options(self._options)
+            return version
         except ForgeError:
             raise
         except BaseException as error:
@@ -117,4 +131,4 @@ def _failure(stage: RunStage, error: BaseException) -> RunResult:
     if isinstance(error, BackendError):
         return RunResult(error.status, stage, str(error), error.nodes)
     status: RunStatus = "unsupported" if isinstance(error, NotImplementedError) else "error"
-    return RunResult(status, stage, f"{type(error).__name__}: {error}")
+    return RunResult(status, stage, f"{type(error).__name__}: {error}".removesuffix(": "))

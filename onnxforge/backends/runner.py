@@ -47,6 +47,12 @@ def require_installed(backend: Backend, purpose: str = "running a model") -> Non
         )
 
 
+def check_time_limit(seconds: float) -> None:
+    """Refuse a time limit that nothing could meet."""
+    if not seconds > 0:
+        raise ForgeError(f"the time limit must be more than 0 seconds, not {seconds:g}")
+
+
 class Runner:
     """One worker for any number of models, one at a time. Use it in a `with` block."""
 
@@ -56,14 +62,14 @@ class Runner:
         options: Mapping[str, str] | None = None,
         time_limit: float = DEFAULT_TIME_LIMIT,
         scratch: str | None = None,
+        memory_limit: int | None = None,
     ) -> None:
         """`time_limit` is in seconds, for loading a model and for each run.
 
         Models without a file are written under `scratch`. A pool's worker may be killed before it
         removes them, so give it a folder that its parent removes.
         """
-        if not time_limit > 0:
-            raise ForgeError(f"the time limit must be more than 0 seconds, not {time_limit:g}")
+        check_time_limit(time_limit)
         self.backend = backend
         self.time_limit = time_limit
         self._worker = Worker(partial(hosting, backend, dict(options or {})), isolated=True)
@@ -115,7 +121,7 @@ class Runner:
 
     def describe(self, result: RunResult) -> str:
         """Say how a model failed, such as "onnxruntime 1.32.0 cannot load it: ..."."""
-        runtime = f"{self.backend.name} {self.version}"
+        runtime = f"{self.backend.name} {self.version}".strip()
         activity = "loading" if result.stage == "load" else "running"
         if result.stage == "read":
             return f"it cannot be loaded: {result.cause}"

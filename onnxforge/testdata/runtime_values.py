@@ -1,10 +1,9 @@
-"""The values that models take and give: how they are stored in files, and compared."""
+"""The values that models take and give, and how they are stored in files."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from onnx import MapProto, ModelProto, OptionalProto, SequenceProto, TensorProto
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
 from onnxforge.system.limits import MAX_PROTOBUF_BYTES
-from onnxforge.tensors.dtypes import DType, dtype_of
+from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.encoding import make_tensor
 from onnxforge.tensors.type_text import format_shape
 
@@ -29,9 +28,6 @@ _KINDS: dict[str | None, tuple[type[_Message], str, str]] = {
     "map_type": (MapProto, "MAP", "map_value"),
     "optional_type": (OptionalProto, "OPTIONAL", "optional_value"),
 }
-
-# By the bits of a float: the relative and the absolute tolerance.
-_TOLERANCES = {64: (1e-6, 1e-9), 32: (1e-3, 1e-5)}
 
 
 @dataclass(frozen=True)
@@ -137,70 +133,3 @@ def describe(value: RuntimeValue) -> str:
     if value is None:
         return "an empty optional"
     return f"a {'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
-
-
-def mismatch(
-    expected: RuntimeValue,
-    actual: RuntimeValue,
-    *,
-    rtol: float | None = None,
-    atol: float | None = None,
-) -> str | None:
-    """Say how `actual` differs from `expected`, or return None if it is within the tolerance.
-
-    Only floats have one, by default according to their precision. NaN equals NaN.
-    """
-    if describe(expected) != describe(actual):
-        return f"it is {describe(actual)}, not {describe(expected)}"
-    if isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
-        return _tensor_mismatch(expected, actual, rtol, atol)
-    wanted, found = _items(expected), _items(actual)
-    for key, item in wanted.items():
-        if key not in found:
-            return f"it lacks the key {key!r}"
-        if difference := mismatch(item, found[key], rtol=rtol, atol=atol):
-            return f"in item {key!r}, {difference}"
-    return None
-
-
-def _items(value: RuntimeValue) -> dict[Any, RuntimeValue]:
-    if isinstance(value, list):
-        return dict(enumerate(value))
-    return value if isinstance(value, dict) else {}
-
-
-def _tensor_mismatch(
-    expected: NDArray[Any], actual: NDArray[Any], rtol: float | None, atol: float | None
-) -> str | None:
-    dtype = dtype_of(expected.dtype)
-    extent = ""
-    if dtype.kind in ("float", "complex"):
-        wide = np.complex128 if dtype.kind == "complex" else np.float64
-        usual_rtol, usual_atol = _tolerance(dtype)
-        with np.errstate(all="ignore"):
-            wanted, found = expected.astype(wide).ravel(), actual.astype(wide).ravel()
-            wrong = ~np.isclose(
-                found,
-                wanted,
-                usual_rtol if rtol is None else rtol,
-                usual_atol if atol is None else atol,
-                equal_nan=True,
-            )
-            gaps = np.abs(found[wrong] - wanted[wrong])
-        if gaps.size and np.isfinite(gaps).all():
-            extent = f", by up to {gaps.max():.3g}"
-    else:
-        wrong = np.asarray(expected != actual)
-    count = np.count_nonzero(wrong)
-    return f"{count:,} of {expected.size:,} values differ{extent}" if count else None
-
-
-def _tolerance(dtype: DType) -> tuple[float, float]:
-    bits = dtype.bits // 2 if dtype.kind == "complex" else dtype.bits
-    if bits in _TOLERANCES:
-        return _TOLERANCES[bits]
-    if bits <= 8:
-        # With so few values, neighbours are far apart, and results must be the same.
-        return 0, 0
-    step = float(ml_dtypes.finfo(dtype.numpy).eps)  # type: ignore[no-untyped-call]
-    return 4 * step, step

@@ -16,7 +16,8 @@ from onnxforge.model.index import INDEX_NAME, Entry, Expectation
 from onnxforge.recipes.folder.planned_files import Artifact
 from onnxforge.system.atomic_files import holds
 from onnxforge.system.payloads import FileSpan
-from onnxforge.testdata.runtime_values import decode_value, mismatch
+from onnxforge.testdata.comparison import compare_value
+from onnxforge.testdata.runtime_values import decode_value
 
 _MOST_DIFFERENCES = 10
 _LARGEST_EXPLAINED = 2**24
@@ -63,7 +64,7 @@ def output_difference(path: Path, artifact: Artifact) -> str | None:
     with file_errors("read", path):
         stored = path.read_bytes()
     try:
-        return mismatch(new, decode_value(stored, artifact.output_type))
+        return compare_value(new, decode_value(stored, artifact.output_type)).message or None
     except ForgeError as error:
         return str(error)
 
@@ -119,7 +120,7 @@ def _tensor_difference(old: bytes, new: bytes) -> str | None:
     any_tensor = TypeProto(tensor_type=TypeProto.Tensor())
     try:
         tensors = decode_value(new, any_tensor), decode_value(old, any_tensor)
-        return mismatch(*tensors, rtol=0, atol=0)
+        return compare_value(*tensors, rtol=0, atol=0).message or None
     except ForgeError:
         return None
 

@@ -1,0 +1,158 @@
+"""The verdict on one model and its data in one runtime."""
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from onnxforge.backends.protocol import RunResult
+from onnxforge.backends.runner import Runner
+from onnxforge.errors import ForgeError
+from onnxforge.model import Model, load_model
+from onnxforge.model.text_formats import text_format_of
+from onnxforge.testdata.comparison import Comparison, compare_outputs
+from onnxforge.testdata.inputs import input_sets
+from onnxforge.testdata.runtime_values import DataSet, RuntimeValue
+
+CaseStatus = Literal[
+    "pass", "unsupported", "accepted", "skipped", "wrong", "error", "crash", "timeout"
+]
+CaseStage = Literal["read", "load", "run", "compare"]
+
+FAILING: frozenset[CaseStatus] = frozenset({"wrong", "error", "crash", "timeout"})
+FAILING_IF_STRICT: frozenset[CaseStatus] = FAILING | {"unsupported", "accepted"}
+
+_MAX_MESSAGE_LENGTH = 1000
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What became of a case."""
+
+    status: CaseStatus
+    stage: CaseStage | None = None
+    """How far the case came; None if it was skipped."""
+    message: str = ""
+    """One line, without the runtime's name. It may hold any character that the runtime wrote."""
+    max_error: float | None = None
+    """The largest absolute error. It is always finite."""
+    data_set: int | None = None
+    """The position of the data set that failed."""
+    comparison: Comparison | None = None
+    """For "wrong": which output differs, and in what."""
+    nodes: tuple[str, ...] = ()
+    """What may be the names of the nodes that the runtime blames."""
+
+    def fails(self, strict: bool = False) -> bool:
+        """Tell whether this counts against the runtime."""
+        return self.status in (FAILING_IF_STRICT if strict else FAILING)
+
+
+def judge(
+    runner: Runner,
+    model: Model | str | os.PathLike[str],
+    data_sets: Sequence[DataSet],
+    *,
+    invalid: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    random: bool = False,
+) -> Verdict:
+    """Run a model on each data set until one fails. A file is given to the runtime unread.
+
+    An `invalid` model passes if it is refused, and needs no data. A data set without outputs only
+    has to run.
+    """
+    if not data_sets and not invalid:
+        return Verdict("skipped", message="it has no test data")
+    with _loaded(runner, model) as loading:
+        if invalid:
+            return _judge_invalid(runner, model, data_sets, loading)
+        if not loading.ok:
+            return _failed(loading)
+        errors = []
+        for number, data_set in enumerate(data_sets):
+            lead = f"data set {number}: " if len(data_sets) > 1 else ""
+            result = runner.run(data_set.inputs, fetch=bool(data_set.outputs))
+            if not result.ok:
+                return _failed(result, number, lead)
+            comparison = compare_outputs(
+                data_set.outputs, result.outputs, rtol=rtol, atol=atol, random=random
+            )
+            if not comparison.matches:
+                return _differs(comparison, data_set, number, lead)
+            if comparison.max_error is not None:
+                errors.append(comparison.max_error)
+    return Verdict("pass", "compare", max_error=max(errors, default=None))
+
+
+def _loaded(
+    runner: Runner, model: Model | str | os.PathLike[str]
+) -> AbstractContextManager[RunResult]:
+    if isinstance(model, Model):
+        return runner.loaded(model)
+    if text_format_of(Path(model)) is not None:
+        return runner.loaded(load_model(model))
+    return nullcontext(runner.load(model))
+
+
+def _failed(result: RunResult, data_set: int | None = None, lead: str = "") -> Verdict:
+    assert result.status != "ok"
+    activity = "loading" if result.stage == "load" else "running"
+    words = {
+        "crash": f"it crashed while {activity} ({result.cause})",
+        "timeout": f"it was still {activity} after {result.cause}",
+    }.get(result.status, result.cause)
+    status = "unsupported" if result.status == "too-new" else result.status
+    message = _one_line(lead + words)
+    return Verdict(status, result.stage, message, data_set=data_set, nodes=result.nodes)
+
+
+def _differs(comparison: Comparison, data_set: DataSet, number: int, lead: str) -> Verdict:
+    message = _one_line(lead + comparison.message)
+    # With one output that differs, no wrong value hides behind the dtype.
+    is_only_dtype = comparison.kind == "dtype" and not comparison.message.endswith(")")
+    if is_only_dtype and _is_foreign_to_numpy(data_set.outputs.get(comparison.output or "")):
+        return Verdict("unsupported", "compare", f"{message}, which it cannot carry", None, number)
+    return Verdict("wrong", "compare", message, comparison.max_error, number, comparison)
+
+
+def _is_foreign_to_numpy(value: RuntimeValue) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes"
+
+
+def _judge_invalid(
+    runner: Runner,
+    model: Model | str | os.PathLike[str],
+    data_sets: Sequence[DataSet],
+    result: RunResult,
+) -> Verdict:
+    if result.stage == "read":
+        return Verdict("skipped", message=_one_line(f"it cannot be written: {result.cause}"))
+    if result.ok:
+        try:
+            runs = [data_set.inputs for data_set in data_sets] or [
+                inputs.values
+                for inputs in input_sets(model if isinstance(model, Model) else load_model(model))
+            ]
+        except ForgeError:
+            if not getattr(runner.backend, "loads_when_run", False):
+                return Verdict("accepted", "load", "it loaded an invalid model")
+            runs = [{}]
+        for inputs in runs:
+            if not (result := runner.run(inputs, fetch=False)).ok:
+                break
+    if result.ok:
+        return Verdict("accepted", "run", "it ran an invalid model")
+    if result.status in ("crash", "timeout"):
+        return _failed(result)
+    return Verdict("pass", result.stage, _one_line(f"refused: {result.cause}"))
+
+
+def _one_line(text: str) -> str:
+    words = " ".join(text[: 4 * _MAX_MESSAGE_LENGTH].split())
+    return words if len(words) <= _MAX_MESSAGE_LENGTH else words[:_MAX_MESSAGE_LENGTH] + "..."
