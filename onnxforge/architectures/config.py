@@ -196,6 +196,14 @@ class Config:
             self, schema=replace(self.schema, aliases={**self.schema.aliases, **aliases})
         )
 
+    def with_defaults(self, **defaults: Any) -> "Config":
+        """These settings, and further ones that a file may state."""
+        return replace(self, schema=self.schema.derive(self.schema.model_type, **defaults))
+
+    def with_values(self, **values: Any) -> "Config":
+        """These settings, and over them some that the model works out, such as a stage's width."""
+        return replace(self.with_defaults(**values), values={**self.values, **values})
+
     def refuse(self, name: str, reason: str) -> NoReturn:
         """Stop the build because of one setting."""
         setting = f"{self.prefix}{self._own(name)} = {_show(self.stated(name))}"

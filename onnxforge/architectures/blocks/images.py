@@ -1,7 +1,9 @@
 """Feature maps of [batch, channels, height, width], and the tokens that their places make."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from onnxforge.architectures.blocks.norms import TORCH_EPSILON
 from onnxforge.architectures.blocks.shapes import swap_axes, width
@@ -89,6 +91,20 @@ def resize(net: Net, x: Value, grid: Value, mode: Literal["linear", "cubic"]) ->
     g = net.g
     sizes = g.Concat(g.Gather(g.Shape(x), [0, 1], axis=0), grid, axis=0)
     return g.Resize(x, sizes=sizes, mode=mode)
+
+
+def doubled(net: Net, x: Value) -> Value:
+    """Interpolate a map linearly to twice its height and width, keeping its corners in place."""
+    scales = np.array([1, 1, 2, 2], np.float32)
+    return net.g.Resize(
+        x, scales=scales, mode="linear", coordinate_transformation_mode="align_corners"
+    )
+
+
+def tiles_over(net: Net, grid: Value, tile: int | Sequence[int]) -> Value:
+    """How many tiles cover a height and a width. The last may reach over the edge."""
+    size = np.array(tile, np.int64)
+    return net.g.Div(net.g.Add(grid, size - 1), size)
 
 
 def average(net: Net, x: Value) -> Value:

@@ -73,6 +73,15 @@ def conv(
         )
 
 
+def conv_transpose(net: Net, x: Value, size: int, factor: int) -> Value:
+    """Enlarge a map to `size` channels, with a square of `factor` by `factor` for each place."""
+    inputs, square = width(x, 1), [factor, factor]
+    weight = net.weight("weight", [inputs, size, *square], fan_in=inputs)
+    offset = net.bias("bias", [size])
+    with net.scope():
+        return net.g.ConvTranspose(x, weight, offset, kernel_shape=square, strides=square)
+
+
 def gated_conv(net: Net, x: Value, size: int, kernel: int, stride: int, padding: int) -> Value:
     """A convolution over time to twice `size` channels, of which the second half gate the first."""
     both = conv(net, x, (width(x, 1), 2 * size), [kernel], stride=stride, padding=padding)

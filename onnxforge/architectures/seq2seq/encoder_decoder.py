@@ -1,7 +1,7 @@
 """Models made of two others: an encoder, and a decoder that is given cross-attention to it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,14 +25,22 @@ _OWN_CACHE_ONLY = CacheLayout(caches_memory=False, takes_states=True)
 
 @dataclass(frozen=True)
 class Part:
-    """The settings of a model that is an encoder or a decoder: their schema, and a tiny one's."""
+    """The settings of a model that is an encoder or a decoder.
+
+    Attributes:
+        schema: The settings of its section.
+        tiny: Those of a tiny one.
+        view: Gives the settings by the names that the blocks read, where the schema does not.
+    """
 
     schema: Schema
     tiny: Callable[[TinySizes], Mapping[str, Any]]
+    view: Callable[[Config], Config] = field(default=lambda config: config, kw_only=True)
 
     def document(self, sizes: TinySizes, **settings: Any) -> dict[str, Any]:
         """The section of `config.json` for a tiny one."""
-        inner = {"intermediate_size": family.tiny_inner_size(sizes)}
+        name = self.schema.aliases.get("intermediate_size", "intermediate_size")
+        inner = {name: family.tiny_inner_size(sizes)} if name in self.schema.defaults else {}
         return self.schema.document({**self.tiny(sizes), **inner, **settings})
 
 
@@ -135,7 +143,7 @@ def _read(config: Config, side: str, parts: Mapping[str, P]) -> tuple[P, Config]
     if not config.values.get(side):
         config.refuse(side, "it must be the settings of a model")
     part = config.section(side, Schema(side, {"model_type": None})).choice("model_type", parts)
-    return part, config.section(side, part.schema)
+    return part, part.view(config.section(side, part.schema))
 
 
 def _needs_projection(encoder_size: int, decoder: Config) -> bool:
