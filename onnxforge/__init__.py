@@ -34,6 +34,10 @@ if TYPE_CHECKING:
     from onnxforge.recipes import RecipeResult as RecipeResult
     from onnxforge.recipes import family as family
     from onnxforge.recipes import recipe as recipe
+    from onnxforge.suite.results import CaseScore as CaseScore
+    from onnxforge.suite.results import RuntimeScore as RuntimeScore
+    from onnxforge.suite.results import SuiteResult as SuiteResult
+    from onnxforge.suite.running import test as test
     from onnxforge.targets import ListedRecipe as ListedRecipe
     from onnxforge.targets import build as build
     from onnxforge.targets import list_recipes as list_recipes
@@ -59,6 +63,8 @@ else:  # Type checkers must not see __getattr__, or they would take any misspelt
             *("BuildError", "BuildResult", "Built", "Context", "Family", "Recipe"),
             *("RecipeResult", "UnsupportedError", "family", "recipe"),
         ),
+        "suite.results": ("CaseScore", "RuntimeScore", "SuiteResult"),
+        "suite.running": ("test",),
         "targets": ("ListedRecipe", "build", "list_recipes"),
         "testdata.comparison": ("Comparison", "compare_outputs"),
         "validation": ("Finding", "Report", "validate"),

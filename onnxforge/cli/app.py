@@ -18,6 +18,7 @@ from onnxforge.errors import ForgeError, os_cause
 _COMMANDS = {
     "build": ("build", "build"),
     "list": ("listing", "list_recipes"),
+    "test": ("test", "test"),
     "validate": ("validate", "validate"),
     "explain": ("explain", "explain"),
     "break": ("faults", "break_model"),

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxforge.cli import console, options
-from onnxforge.errors import ForgeError
 from onnxforge.system.streams import stdout_to_stderr
 
 if TYPE_CHECKING:
@@ -27,15 +26,10 @@ def build(
         Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to build into.")
     ],
     seed: options.Seed = 42,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe parameter. Repeatable."),
-    ] = None,
+    assignments: options.Assignments = None,
     operators: options.Operators = None,
     exclude: options.Exclude = None,
-    opset: Annotated[
-        int | None, typer.Option("--opset", metavar="N", help="Build for this opset.")
-    ] = None,
+    opset: options.Opset = None,
     ir_version: Annotated[
         int | None, typer.Option("--ir-version", metavar="N", help="Build for this IR version.")
     ] = None,
@@ -73,7 +67,7 @@ def build(
 
     external_data = options.external_data(save_external_data, size_threshold)
     settings = Settings(seed, opset, ir_version, test_data, external_data, external_data_dir)
-    parameters = _parse_assignments(assignments or [])
+    parameters = options.parse_assignments(assignments or [])
     only = RecipeFilter(operators or (), exclude or ())
     folder = output.absolute()
     with stdout_to_stderr():
@@ -88,16 +82,6 @@ def build(
     console.info(_summary(result, output))
     if not result.ok:
         raise typer.Exit(2 if result.with_status("refused") else 1)
-
-
-def _parse_assignments(assignments: list[str]) -> dict[str, str]:
-    parameters = {}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not (key.strip() and equals):
-            raise ForgeError(f"--set takes KEY=VALUE, not {assignment!r}.")
-        parameters[key.strip()] = value
-    return parameters
 
 
 def _print_messages(result: "BuildResult") -> None:

@@ -42,17 +42,23 @@ class CaseResult:
     """Lines that are worth keeping, whatever the status."""
     annotations: Sequence[Annotation] = ()
     seconds: float | None = None
+    group: str = ""
+    """What tells apart results of the same case, such as the runtime."""
 
 
 def as_github(cases: Sequence[CaseResult], summary: str) -> str:
     """Return workflow commands, which GitHub Actions shows as annotations, and then `summary`."""
     lines = [
-        f"::{item.level} file={_property(case.path)},title={_property(item.title)}"
+        f"::{item.level} {_file_property(case)}title={_property(item.title)}"
         f"::{_escaped(item.message)}"
         for case in cases
         for item in case.annotations
     ]
     return "\n".join([*lines, summary])
+
+
+def _file_property(case: CaseResult) -> str:
+    return f"file={_property(case.path)}," if case.path else ""
 
 
 def _escaped(text: str) -> str:
@@ -80,9 +86,8 @@ def as_junit(cases: Sequence[CaseResult], command: str) -> str:
     root = Element("testsuites", totals)
     suite = SubElement(root, "testsuite", {"name": f"onnxforge {command}", **totals})
     for case in cases:
-        entry = SubElement(
-            suite, "testcase", classname=f"onnxforge.{command}", name=_xml(case.path)
-        )
+        classname = ".".join(filter(None, ["onnxforge", command, _xml(case.group)]))
+        entry = SubElement(suite, "testcase", classname=classname, name=_xml(case.path))
         if case.seconds is not None:
             entry.set("time", f"{case.seconds:.3f}")
         if tag := _JUNIT_TAGS.get(case.status):

@@ -33,6 +33,11 @@ Quiet = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Seed of every random choice.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe parameter. Repeatable."),
+]
+Opset = Annotated[int | None, typer.Option("--opset", metavar="N", help="Build for this opset.")]
 Operators = Annotated[
     list[str] | None,
     typer.Option("--op", metavar="GLOB", help="Only what uses this operator. Repeatable."),
@@ -58,6 +63,12 @@ _OUTPUT = typer.Option(
 )
 Output = Annotated[Path, _OUTPUT]
 OptionalOutput = Annotated[Path | None, _OUTPUT]
+ReportFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", parser=output_file, help="Write the report to a file."
+    ),
+]
 ExternalDataDir = Annotated[
     Path | None,
     typer.Option(
@@ -97,6 +108,17 @@ def refuse_json_after_model(output: Path | None, as_json: bool) -> None:
     """Standard output can hold the model or the JSON document, but not both."""
     if as_json and output in STANDARD_OUTPUT:
         raise ForgeError(f"--json and -o {output} both ask for standard output: give one")
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, str]:
+    """Return the parameters that `--set` gives."""
+    parameters = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (key.strip() and equals):
+            raise ForgeError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        parameters[key.strip()] = value
+    return parameters
 
 
 def parse_size(text: str) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxforge.cli import console, reports
-from onnxforge.cli.options import ExternalDataDir, Json, Quiet, Seed, output_file
+from onnxforge.cli.options import ExternalDataDir, Json, Quiet, ReportFile, Seed
 from onnxforge.errors import ForgeError
 
 if TYPE_CHECKING:
@@ -56,12 +56,6 @@ Strict = Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")]
 ReportFormat = Annotated[
     Format | None,
     typer.Option("--format", metavar="FORMAT", help="text (the default), json, github or junit."),
-]
-ReportFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--output", "-o", metavar="FILE", parser=output_file, help="Write the report to a file."
-    ),
 ]
 TimeLimit = Annotated[
     float, typer.Option("--time-limit", metavar="SECONDS", help="How long --run waits for a model.")

@@ -1,0 +1,1 @@
+"""Scores runtimes on cases: finds the cases, runs them, and checks them against a baseline."""
