@@ -11,28 +11,45 @@ import onnx
 from numpy.typing import NDArray
 
 from onnxforge import Context, Graph, Recipe, Value, family, recipe
+from onnxforge.catalog.forms.portable_io import carrier_of, exact_cast
+from onnxforge.tensors.dtypes import dtype_of
 
 FIRST_OPSET = 13
 
 
-def as_input(dtype: str, g: Graph, ctx: Context) -> None:
+def as_input(dtype: str, g: Graph, ctx: Context, portable_io: bool = False) -> None:
     """Pass a scalar input on. Each edge value is one set of test data."""
-    g.output("output", _pass_on(g, g.input("input", dtype, []), dtype))
     values = edge_values(dtype)
+    if portable_io and (carrier := carrier_of(dtype_of(dtype))):
+        values = values.astype(carrier.numpy)
+        fed = g.Cast(g.input("input", carrier.numpy, []), **exact_cast(dtype_of(dtype)))
+    else:
+        fed = g.input("input", dtype, [])
+    _output(g, _pass_on(g, fed, dtype), portable_io)
     for index in range(len(values)):
         ctx.test_data({"input": values[index, ...]})
 
 
-def as_initializer(dtype: str, g: Graph, typed_field: bool = False) -> None:
+def as_initializer(
+    dtype: str, g: Graph, typed_field: bool = False, portable_io: bool = False
+) -> None:
     """Pass an initializer on."""
     values = g.constant("values", edge_values(dtype), typed_field=typed_field)
-    g.output("output", _pass_on(g, values, dtype))
+    _output(g, _pass_on(g, values, dtype), portable_io)
 
 
-def as_attribute(dtype: str, g: Graph, typed_field: bool = False) -> None:
+def as_attribute(
+    dtype: str, g: Graph, typed_field: bool = False, portable_io: bool = False
+) -> None:
     """Output the attribute of a Constant node."""
     values = g.constant("values", edge_values(dtype), typed_field=typed_field)
-    g.output("output", g.Constant(value=values))
+    _output(g, g.Constant(value=values), portable_io)
+
+
+def _output(g: Graph, value: Value, portable_io: bool) -> None:
+    if portable_io and (carrier := carrier_of(dtype_of(value.dtype))):
+        value = g.Cast(value, to=carrier.numpy)
+    g.output("output", value)
 
 
 @family

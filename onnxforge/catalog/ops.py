@@ -4,7 +4,7 @@ import fnmatch
 import importlib
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -15,22 +15,54 @@ import numpy as np
 import onnx
 
 from onnxforge import Context, Recipe, UnsupportedError, family, recipe
+from onnxforge.catalog.forms.constant_operands import store_settings
+from onnxforge.catalog.forms.lowering import lower_model
+from onnxforge.catalog.forms.portable_io import cast_edges
+from onnxforge.inference import ValueFacts
 from onnxforge.model.descriptions import operator_names
+from onnxforge.testdata.given_values import given_value
+from onnxforge.testdata.runtime_values import DataSet
 
 _PACKAGE = "onnx.backend.test.case.node"
 
 
-def from_case(case: Any, ctx: Context) -> onnx.ModelProto:
+def from_case(
+    case: Any,
+    ctx: Context,
+    lower: bool = False,
+    constant_operands: bool = False,
+    portable_io: bool = False,
+) -> onnx.ModelProto:
     """Give a case's model, with its inputs and its expected outputs as test data."""
     try:
         onnx.checker.check_model(case.model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         cause = " ".join(str(error).split())
         raise UnsupportedError(f"onnx {onnx.__version__} rejects its own case: {cause}") from error
-    for inputs, outputs in case.data_sets:
-        ctx.test_data(list(inputs), list(outputs))
-    model: onnx.ModelProto = case.model
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    data_sets = [
+        DataSet(_by_name(model.graph.input, inputs), _by_name(model.graph.output, outputs))
+        for inputs, outputs in case.data_sets
+    ]
+    if constant_operands:
+        data_sets = store_settings(model, data_sets)
+    if portable_io:
+        data_sets = cast_edges(model, data_sets)
+    if lower:
+        if ctx.opset is None:
+            raise UnsupportedError("lower=true needs the opset to lower to: give --opset N")
+        lower_model(model, ctx.opset)
+    for data_set in data_sets:
+        ctx.test_data(data_set.inputs, data_set.outputs)
     return model
+
+
+def _by_name(infos: Iterable[onnx.ValueInfoProto], values: Iterable[Any]) -> dict[str, Any]:
+    return {
+        info.name: given_value(value, ValueFacts.from_type(info.type))
+        for info, value in zip(infos, values, strict=False)
+    }
 
 
 @family
