@@ -13,7 +13,7 @@ from typing import Literal
 from onnxforge.cli.console import printable
 
 AnnotationLevel = Literal["error", "warning", "notice"]
-CaseStatus = Literal["passed", "failed", "error", "skipped"]
+ReportedStatus = Literal["passed", "failed", "error", "skipped"]
 """With "error", the case could not be tried."""
 
 _JUNIT_TAGS = {"failed": "failure", "error": "error", "skipped": "skipped"}
@@ -33,7 +33,7 @@ class CaseResult:
     """How one case came out."""
 
     path: str
-    status: CaseStatus
+    status: ReportedStatus
     message: str = ""
     """Why it did not pass, in one line."""
     details: Sequence[str] = ()
