@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from onnxforge.cli import ci_reports
 from onnxforge.cli.ci_reports import Annotation, CaseResult
@@ -69,12 +70,19 @@ def as_github(result: SuiteResult, repeat: RepeatCommand) -> str:
             if others := [other.name for other in group.cases if other is not case]:
                 lines.append(f"Likewise: {first_few(others, 20)}")
             title = f"{runtime.name}: {group.status} in {describe_operators(group.cases)}"
-            notes.append((str(case.model or ""), Annotation("error", title, "\n".join(lines))))
+            notes.append((_file_of(case), Annotation("error", title, "\n".join(lines))))
         if better := [case.name for case in runtime.cases if case.improved]:
             title = f"{runtime.name}: better than the baseline"
             notes.append(("", Annotation("notice", title, first_few(better, 20))))
     cases = [CaseResult(path, "failed", annotations=[note]) for path, note in notes]
     return ci_reports.as_github(cases, unstyled(summary(result)))
+
+
+def _file_of(case: CaseScore) -> str:
+    """GitHub knows a file by its path in the repository, which is a step's working folder."""
+    if case.model is None or not case.model.is_relative_to(Path.cwd()):
+        return ""
+    return case.model.relative_to(Path.cwd()).as_posix()
 
 
 def as_markdown(result: SuiteResult, repeat: RepeatCommand) -> str:

@@ -1,4 +1,4 @@
-"""The pytest plugin: fixtures that give the path of any recipe's model.
+"""The pytest plugin: fixtures that give any recipe's model, and a runtime's score on a case.
 
 Every pytest run loads this module, so it imports nothing heavy until a test asks for a model.
 """
@@ -21,14 +21,18 @@ from onnxforge.errors import ForgeError
 if TYPE_CHECKING:
     from onnxforge.model.index import Expectation
     from onnxforge.pytest_plugin.keys import ModelRequest
+    from onnxforge.pytest_plugin.scores import Scorer
     from onnxforge.pytest_plugin.store import Store
+    from onnxforge.suite.results import CaseScore
     from onnxforge.targets import Target
 
 __all__ = ["ForgeCase", "ForgeModel"]
 
 _MARKER = "forge_models"
+_SUITE_MARKER = "forge_suite"
 _RUN_FOLDER = pytest.StashKey[Path]()
 _STORE = pytest.StashKey["Store"]()
+_SCORER = pytest.StashKey["Scorer"]()
 _CACHE_HELP = "Keep the catalog's models in this folder, and reuse them while nothing has changed."
 
 
@@ -99,6 +103,22 @@ def forge_case(request: pytest.FixtureRequest) -> ForgeCase:
     return ForgeCase(result.name, result.path, result.expect, request.param.job.parameters)
 
 
+@pytest.fixture
+def forge_score(request: pytest.FixtureRequest) -> CaseScore:
+    """In turn, how the runtime of the test's `forge_suite` mark does on each case."""
+    if not hasattr(request, "param"):
+        pytest.fail(f"forge_score needs the mark @pytest.mark.{_SUITE_MARKER}.", pytrace=False)
+    try:
+        score = _scorer(request.config).score(request.param)
+    except ForgeError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    if score.status in ("skipped", "unsupported") and not score.failed:
+        pytest.skip(f"{score.status}: {score.message}")
+    if score.status != "pass" and not score.failed:
+        pytest.xfail(f"{score.status}: {score.message}")
+    return score
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     """Add the option and the setting for the cache across runs."""
     parser.getgroup("onnxforge").addoption("--forge-cache", metavar="DIR", help=_CACHE_HELP)
@@ -106,11 +126,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """Register the mark, and choose the folder that all processes of this run share."""
+    """Register the marks, and choose the folder that all processes of this run share."""
     config.addinivalue_line(
         "markers",
         f"{_MARKER}(*targets, matrix=None, **parameters): run the test once for each onnxforge "
         "recipe that the targets select, with the fixture forge_case.",
+    )
+    config.addinivalue_line(
+        "markers",
+        f"{_SUITE_MARKER}(*targets, runtime=None, baseline=None, ...): run the test once for each "
+        "case of `onnxforge test`, with the fixture forge_score.",
     )
     shared = getattr(config, "workerinput", {}).get("onnxforge_folder")
     # Only a name so far: a run that builds nothing makes no folder.
@@ -126,7 +151,9 @@ def pytest_configure_node(node: Any) -> None:
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
-    """Remove the run's models, in the process that chose their folder."""
+    """Stop the worker, and remove the run's models in the process that chose their folder."""
+    if _SCORER in config.stash:
+        config.stash[_SCORER].close()
     folder = config.stash.get(_RUN_FOLDER, None)
     is_borrowed = "onnxforge_folder" in getattr(config, "workerinput", {})
     if folder is not None and not is_borrowed and folder.exists():
@@ -134,23 +161,38 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """Make one test for each recipe that a `forge_models` mark selects. Nothing is built yet."""
-    marks = list(metafunc.definition.iter_markers(_MARKER))
-    if not marks:
-        return
-    try:
-        if "forge_case" not in metafunc.fixturenames:
-            raise ForgeError(f"the mark {_MARKER} needs the test to take forge_case.")
-        store = _store(metafunc.config)
-        cases = {
-            request.key(contents=False): pytest.param(request, id=name)
-            for mark in marks
-            for name, request in _cases(store, *mark.args, **mark.kwargs)
-        }
-    except ForgeError as error:
-        message = f"{metafunc.definition.name}: {error}"
-        raise pytest.fail.Exception(message, pytrace=False) from None
-    metafunc.parametrize("forge_case", list(cases.values()), indirect=True)
+    """Make one test for each recipe or case that a mark selects."""
+    for marker, fixture, parameters_of in (
+        (_MARKER, "forge_case", _model_parameters),
+        (_SUITE_MARKER, "forge_score", _score_parameters),
+    ):
+        if not (marks := list(metafunc.definition.iter_markers(marker))):
+            continue
+        try:
+            if fixture not in metafunc.fixturenames:
+                raise ForgeError(f"the mark {marker} needs the test to take {fixture}.")
+            parameters = parameters_of(metafunc.config, marks)
+        except ForgeError as error:
+            message = f"{metafunc.definition.name}: {error}"
+            raise pytest.fail.Exception(message, pytrace=False) from None
+        metafunc.parametrize(fixture, parameters, indirect=True)
+
+
+def _model_parameters(config: pytest.Config, marks: Sequence[pytest.Mark]) -> list[object]:
+    cases = {
+        request.key(contents=False): pytest.param(request, id=name)
+        for mark in marks
+        for name, request in _cases(_store(config), *mark.args, **mark.kwargs)
+    }
+    return list(cases.values())
+
+
+def _score_parameters(config: pytest.Config, marks: Sequence[pytest.Mark]) -> list[object]:
+    return [
+        pytest.param(request, id=name)
+        for mark in marks
+        for name, request in _scorer(config).requests(*mark.args, **mark.kwargs)
+    ]
 
 
 def _cases(
@@ -186,6 +228,18 @@ def _cases(
             yield "-".join([request.job.recipe.name, *parts]), request
 
 
+def _scorer(config: pytest.Config) -> Scorer:
+    from onnxforge.pytest_plugin.scores import Scorer
+
+    if _SCORER not in config.stash:
+        config.stash[_SCORER] = Scorer(_store(config), _roots(config))
+    return config.stash[_SCORER]
+
+
+def _roots(config: pytest.Config) -> tuple[Path, ...]:
+    return config.rootpath, config.invocation_params.dir
+
+
 def _store(config: pytest.Config) -> Store:
     from onnxforge.pytest_plugin.cache import Cache
     from onnxforge.pytest_plugin.store import Store
@@ -196,6 +250,5 @@ def _store(config: pytest.Config) -> Store:
             cache = Cache(config.invocation_params.dir / Path(option).expanduser())
         elif setting := config.getini("forge_cache"):
             cache = Cache(config.rootpath / Path(setting).expanduser())
-        roots = (config.rootpath, config.invocation_params.dir)
-        config.stash[_STORE] = Store(config.stash[_RUN_FOLDER], roots, cache)
+        config.stash[_STORE] = Store(config.stash[_RUN_FOLDER], _roots(config), cache)
     return config.stash[_STORE]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxforge.errors import ForgeError
-from onnxforge.model.index import Entry, add_to_index
+from onnxforge.model.index import add_to_index, read_index
 from onnxforge.pytest_plugin.keys import ModelRequest, digest, environment_digest
 from onnxforge.pytest_plugin.records import MODELS, read_record, write_record
 from onnxforge.recipes import RecipeResult
@@ -60,5 +60,7 @@ def _copy(result: RecipeResult, source: Path, target: Path) -> RecipeResult | No
         copy = write_file(target / path, FileSpan.of(source / path), keep_unchanged=True)
         if copy.sha256 != sha256:
             return None
-    add_to_index(target, {result.name: Entry(result.files, result.expect)})
+    if (entry := read_index(source).models.get(result.name)) is None:
+        return None
+    add_to_index(target, {result.name: replace(entry, stale=())})
     return replace(result, path=target / result.path.relative_to(source))

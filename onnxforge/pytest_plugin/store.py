@@ -43,7 +43,7 @@ class Store:
 
     def get(self, request: ModelRequest) -> RecipeResult:
         """The result of a request, which is built now unless it has been already."""
-        home = self._folder / request.key(contents=True)
+        home = self.folder_of(request).parent
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with folder_lock(home):
             if record := read_record(home):
@@ -56,6 +56,10 @@ class Store:
         for warning in result.warnings:
             warnings.warn(f"{result.name}: {warning}", stacklevel=3)
         return result
+
+    def folder_of(self, request: ModelRequest) -> Path:
+        """The output folder of a request, which holds its files and their index."""
+        return self._folder / request.key(contents=True) / MODELS
 
     def _request(self, job: Job, settings: Settings) -> ModelRequest:
         if job.built_in or job.file is not None:

@@ -119,14 +119,14 @@ def recipe_cases(
     job: Job, settings: Settings, result: RecipeResult, entry: Entry, folder: Path
 ) -> list[SuiteCase]:
     """Return the cases of a recipe that was built on the way, or one that says why it was not."""
-    if result.status == "skipped":
-        cases = [SuiteCase(result.name, folder, Case(""), skip_reason=result.messages[0])]
-    else:
-        reasons = "; ".join(text for text in result.warnings if text.startswith("no test data"))
-        cases = [
-            case if case.case.data or case.invalid else replace(case, skip_reason=reasons)
-            for case in cases_of_entry(result.name, entry, folder)
-        ]
+    reasons = "; ".join(text for text in result.warnings if text.startswith("no test data"))
+    cases = [
+        case if case.case.data or case.invalid else replace(case, skip_reason=reasons)
+        for case in cases_of_entry(result.name, entry, folder)
+    ]
+    if not cases:
+        reason = "; ".join(result.messages) or "it makes no model"
+        cases = [SuiteCase(result.name, folder, Case(""), skip_reason=reason)]
     target = _narrowest_target(job)
     flags = [
         w for key, value in job.parameters.items() for w in ("--set", f"{key}={as_text(value)}")
@@ -198,7 +198,7 @@ def _build(
         names = {job.recipe.name for job in resolver.select(target).jobs} & tried
         found[_label(target)] = [case for name in names for case in cases.get(name, ())]
         if names and not found[_label(target)] and not names & failed:
-            gathered.problems.append(f"{_label(target)}: it makes no model with these settings")
+            gathered.problems.append(f"{_label(target)}: all its recipes need a newer opset")
     return found
 
 

@@ -1,0 +1,11 @@
+from pathlib import Path
+
+import pytest
+
+from tests.suite.helpers import PLANTED
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("planted.py").write_text(PLANTED)
