@@ -34,7 +34,14 @@ def recorded(name):
 
 def noise(name, shape):
     """A float input of variance one, which a file of values need not spell out."""
-    return uniform_array(0, name, np.float32, shape, -math.sqrt(3), math.sqrt(3))
+    array = uniform_array(0, name, np.float32, shape, -math.sqrt(3), math.sqrt(3))
+    return with_places(array) if name == "flattened_patches" else array
+
+
+def with_places(patches):
+    """Patches of noise whose first two columns are a row and a column below 64."""
+    places = np.floor(np.abs(patches[..., :2]) * 30) % 64
+    return np.concatenate([places, patches[..., 2:]], axis=-1)
 
 
 def sample(array):

@@ -19,6 +19,7 @@ import onnxforge
 from onnxforge.architectures.registry import all_architectures
 from onnxforge.model.walk import scopes
 from tests.architectures.helpers import open_session
+from tests.architectures.values import with_places
 
 TOLERANCE = 1e-4
 OTHER_SIZES = {"hidden_size": 48, "layers": 3, "heads": 6, "vocab_size": 131}
@@ -227,6 +228,8 @@ def make_inputs(session, config, axes, pad_left=False):
             inputs[name] = random.integers(0, getattr(config, "type_vocab_size", 2) or 1, shape)
         elif name == "input_ids":
             inputs[name] = random.integers(5, config.vocab_size, shape)
+    if "flattened_patches" in inputs:
+        inputs["flattened_patches"] = with_places(inputs["flattened_patches"])
     mask = inputs.get("attention_mask")
     if "position_ids" in declared:
         inputs["position_ids"] = np.maximum(mask.cumsum(-1) - 1, 0)
@@ -262,13 +265,15 @@ def _rebuild(case, checkpoint, into):
 def _load_weights(reference, folder):
     generator = torch.Generator().manual_seed(0)
     state = reference.state_dict()
+    # SEW-D states its prefix with a hyphen, which the names of its weights do not have.
+    prefix = reference.base_model_prefix.replace("-", "_")
     with torch.no_grad():
         for parameter in reference.parameters():
             # Those that take no gradient are fixed tables, such as sinusoids.
             if parameter.requires_grad:
                 parameter.uniform_(-1, 1, generator=generator)
         for name, array in stored_weights(folder).items():
-            own = name if name in state else name.removeprefix(f"{reference.base_model_prefix}.")
+            own = name if name in state else name.removeprefix(f"{prefix}.")
             assert own in state, f"transformers has no weight {name}"
             assert tuple(state[own].shape) == array.shape, name
             state[own].copy_(torch.from_numpy(array.astype(np.float32)))

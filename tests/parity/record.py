@@ -78,12 +78,14 @@ def _encoder_and_decoder(pair):
     masks = {name: value for name, value in source.items() if name == "attention_mask"}
     # No padding, which some positions count differently with a cache.
     ids = seq2seq.target_ids(pair, len(states)).clip(min=5)
+    own_mask = seq2seq.target_mask(harness.open_session(pair.folder / "decoder_model.onnx"), ids)
+    own = {} if own_mask is None else {"attention_mask": own_mask}
     decoded = harness.run_reference(
         pair.reference,
-        {**masks, "decoder_input_ids": ids},
+        {**masks, "decoder_input_ids": ids, **{f"decoder_{name}": x for name, x in own.items()}},
         encoder_outputs=BaseModelOutput(torch.tensor(memory)),
     )
-    target = {"input_ids": ids, "encoder_hidden_states": memory}
+    target = {"input_ids": ids, "encoder_hidden_states": memory, **own}
     target |= {f"encoder_{name}": value for name, value in masks.items()}
     return {
         "encoder_model.onnx": (source, {session.get_outputs()[0].name: states}),

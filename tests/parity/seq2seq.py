@@ -36,11 +36,20 @@ def source_inputs(pair, session):
 
 def target_ids(pair, batch_size):
     """Ids for the decoder. One is padding, which some positions skip."""
-    config = getattr(pair.config, "decoder", pair.config)
+    config = getattr(pair.config, "decoder", getattr(pair.config, "text_config", pair.config))
     ids = np.random.default_rng(1).integers(5, config.vocab_size, (batch_size, STEPS[-1][1]))
     if config.pad_token_id is not None:
         ids[-1, 2] = config.pad_token_id
     return ids
+
+
+def target_mask(session, ids):
+    """The mask of a decoder's own tokens, which hides one of them, if the decoder takes one."""
+    if all(value.name != "attention_mask" for value in session.get_inputs()):
+        return None
+    mask = np.ones_like(ids)
+    mask[-1, 2] = 0
+    return mask
 
 
 def assert_same_features(pair, tolerance=TOLERANCE):
@@ -72,8 +81,10 @@ def assert_same_steps(pair, tolerance=TOLERANCE):
     separate = [sessions["decoder_model"], *[sessions.get("decoder_with_past_model")] * 2]
     routes = [separate, [sessions["decoder_model_merged"]] * 3] if with_past else [separate[:1]]
     results = [_decode(route, memory, ids, steps) for route in routes]
-    cache = None
+    cache, own_mask = None, target_mask(sessions["decoder_model"], ids)
     for (start, end), *outputs in zip(steps, *results, strict=True):
+        if own_mask is not None:
+            masks["decoder_attention_mask"] = own_mask[:, :end]
         expected = run_reference(
             pair.reference,
             {**masks, "decoder_input_ids": ids[:, start:end]},
@@ -99,6 +110,8 @@ def _decode(sessions, memory, ids, steps):
     results = []
     for session, (start, end) in zip(sessions, steps, strict=True):
         inputs = {**past, **memory, "input_ids": ids[:, start:end]}
+        if (mask := target_mask(session, ids)) is not None:
+            inputs["attention_mask"] = mask[:, :end]
         inputs["use_cache_branch"] = np.array([start > 0])
         # An empty cache and a mask of frames have an axis of this name too.
         outputs = run(session, inputs, encoder_sequence_length=states.shape[1])

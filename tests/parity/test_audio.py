@@ -19,7 +19,18 @@ from tests.parity.harness import (
 )
 
 AST = "audio_spectrogram_transformer"
-WAVEFORM_KEYS = ["data2vec_audio", "hubert", "sew", "unispeech", "unispeech_sat", "wav2vec2"]
+CONFORMER = "wav2vec2-conformer"
+WAVEFORM_KEYS = [
+    "data2vec_audio",
+    "hubert",
+    "sew",
+    "sew_d",
+    "unispeech",
+    "unispeech_sat",
+    "wav2vec2",
+    CONFORMER,
+    "wavlm",
+]
 # The tiny convolutions make 23 frames of these, and every one leaves some over.
 SAMPLES = {"sequence_length": 1601}
 Case = partial(harness.Case, axes=SAMPLES)
@@ -72,6 +83,26 @@ CASES = [
     # The stride is longer than the half of the kernel.
     Case("sew", settings={"squeeze_factor": 4, "num_conv_pos_embeddings": 3}),
     Case("sew", settings={"squeeze_factor": 4, "num_conv_pos_embeddings": 2}),
+    Case("sew_d", axes={"sequence_length": 1064}),
+    Case("sew_d", axes={"sequence_length": 6000}, settings={"feature_layer_norm_eps": 0.1}),
+    Case("sew_d", settings={"share_att_key": False, "norm_rel_ebd": "none", "squeeze_factor": 3}),
+    Case("sew_d", settings={"position_buckets": -1, "max_relative_positions": 5}),
+    Case(
+        "sew_d",
+        settings={
+            "pos_att_type": ["p2c"],
+            "conv_kernel_size": 3,
+            "conv_groups": 2,
+            "hidden_dropout_prob": 0,
+        },
+    ),
+    Case("sew_d", settings={"relative_attention": False}),
+    Case("wavlm", axes={"sequence_length": 700}, settings={**ADAPTER, "num_adapter_layers": 1}),
+    Case("wavlm", settings={"num_buckets": 9, "max_bucket_distance": 7}),
+    Case(CONFORMER, axes={"sequence_length": 6000}, settings={"max_source_positions": 10}),
+    Case(CONFORMER, settings={"position_embeddings_type": "rotary", "rotary_embedding_base": 50}),
+    Case(CONFORMER, settings={"position_embeddings_type": None, "conv_depthwise_kernel_size": 3}),
+    Case(CONFORMER, "feature-extraction", settings=OTHER_ADAPTER),
     Case(AST, settings={**LAYERS, **THREE_LABELS, "qkv_bias": False}),
     Case(
         AST,
@@ -92,7 +123,9 @@ def test_outputs_match_transformers(case, tmp_path):
     check(case, tmp_path)
 
 
-@for_each([Case("wav2vec2"), Case("sew"), Case("sew", settings={"squeeze_factor": 3})])
+@for_each(
+    [Case("wav2vec2"), Case("sew"), Case("sew_d"), Case("sew", settings={"squeeze_factor": 3})]
+)
 def test_every_length_keeps_all_its_frames(case, tmp_path):
     pair = prepare(case, tmp_path)
     # The count of frames grows from three to seven, at 340 and then every 64 samples.

@@ -18,6 +18,7 @@ TEXT_KEYS = [
     "blenderbot",
     "blenderbot_small",
     "encoder-decoder",
+    "longt5",
     "m2m_100",
     "marian",
     "mbart",
@@ -37,9 +38,16 @@ UNEVEN = {
     "decoder_ffn_dim": 28,
 }
 UNTIED = {"tie_word_embeddings": False}
+GLOBAL = {"encoder_attention_type": "transient-global"}
 SETTINGS = [
     ("bart", {**UNEVEN, "scale_embedding": True, "activation_function": "relu"}),
     ("blenderbot", {"scale_embedding": False, **UNTIED}),
+    ("longt5", {"local_radius": 0, "d_kv": 5, "feed_forward_proj": "gated-gelu", **UNTIED}),
+    ("longt5", {**GLOBAL, "local_radius": 30, "global_block_size": 3}),
+    (
+        "longt5",
+        {**GLOBAL, "relative_attention_num_buckets": 4, "relative_attention_max_distance": 3},
+    ),
     ("m2m_100", {"pad_token_id": 4, "scale_embedding": False}),
     ("marian", {"share_encoder_decoder_embeddings": False}),
     ("marian", {"share_encoder_decoder_embeddings": False, **UNTIED}),
@@ -49,6 +57,26 @@ SETTINGS = [
     ("t5", {"feed_forward_proj": "gated-silu", "num_decoder_layers": None, **UNTIED}),
     ("t5", {"feed_forward_proj": "relu", "dense_act_fn": "gelu", "is_gated_act": True}),
 ]
+_TOWER = {"hidden_size": 20, "d_kv": 5, "d_ff": 12, "dense_act_fn": "relu"}
+PIX2STRUCT = {
+    "vision_config": {
+        **_TOWER,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 3,
+        "layer_norm_eps": 0.1,
+        "patch_embed_hidden_size": 12,
+        "seq_len": 70,
+    },
+    "text_config": {
+        **_TOWER,
+        "vocab_size": 50,
+        "num_layers": 2,
+        "num_heads": 4,
+        "layer_norm_epsilon": 0.1,
+        "relative_attention_num_buckets": 6,
+        "relative_attention_max_distance": 7,
+    },
+}
 ODD_SIZES = {"hidden_size": 35, "heads": 5}
 KERNELS = {"num_conv_layers": 3, "conv_kernel_sizes": [4, 3, 2]}
 
@@ -65,6 +93,9 @@ CASES = [
     Case("marian", parameters=ODD_SIZES),
     Case("m2m_100", parameters=ODD_SIZES),
     Case("t5", axes={"encoder_sequence_length": 150}),
+    Case("pix2struct", "image-to-text-with-past"),
+    Case("pix2struct", "image-to-text", axes={"encoder_sequence_length": 40}),
+    Case("pix2struct", settings={"tie_word_embeddings": True, **PIX2STRUCT}),
     *every_task("encoder-decoder", parameters={"decoder": "bert"}),
     *map(speech, [*every_task("whisper", settings=SHORT), *every_task("speech_to_text")]),
     Case("whisper", axes={"batch_size": 1}, reference=SPEECH),
@@ -121,11 +152,24 @@ def test_outputs_match_transformers(case, tmp_path):
 @for_each(
     [
         speech(Case(key, parameters={"dtype": "float16"}))
-        for key in ("bart", "encoder-decoder", "marian", "speech_to_text", "t5")
+        for key in ("bart", "encoder-decoder", "longt5", "marian", "speech_to_text", "t5")
     ]
 )
 def test_float16_stays_near_float32(case, tmp_path):
     assert_same_outputs(prepare(case, tmp_path), tolerance=0.1)
+
+
+@for_each(
+    [
+        Case("longt5", "feature-extraction", settings=settings)
+        for settings in ({}, GLOBAL, {**GLOBAL, "global_block_size": 7})
+    ]
+)
+def test_windows_and_blocks_fit_every_length(case, tmp_path):
+    pair = prepare(case, tmp_path)
+    for batch_size, tokens in ((1, 1), (2, 3), (3, 5), (3, 8), (3, 13), (3, 37), (1, 300)):
+        axes = {"batch_size": batch_size, "encoder_sequence_length": tokens}
+        assert_same_outputs(replace(pair, case=replace(case, axes=axes)))
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -138,7 +182,7 @@ def test_every_distance_falls_in_the_bucket_of_transformers(count, causal):
 
 
 def test_a_wrong_constant_fails_the_comparison(monkeypatch, tmp_path):
-    monkeypatch.setattr(t5, "Buckets", lambda count, reach, causal: Buckets(count, 64, causal))
+    monkeypatch.setattr(t5, "configured_buckets", lambda config, causal: Buckets(32, 64, causal))
     pair = prepare(Case("t5"), tmp_path)
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         assert_same_outputs(pair)

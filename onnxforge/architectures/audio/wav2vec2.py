@@ -24,14 +24,14 @@ _NORMS: dict[str, Any] = {
     "do_stable_layer_norm": False,
     "adapter_attn_dim": None,
 }
-_ADAPTER: dict[str, Any] = {
+ADAPTER: dict[str, Any] = {
     "add_adapter": False,
     "num_adapter_layers": 3,
     "adapter_kernel_size": 3,
     "adapter_stride": 2,
     "output_hidden_size": None,
 }
-_XVECTOR: dict[str, Any] = {
+XVECTOR: dict[str, Any] = {
     "tdnn_dim": [512, 512, 512, 512, 1500],
     "tdnn_kernel": [5, 3, 3, 1, 1],
     "tdnn_dilation": [1, 2, 3, 1, 1],
@@ -61,7 +61,8 @@ def _adapt(net: Net, x: Value, frames: Value) -> Value:
     return swap_axes(net, x)
 
 
-def _with_adapter(base: str, body: WaveformBody) -> AudioModel:
+def with_adapter(base: str, body: WaveformBody) -> AudioModel:
+    """The model with this body under the prefix `base`, which the adapter may follow."""
     return AudioModel(
         base,
         replace(body, finish=_adapt),
@@ -69,7 +70,8 @@ def _with_adapter(base: str, body: WaveformBody) -> AudioModel:
     )
 
 
-def _tasks_with_speakers(model: AudioModel) -> dict[str, Task]:
+def tasks_with_speakers(model: AudioModel) -> dict[str, Task]:
+    """The tasks of every relative, and those that tell speakers apart."""
     return {
         **waveform.tasks(model),
         "audio-frame-classification": audio.frame_classification(model),
@@ -77,7 +79,8 @@ def _tasks_with_speakers(model: AudioModel) -> dict[str, Task]:
     }
 
 
-def _tiny_with_speakers(sizes: TinySizes, **own: Any) -> dict[str, Any]:
+def tiny_with_speakers(sizes: TinySizes, **own: Any) -> dict[str, Any]:
+    """`waveform.tiny`, with a tiny head for x-vectors."""
     head = {"tdnn_dim": [24, 32], "tdnn_kernel": [5, 3], "tdnn_dilation": [1, 2]}
     return waveform.tiny(sizes, xvector_output_dim=sizes.hidden_size, **head, **own)
 
@@ -85,9 +88,9 @@ def _tiny_with_speakers(sizes: TinySizes, **own: Any) -> dict[str, Any]:
 WAV2VEC2 = Architecture(
     name="wav2vec2",
     summary="wav2vec 2.0: convolutions over a waveform, then layers with convolved positions.",
-    schema=waveform.SCHEMA.derive("wav2vec2", **_NORMS, **_ADAPTER, **_XVECTOR),
-    tiny=_tiny_with_speakers,
-    tasks=_tasks_with_speakers(_with_adapter("wav2vec2", WaveformBody())),
+    schema=waveform.SCHEMA.derive("wav2vec2", **_NORMS, **ADAPTER, **XVECTOR),
+    tiny=tiny_with_speakers,
+    tasks=tasks_with_speakers(with_adapter("wav2vec2", WaveformBody())),
     preprocessors=PROCESSOR,
     classes={waveform.CTC: "Wav2Vec2ForCTC"},
 )
@@ -105,9 +108,9 @@ UNISPEECH = Architecture(
 UNISPEECH_SAT = Architecture(
     name="unispeech_sat",
     summary="UniSpeech-SAT: UniSpeech with heads that tell speakers apart.",
-    schema=waveform.SCHEMA.derive("unispeech-sat", **_NORMS, **_XVECTOR),
-    tiny=_tiny_with_speakers,
-    tasks=_tasks_with_speakers(AudioModel("unispeech_sat", WaveformBody(), waveform.windows)),
+    schema=waveform.SCHEMA.derive("unispeech-sat", **_NORMS, **XVECTOR),
+    tiny=tiny_with_speakers,
+    tasks=tasks_with_speakers(AudioModel("unispeech_sat", WaveformBody(), waveform.windows)),
     preprocessors=PROCESSOR,
     classes={waveform.CTC: "UniSpeechSatForCTC"},
 )
@@ -160,10 +163,10 @@ DATA2VEC_AUDIO = Architecture(
     name="data2vec_audio",
     summary="data2vec audio: wav2vec 2.0 with a norm on each convolution, and stacked positions.",
     schema=waveform.SCHEMA.derive(
-        "data2vec-audio", **_ADAPTER, **_XVECTOR, num_conv_pos_embeddings=5, conv_pos_kernel_size=19
+        "data2vec-audio", **ADAPTER, **XVECTOR, num_conv_pos_embeddings=5, conv_pos_kernel_size=19
     ),
-    tiny=partial(_tiny_with_speakers, num_conv_pos_embeddings=2, conv_pos_kernel_size=7),
-    tasks=_tasks_with_speakers(_with_adapter("data2vec_audio", _DATA2VEC_BODY)),
+    tiny=partial(tiny_with_speakers, num_conv_pos_embeddings=2, conv_pos_kernel_size=7),
+    tasks=tasks_with_speakers(with_adapter("data2vec_audio", _DATA2VEC_BODY)),
     preprocessors=PROCESSOR,
     classes={waveform.CTC: "Data2VecAudioForCTC"},
 )

@@ -162,21 +162,24 @@ def _feed_forward(net: Net, x: Value) -> Value:
     return feed_forward(net["feed_forward"], x, ("intermediate_dense", "output_dense"))
 
 
-def norm_last(net: Net, x: Value) -> list[Value]:
+def norm_last(net: Net, x: Value, attention: Block = _attention) -> list[Value]:
     """The stack with a norm at its start, and one after each residual sum."""
     g, states = net.g, [layer_norm(net["layer_norm"], x)]
     for layer in net["layers"].layers():
-        x = layer_norm(layer["layer_norm"], g.Add(states[-1], _attention(layer, states[-1])))
+        x = layer_norm(layer["layer_norm"], g.Add(states[-1], attention(layer, states[-1])))
         states.append(layer_norm(layer["final_layer_norm"], g.Add(x, _feed_forward(layer, x))))
     return states
 
 
-def _norm_first(net: Net, x: Value) -> list[Value]:
+def _norm_first(net: Net, x: Value, attention: Block) -> list[Value]:
     """The stack with a norm before each sublayer, and one at its end."""
-    g, states, bottleneck = net.g, [], net.config.optional_size("adapter_attn_dim")
+    g, config, states = net.g, net.config, []
+    bottleneck = (
+        config.optional_size("adapter_attn_dim") if config.knows("adapter_attn_dim") else None
+    )
     for layer in net["layers"].layers():
         states.append(x)
-        x = g.Add(x, _attention(layer, layer_norm(layer["layer_norm"], x)))
+        x = g.Add(x, attention(layer, layer_norm(layer["layer_norm"], x)))
         x = g.Add(x, _feed_forward(layer, layer_norm(layer["final_layer_norm"], x)))
         if bottleneck is not None:
             x = g.Add(x, _language_adapter(layer["adapter_layer"], x, bottleneck))
@@ -188,8 +191,11 @@ def _language_adapter(net: Net, x: Value, bottleneck: int) -> Value:
     return linear(net["linear_2"], net.g.Relu(narrow), width(x))
 
 
-def _configured_stack(net: Net, x: Value) -> list[Value]:
-    return (_norm_first if net.config.flag("do_stable_layer_norm") else norm_last)(net, x)
+def configured_stack(net: Net, x: Value, attention: Block = _attention) -> list[Value]:
+    """The stack that `do_stable_layer_norm` selects. `attention` takes the module of a layer."""
+    return (_norm_first if net.config.flag("do_stable_layer_norm") else norm_last)(
+        net, x, attention
+    )
 
 
 @dataclass(frozen=True)
@@ -207,7 +213,7 @@ class WaveformBody:
     norm: Callable[[Net, Value, int], Value] = _configured_norm
     project: Block = norm_and_project
     positions: Block = add_positions
-    stack: Callable[[Net, Value], list[Value]] = _configured_stack
+    stack: Callable[[Net, Value], list[Value]] = configured_stack
     finish: Callable[[Net, Value, Value], Value] = lambda net, x, frames: x
 
     def __call__(self, net: Net, samples: Value) -> Heard:

@@ -28,6 +28,12 @@ def log(value: float) -> float:
     return float(_DIGITS.ln(Decimal(value)))
 
 
+@_remembered
+def exp(value: float) -> float:
+    """e to the power of `value`."""
+    return float(_DIGITS.exp(Decimal(value)))
+
+
 def log_in_float32(value: float) -> np.float32:
     """Checkpoints were trained with float32, whose rounding decides a bucket on a border."""
     return np.float32(log(float(np.float32(value))))

@@ -82,9 +82,13 @@ def conv_transpose(net: Net, x: Value, size: int, factor: int) -> Value:
         return net.g.ConvTranspose(x, weight, offset, kernel_shape=square, strides=square)
 
 
-def gated_conv(net: Net, x: Value, size: int, kernel: int, stride: int, padding: int) -> Value:
+def gated_conv(
+    net: Net, x: Value, size: int, kernel: int, stride: int, padding: int, bias: bool = True
+) -> Value:
     """A convolution over time to twice `size` channels, of which the second half gate the first."""
-    both = conv(net, x, (width(x, 1), 2 * size), [kernel], stride=stride, padding=padding)
+    both = conv(
+        net, x, (width(x, 1), 2 * size), [kernel], stride=stride, padding=padding, bias=bias
+    )
     value, gate = net.g.Split(both, [size, size], axis=1)
     return net.g.Mul(value, net.g.Sigmoid(gate))
 

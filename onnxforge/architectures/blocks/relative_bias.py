@@ -7,8 +7,12 @@ import numpy as np
 from onnxforge.architectures.blocks import exact_math
 from onnxforge.architectures.blocks.layers import embedding
 from onnxforge.architectures.blocks.text_inputs import Text
+from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
+
+# A model holds the bucket of every distance up to its limit.
+_FARTHEST = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -41,18 +45,49 @@ class Buckets:
         return min(near + int(share * np.float32(count - near)), count - 1)
 
 
+def configured_buckets(
+    config: Config,
+    count_setting: str = "relative_attention_num_buckets",
+    distance_setting: str = "relative_attention_max_distance",
+    causal: bool = False,
+) -> Buckets:
+    """The buckets that these two settings describe."""
+    count = config.size(count_setting)
+    if count < 4:
+        config.refuse(count_setting, "it must be at least 4")
+    distance = config.size(distance_setting)
+    if not count // 2 < distance <= _FARTHEST:
+        config.refuse(
+            distance_setting,
+            f"it must be above half the number of buckets, and at most {_FARTHEST}",
+        )
+    return Buckets(count, distance, causal)
+
+
 def relative_bias(net: Net, text: Text, buckets: Buckets, rows: int | None = None) -> Value:
     """The bias of [1, heads, queries, keys], from the embedding `net`.
 
     That has a row for each bucket, unless `rows` says that it has more.
     """
-    g, reach = net.g, buckets.max_distance
-    queries = g.Unsqueeze(text.query_indices(net), axes=[0, 2])
-    offsets = g.Sub(g.Add(text.key_indices(net), reach), queries)
-    table = np.array(buckets.by_offset(), np.int64)
-    indices = g.Gather(table, clamped(net, offsets, 2 * reach), axis=0)
+    queries = net.g.Unsqueeze(text.query_indices(net), axes=[0, 2])
+    return bias_between(net, queries, text.key_indices(net), buckets, rows)
+
+
+def bias_between(
+    net: Net, queries: Value, keys: Value, buckets: Buckets, rows: int | None = None
+) -> Value:
+    """`relative_bias` for any positions, which broadcast to [batch or 1, queries, keys]."""
+    indices = bucket_indices(net, queries, keys, buckets)
     heads = net.config.size("num_attention_heads")
-    return g.Transpose(embedding(net, indices, rows or buckets.count, heads), perm=[0, 3, 1, 2])
+    return net.g.Transpose(embedding(net, indices, rows or buckets.count, heads), perm=[0, 3, 1, 2])
+
+
+def bucket_indices(net: Net, queries: Value, keys: Value, buckets: Buckets) -> Value:
+    """The bucket of the distance from each of these positions of queries to each of keys."""
+    g, reach = net.g, buckets.max_distance
+    offsets = g.Sub(g.Add(keys, reach), queries)
+    table = np.array(buckets.by_offset(), np.int64)
+    return g.Gather(table, clamped(net, offsets, 2 * reach), axis=0)
 
 
 def clamped(net: Net, indices: Value, last: int) -> Value:

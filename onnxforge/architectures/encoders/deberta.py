@@ -160,18 +160,25 @@ def _add_convolved(net: Net, x: Value, embedded: Value, text: Text) -> Value:
 
 
 def _second_body(net: Net, text: Text) -> Value:
-    """A convolution may run beside the first layer."""
+    return second_layers(net, _embeddings(net, text), text)[-1]
+
+
+def second_layers(net: Net, embedded: Value, text: Text) -> list[Value]:
+    """What goes into each layer of the second version, and then the last states.
+
+    A convolution may run beside the first layer.
+    """
     config, layer = net.config, EncoderLayer()
     family.require_size(config, "attention_head_size", config.head_size, "the size of a head")
-    embedded = _embeddings(net, text)
     attention = _SECOND_ATTENTION(net, text)
     first, *others = net["encoder.layer"].layers()
     x = layer(first, embedded, attention)
     if config.integer("conv_kernel_size") > 0:
         x = _add_convolved(net["encoder.conv"], x, embedded, text)
+    states = [embedded, x]
     for module in others:
-        x = layer(module, x, attention)
-    return x
+        states.append(layer(module, states[-1], attention))
+    return states
 
 
 DEBERTA_V2 = Architecture(

@@ -8,10 +8,15 @@ from typing import Any
 from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import ACTIVATIONS, activation
 from onnxforge.architectures.blocks.attention import cross_attention, self_attention
-from onnxforge.architectures.blocks.layers import feed_forward, gated_feed_forward, linear_unbiased
+from onnxforge.architectures.blocks.layers import (
+    Block,
+    feed_forward,
+    gated_feed_forward,
+    linear_unbiased,
+)
 from onnxforge.architectures.blocks.masks import causal_bias, padding_bias
 from onnxforge.architectures.blocks.norms import rms_norm
-from onnxforge.architectures.blocks.relative_bias import Buckets, relative_bias
+from onnxforge.architectures.blocks.relative_bias import configured_buckets, relative_bias
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config, Schema
@@ -23,8 +28,6 @@ from onnxforge.graph import Value
 
 _PROJECTIONS = ("q", "k", "v")
 _TABLES = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
-# A model holds the bucket of every distance up to its limit.
-_FARTHEST = 1 << 16
 
 _SCHEMA = Schema(
     "t5",
@@ -79,31 +82,26 @@ def _feed_forward(net: Net, x: Value) -> Value:
 
 def _distance_bias(net: Net, text: Text, causal: bool) -> Value:
     """The first layer holds the table, and all layers add the same bias."""
-    config = net.config
-    count = config.size("relative_attention_num_buckets")
-    if count < 4:
-        config.refuse("relative_attention_num_buckets", "it must be at least 4")
-    distance = config.size("relative_attention_max_distance")
-    if not count // 2 < distance <= _FARTHEST:
-        config.refuse(
-            "relative_attention_max_distance",
-            f"it must be above half the number of buckets, and at most {_FARTHEST}",
-        )
     table = net["block.0.layer.0.SelfAttention.relative_attention_bias"]
-    return relative_bias(table, text, Buckets(count, distance, causal))
+    return relative_bias(table, text, configured_buckets(net.config, causal=causal))
 
 
 def _stack(net: Net, text: Text, bias: Value | None) -> Value:
-    g = net.g
-    memory_bias = padding_bias(net, text.memory.mask) if text.memory else None
-
     def to_itself(module: Net, x: Value) -> Value:
         return self_attention(module, x, _PROJECTIONS, bias, text.cache, linear_unbiased, scale=1)
+
+    return layers(net, text, "SelfAttention", to_itself)
+
+
+def layers(net: Net, text: Text, module_name: str, to_itself: Block) -> Value:
+    """The encoder or the decoder `net`, with this self-attention in the modules of this name."""
+    g = net.g
+    memory_bias = padding_bias(net, text.memory.mask) if text.memory else None
 
     def to_memory(module: Net, x: Value) -> Value:
         return cross_attention(module, x, _PROJECTIONS, memory_bias, text, linear_unbiased, scale=1)
 
-    attentions = {"SelfAttention": to_itself}
+    attentions = {module_name: to_itself}
     if text.memory:
         attentions["EncDecAttention"] = to_memory
     x = family.tokens(net, text)
@@ -172,7 +170,7 @@ def _tiny(sizes: TinySizes) -> dict[str, Any]:
     }
 
 
-_MODEL = seq2seq.Seq2Seq(
+MODEL = seq2seq.Seq2Seq(
     encode=partial(seq2seq.encode_text, body=_encode),
     decoder_config=_decoder_config,
     decode=_decode,
@@ -186,8 +184,8 @@ T5 = Architecture(
     schema=_SCHEMA,
     tiny=_tiny,
     tasks={
-        **seq2seq.generation("text2text-generation", lambda config: _MODEL),
-        **seq2seq.features(_MODEL),
+        **seq2seq.generation("text2text-generation", lambda config: MODEL),
+        **seq2seq.features(MODEL),
     },
     preprocessors=[Tokenizer("$A eos", "$A eos $B eos")],
 )

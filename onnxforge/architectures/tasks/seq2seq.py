@@ -76,6 +76,7 @@ class Seq2Seq:
         lm_head: Gives the logits of the vocabulary.
         tie: Makes the shared weights one.
         layout: The form of the cache.
+        decoder_mask: Whether the decoder takes a mask of its own tokens.
     """
 
     encode: Callable[[Net], Encoded]
@@ -84,6 +85,7 @@ class Seq2Seq:
     lm_head: Head
     tie: Callable[[Net], None]
     layout: CacheLayout = CacheLayout(caches_memory=True, takes_states=False)
+    decoder_mask: bool = False
 
     def decoder_net(self, net: Net) -> Net:
         """The root module `net`, reading the decoder's settings."""
@@ -203,10 +205,17 @@ class _Decoders:
         masked = self.encoded.mask is not None
         mask = token_input(net, "encoder_attention_mask", SOURCE) if masked else None
         ids = token_input(net, "input_ids", _TARGET)
+        own_mask = self._mask_input(net, past) if self.model.decoder_mask else None
         axes: Axes = [*SOURCE, width(self.encoded.states)]
         memory = net.input("encoder_hidden_states", net.dtype, axes) if states else None
         cache = self._cache_inputs(net) if past else KeyValueCache()
-        return net, Text(ids, cache=cache, memory=Memory(memory, mask))
+        return net, Text(ids, own_mask, cache=cache, memory=Memory(memory, mask))
+
+    def _mask_input(self, net: Net, past: bool) -> Value:
+        cached, tokens = self.model.layout.past_axis, _TARGET[1]
+        both = f"{cached} + {tokens}"
+        self.job.axes[both] = self.job.axes[cached] + self.job.axes[tokens]
+        return token_input(net, "attention_mask", ["batch_size", both if past else tokens])
 
     def _cache_inputs(self, net: Net) -> KeyValueCache:
         config, layout = net.config, self.model.layout
