@@ -25,6 +25,10 @@ ENTRY_POINT_GROUP = "onnxforge.runtimes"
 _BUILT_IN = {
     "onnxruntime": "OnnxRuntimeBackend",
     "reference": "ReferenceBackend",
+    "tract": "TractBackend",
+    "openvino": "OpenVinoBackend",
+    "opencv": "OpenCvBackend",
+    "tinygrad": "TinygradBackend",
 }
 
 
