@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 
 from onnx import GraphProto
 
-from onnxforge.backends.protocol import BackendError
+from onnxforge.backends.protocol import BackendError, says_unsupported
 from onnxforge.errors import ForgeError
 from onnxforge.model import load_model
 from onnxforge.tensors.dtypes import describe_dtype
@@ -19,20 +20,22 @@ NUMPY_NUMBERS = frozenset(
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
 
-# These runtimes raise one type for everything, so only their words tell a gap from a fault.
-_LACKS = re.compile(
-    r"unsupported|unimplemented|not (?:yet |currently )?(?:supported|implemented)"
-    r"|(?:n't|not) (?:yet |currently )?support|only supports?|supports? only"
-    r"|only .{1,80} supported|supported only|no conversion rule",
-    re.IGNORECASE,
-)
-
 
 class ModelInterface:
     """A model's inputs and outputs. They are read on demand, so the runtime sees the file first."""
 
-    def __init__(self, path: str, dtypes: Collection[str], noise: re.Pattern[str]) -> None:
-        """`dtypes` are those that the binding carries; `noise` is cut from its messages."""
+    def __init__(
+        self,
+        path: str,
+        dtypes: Collection[str],
+        noise: re.Pattern[str],
+        lacks: re.Pattern[str] | None = None,
+    ) -> None:
+        """`dtypes` are those that the binding carries.
+
+        `noise` is cut from its messages, and `lacks` finds its own ways of saying "unsupported".
+        """
+        self._lacks = lacks
         self._path = path
         self._dtypes = dtypes
         self._noise = noise
@@ -65,6 +68,8 @@ class ModelInterface:
         except Exception as error:
             with suppress(ForgeError):  # We cannot read the model either.
                 self.check_carried()
-            words = " ".join(self._noise.sub(" ", str(error)).split()) or type(error).__name__
-            lacks = isinstance(error, NotImplementedError) or _LACKS.search(words)
+            text = self._noise.sub(" ", str(error).replace(self._path, Path(self._path).name))
+            words = " ".join(text.split()) or type(error).__name__
+            lacks = isinstance(error, NotImplementedError) or says_unsupported(words)
+            lacks = lacks or bool(self._lacks and self._lacks.search(words))
             raise BackendError(words, "unsupported" if lacks else "error") from error

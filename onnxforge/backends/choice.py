@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import Any
 
 from onnxforge.backends.command import CommandBackend
-from onnxforge.backends.onnxruntime import OnnxRuntimeBackend
 from onnxforge.backends.protocol import Backend, TakesOptions
 from onnxforge.backends.python_runtime import PythonBackend
 from onnxforge.backends.runner import (
@@ -23,7 +22,7 @@ ENTRY_POINT_GROUP = "onnxforge.runtimes"
 
 # Each runtime's class, in the file of the runtime's name.
 _BUILT_IN = {
-    "onnxruntime": "OnnxRuntimeBackend",
+    "onnxruntime": "OnnxRuntimeUnderTest",
     "reference": "ReferenceBackend",
     "tract": "TractBackend",
     "openvino": "OpenVinoBackend",
@@ -118,8 +117,6 @@ def _each_once(given: Any) -> list[Any]:
 def _backend(runtime: Any) -> Backend:
     if not isinstance(runtime, str) or "::" in runtime:
         return PythonBackend(runtime)
-    if runtime == "onnxruntime":
-        return OnnxRuntimeBackend(optimize="all")
     if runtime in _BUILT_IN:
         module = import_module(f"onnxforge.backends.{runtime}")
         backend: Backend = getattr(module, _BUILT_IN[runtime])()

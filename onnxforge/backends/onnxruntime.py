@@ -6,13 +6,14 @@ import ctypes
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from onnxforge.backends.protocol import BackendError, LoadedModel
+from onnxforge.backends.protocol import BackendError, LoadedModel, says_unsupported
 from onnxforge.errors import ForgeError
 from onnxforge.wording import listed
 
@@ -41,20 +42,21 @@ _NODE_NAME = re.compile(
 
 
 class OnnxRuntimeBackend:
-    """`disable` names passes of the optimiser, with commas; `provider` takes a list too."""
+    """Checks a model. The optimiser is off, since its errors name nodes that are not in the file.
+
+    The option `disable` names passes of the optimiser, with commas; `provider` takes a list too.
+    """
 
     name = "onnxruntime"
     module: str | None = "onnxruntime"
     requirement: str | None = "onnxruntime"
 
-    def __init__(self, optimize: str = "none") -> None:
-        """The optimiser is off by default, as its errors name nodes that are not in the file."""
+    def __init__(self) -> None:
         self.options: Mapping[str, Sequence[str]] = {
             "optimize": tuple(_LEVELS),
             "provider": (),
             "disable": (),
         }
-        self._optimize = optimize
 
     def check_options(self, options: Mapping[str, str]) -> None:
         """Refuse a missing provider, in place of which onnxruntime would use the CPU."""
@@ -78,13 +80,33 @@ class OnnxRuntimeBackend:
     def load(self, path: str, options: Mapping[str, str]) -> LoadedModel:
         """Open a session, or say whether it is the model or onnxruntime that falls short."""
         try:
-            return partial(_run, _open_session(path, {"optimize": self._optimize, **options}))
+            return partial(_run, _open_session(path, options))
         except Exception as error:
             from onnxforge.backends.onnxruntime_support import check_support
 
             refusal = _refusal(error)
             check_support(path, refusal, _open_session)
             raise refusal from error
+
+
+class OnnxRuntimeUnderTest(OnnxRuntimeBackend):
+    """onnxruntime as its users run it, with the optimiser on. Here the model is not in doubt."""
+
+    def load(self, path: str, options: Mapping[str, str]) -> LoadedModel:
+        """Open a session. What onnxruntime calls unsupported in words is unsupported."""
+        with _taken_at_its_word():
+            run = super().load(path, {"optimize": "all", **options})
+        return _taken_at_its_word()(run)
+
+
+@contextmanager
+def _taken_at_its_word() -> Iterator[None]:
+    try:
+        yield
+    except BackendError as error:
+        if error.status == "error" and says_unsupported(str(error)):
+            error.status = "unsupported"
+        raise
 
 
 def _providers(options: Mapping[str, str]) -> list[str]:

@@ -9,7 +9,11 @@ import numpy as np
 from onnxforge.backends.bindings import NUMPY_NUMBERS, ModelInterface
 from onnxforge.backends.protocol import LoadedModel
 
-_NOISE = re.compile(r"OpenCV\(\S+\) \S+:\d+: error:|\(-2:Unspecified error\)|^>", re.MULTILINE)
+_NOISE = re.compile(
+    r"OpenCV\(\S+\) \S+:\d+: error:|\(-2:Unspecified error\)|^>|in function 'virtual .*'$",
+    re.MULTILINE,
+)
+_LACKS = re.compile(r"cannot be loaded by the DNN engine|Can't create layer")
 
 
 class OpenCvBackend:
@@ -29,7 +33,7 @@ class OpenCvBackend:
         """Read a model. OpenCV finds some operators missing only when it is given inputs."""
         import cv2
 
-        interface = ModelInterface(path, NUMPY_NUMBERS, _NOISE)
+        interface = ModelInterface(path, NUMPY_NUMBERS, _NOISE, _LACKS)
         with interface.failures():
             unused = [cv2.dnn.readNetFromONNX(path)]
 

@@ -11,9 +11,14 @@ import numpy as np
 from onnxforge.backends.bindings import NUMPY_NUMBERS, ModelInterface
 from onnxforge.backends.protocol import LoadedModel
 from onnxforge.errors import ForgeError
+from onnxforge.tensors.dtypes import dtype_of
+from onnxforge.testdata.comparison import compare_outputs, default_tolerance
+from onnxforge.testdata.runtime_values import DataSet
 from onnxforge.wording import listed
 
 _NOISE = re.compile(r"(?:Exception from|failed at) \S+:\d+:|FrontEnd API failed with \w+:")
+_LACKS = re.compile(r"No conversion rule")
+_COMPUTED_AS = {"float64": "float32", "int64": "int32", "uint64": "int32", "uint32": "int32"}
 
 
 class OpenVinoBackend:
@@ -41,7 +46,7 @@ class OpenVinoBackend:
 
     def load(self, path: str, options: Mapping[str, str]) -> LoadedModel:
         """Compile a model."""
-        interface = ModelInterface(path, NUMPY_NUMBERS | {"string"}, _NOISE)
+        interface = ModelInterface(path, NUMPY_NUMBERS | {"string"}, _NOISE, _LACKS)
         # Left to itself, it computes in bfloat16 or float16 where the processor can.
         settings = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
         with interface.failures():
@@ -55,6 +60,21 @@ class OpenVinoBackend:
                 return [np.array(results[i]) for i in range(len(compiled.outputs))]
 
         return run
+
+    def lacks_precision(self, data_set: DataSet, outputs: Sequence[Any]) -> str | None:
+        """It takes 64-bit tensors and uint32, but computes in float32 and int32."""
+        for value in (*data_set.inputs.values(), *data_set.outputs.values()):
+            if not isinstance(value, np.ndarray) or value.dtype.name not in _COMPUTED_AS:
+                continue
+            narrow = _COMPUTED_AS[value.dtype.name]
+            limits = np.finfo(narrow) if narrow == "float32" else np.iinfo(narrow)
+            is_lost = (np.abs(value.astype(float)) > float(limits.max)).any()
+            if narrow == "float32" and not is_lost:
+                rtol, atol = default_tolerance(dtype_of(narrow))
+                is_lost = compare_outputs(data_set.outputs, outputs, rtol=rtol, atol=atol).matches
+            if is_lost:
+                return f"it computes {value.dtype.name} as {narrow}"
+        return None
 
 
 @cache

@@ -5,6 +5,9 @@ A worker that is not forked imports this and the runtime's file, so neither impo
 
 from __future__ import annotations
 
+import os
+import re
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 from onnxforge.errors import ForgeError
 
 if TYPE_CHECKING:
-    from onnxforge.testdata.runtime_values import RuntimeValue
+    from onnxforge.testdata.runtime_values import DataSet, RuntimeValue
 
 RunStatus = Literal["ok", "unsupported", "too-new", "error", "crash", "timeout"]
 """With "too-new", what is unsupported is the model's opset or IR version."""
@@ -24,12 +27,20 @@ RunStage = Literal["read", "load", "run"]
 LoadedModel = Callable[[Mapping[str, "RuntimeValue"]], Sequence["RuntimeValue"]]
 """From the inputs by name to the outputs, in the order of the graph."""
 
+_SAYS_UNSUPPORTED = re.compile(
+    r"\b(?:unsupported|unimplemented|not (?:yet |currently )?(?:supported|implemented)"
+    r"|only supports?|supports? only|only .{1,80} supported|supported only)\b"
+    r"|(?:n't|not) (?:yet |currently )?support\b",
+    re.IGNORECASE,
+)
+
 
 class Backend(Protocol):
     """A runtime. Its methods are called in a worker, where they may crash, hang or print.
 
     `NotImplementedError` means unsupported, and any other exception is an error. Raise
-    `BackendError` to choose the status or the words.
+    `BackendError` to choose the status or the words. With a true attribute `needs_fork` it is
+    never pickled, and with `loads_when_run` its `load` says nothing of the model.
     """
 
     name: str
@@ -56,6 +67,14 @@ class TakesOptions(Protocol):
         """Raise `ForgeError` for a value that the runtime, now imported, does not take."""
 
 
+@runtime_checkable
+class NarrowsDtypes(Protocol):
+    """A backend whose runtime says that it computes some dtypes in narrower ones."""
+
+    def lacks_precision(self, data_set: DataSet, outputs: Sequence[RuntimeValue]) -> str | None:
+        """Say so if that explains these wrong outputs. It is called outside the worker."""
+
+
 class BackendError(Exception):
     """A runtime's failure, as its backend has read it."""
 
@@ -63,6 +82,11 @@ class BackendError(Exception):
         super().__init__(cause)
         self.status = status
         self.nodes = tuple(nodes)
+
+
+def says_unsupported(message: str) -> bool:
+    """Tell a gap from a fault by its words, for a runtime that raises one type for both."""
+    return _SAYS_UNSUPPORTED.search(message) is not None
 
 
 @dataclass(frozen=True)
@@ -84,8 +108,12 @@ class RunResult:
 
 
 @contextmanager
-def hosting(backend: Backend, options: Mapping[str, str]) -> Iterator[Callable[[Any], Any]]:
+def hosting(
+    backend: Backend, options: Mapping[str, str], scratch: str | None
+) -> Iterator[Callable[[Any], Any]]:
     """The worker's side of a `Runner`. A request is the name of a method, and its arguments."""
+    if scratch is not None:  # A crash would leave the runtime's temporary files behind.
+        os.environ["TMPDIR"] = tempfile.tempdir = scratch
     host = _Host(backend, options)
     yield lambda request: getattr(host, request[0])(*request[1:])
 
@@ -115,12 +143,15 @@ class _Host:
             return _failure("load", error)
         return RunResult("ok", "load")
 
-    def run(self, inputs: Mapping[str, RuntimeValue], fetch: bool) -> RunResult:
+    def run(self, inputs: Mapping[str, RuntimeValue], fetch: bool, last: bool) -> RunResult:
         assert self._model is not None
         try:
             outputs = tuple(self._model(inputs))
         except BaseException as error:
             return _failure("run", error)
+        finally:
+            if last:
+                self.unload()
         return RunResult("ok", "run", outputs=outputs if fetch else ())
 
     def unload(self) -> None:

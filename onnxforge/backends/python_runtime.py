@@ -29,6 +29,7 @@ class PythonBackend:
         self.options: Mapping[str, Sequence[str]] = {}
         self.required_options: Sequence[str] = ()
         """The options that no other runtime of the command takes."""
+        self.needs_fork = not isinstance(source, str)
         self._source = source
         self._version = version
         self._folder = os.getcwd()
@@ -183,7 +184,7 @@ def _plain(value: Any) -> Any:
             np.asarray(key).item(): _plain(np.float32(item) if type(item) is float else item)
             for key, item in value.items()
         }
-    array = np.asarray(value)
+    array = np.asarray(value).copy()  # Its memory may be freed with the model.
     if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
         raise BackendError(f"run returned {type(value).__name__} with what is not a tensor's data")
     try:

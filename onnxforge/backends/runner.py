@@ -1,6 +1,7 @@
 """Runs models in any backend, in a worker. A crash, a hang or a refusal is a result.
 
-To run many cases at once, give each worker of `system.pool.run_tasks` a runner as its session.
+No worker, program or temporary file outlives this process, even if it is killed. To run many
+cases at once, give each worker of `system.pool.run_tasks` a runner as its session.
 """
 
 import importlib.util
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -20,7 +21,14 @@ from onnxforge.model import ExternalDataError, Model, write_model
 from onnxforge.model.external import is_external
 from onnxforge.model.text_formats import text_format_of
 from onnxforge.model.walk import tensors
-from onnxforge.system.worker import CrashError, TimeLimitError, Worker, WorkerLostError
+from onnxforge.system.guard import CleanupGuard
+from onnxforge.system.worker import (
+    CrashError,
+    MemoryLimitError,
+    TimeLimitError,
+    Worker,
+    WorkerLostError,
+)
 from onnxforge.testdata.runtime_values import RuntimeValue
 
 DEFAULT_TIME_LIMIT = 60.0
@@ -66,15 +74,19 @@ class Runner:
     ) -> None:
         """`time_limit` is in seconds, for loading a model and for each run.
 
-        Models without a file are written under `scratch`. A pool's worker may be killed before it
-        removes them, so give it a folder that its parent removes.
+        Temporary files go in a folder of their own, under `scratch` if that is given.
+        `memory_limit` is in bytes, by default most of what is free.
         """
         check_time_limit(time_limit)
         self.backend = backend
         self.time_limit = time_limit
-        self._worker = Worker(partial(hosting, backend, dict(options or {})), isolated=True)
+        self._options = dict(options or {})
+        self._memory_limit = memory_limit
+        self._worker = self._new_worker(None)
+        self._guard: CleanupGuard | None = None
+        self._is_loaded = False
         self._scratch = scratch
-        self._version = ""
+        self._version: str | None = None
         self._path: str | None = None
 
     def __enter__(self) -> Self:
@@ -82,26 +94,47 @@ class Runner:
 
     def __exit__(self, *exception: object) -> None:
         self._worker.stop()
+        if self._guard is not None:
+            self._guard.close()
+            self._guard = None
 
     @property
     def version(self) -> str:
         """The runtime's version."""
-        if not self._version:
+        if self._version is None:
             self._start()
-        return self._version
+        return self._version or ""
 
     def load(self, path: str | os.PathLike[str]) -> RunResult:
         """Load a binary model for `run`, in place of the last one."""
+        if self._worker.is_bloated:
+            self._worker.stop()
         self._start()
-        self._path = str(Path(path).absolute())  # The worker keeps its first working folder.
-        return self._request("load", self._path)
+        # The worker keeps its first working folder.
+        self._path = os.fspath(path if os.path.isabs(path) else Path(path).absolute())
+        result = self._request("load", self._path)
+        self._is_loaded = result.ok
+        return result
 
-    def run(self, inputs: Mapping[str, RuntimeValue], *, fetch: bool = True) -> RunResult:
-        """Run the loaded model once. After a crash or a timeout, it is first loaded again."""
+    def run(
+        self, inputs: Mapping[str, RuntimeValue], *, fetch: bool = True, last: bool = False
+    ) -> RunResult:
+        """Run the loaded model once. After a crash or a timeout, it is first loaded again.
+
+        The `last` run also frees the model, so a crash in that is not blamed on the next one.
+        """
         assert self._path is not None
-        if self._worker.process is None and not (reloaded := self.load(self._path)).ok:
+        is_ready = self._is_loaded and self._worker.process is not None
+        if not is_ready and not (reloaded := self.load(self._path)).ok:
             return reloaded
-        return self._request("run", dict(inputs), fetch)
+        self._is_loaded = not last
+        return self._request("run", dict(inputs), fetch, last)
+
+    def unload(self) -> None:
+        """Free the loaded model, if there is one."""
+        if self._is_loaded and self._worker.process is not None:
+            self._request("load", method="unload")  # The model has had its verdict.
+        self._is_loaded = False
 
     @contextmanager
     def loaded(self, model: Model, *, from_file: bool = False) -> Iterator[RunResult]:
@@ -110,13 +143,14 @@ class Runner:
         `from_file` says that the model is unedited, so the runtime may be given its own file.
         """
         self._start()
+        assert self._guard is not None
         with ExitStack() as stack:
             try:
-                path = stack.enter_context(_as_file(model, from_file, self._scratch))
+                path = stack.enter_context(_as_file(model, from_file, self._guard.folder))
             except ExternalDataError as error:
                 yield RunResult("error", "read", str(error).removeprefix(f"{model.label}: "))
                 return
-            stack.callback(self._unload)
+            stack.callback(self.unload)
             yield self.load(path)
 
     def describe(self, result: RunResult) -> str:
@@ -133,29 +167,41 @@ class Runner:
             return f"{runtime} was still {activity} it after {result.cause}"
         return f"{runtime} cannot {result.stage} it: {result.cause}"
 
-    def _unload(self) -> None:
-        if self._worker.process is not None:
-            with suppress(WorkerLostError):  # The model has had its verdict.
-                self._worker.call(("unload",), _START_SECONDS)
-
-    def _request(self, stage: RunStage, *arguments: object) -> RunResult:
+    def _request(self, stage: RunStage, *arguments: object, method: str = "") -> RunResult:
         try:
-            result: RunResult = self._worker.call((stage, *arguments), self.time_limit)
-        except CrashError as error:
+            result: RunResult = self._worker.call((method or stage, *arguments), self.time_limit)
+        except (CrashError, MemoryLimitError) as error:
             return RunResult("crash", stage, str(error))
         except TimeLimitError:
             return RunResult("timeout", stage, f"{self.time_limit:g} s")
+        finally:
+            if self._worker.process is None and self._guard is not None:
+                self._guard.watch(None)  # Its number may be given to another process.
         return result
+
+    def _new_worker(self, scratch: str | None) -> Worker:
+        session = partial(hosting, self.backend, self._options, scratch)
+        return Worker(session, isolated=True, memory_limit=self._memory_limit)
 
     def _start(self) -> None:
         """Import the runtime in the worker, so that this does not count against a model's time."""
         if self._worker.process is not None and self._worker.process.poll() is None:
             return
         self._worker.stop()
+        self._is_loaded = False
         require_installed(self.backend)
+        self._guard = self._guard or CleanupGuard(self._scratch)
+        self._worker = self._new_worker(self._guard.folder)
         self._worker.start(fork=_is_safe_to_fork(self.backend))
+        assert self._worker.process is not None
+        self._guard.watch(self._worker.process.pid)
         try:
             answer = self._worker.call(("version",), _START_SECONDS)
+        except ForgeError:
+            self._worker.stop()
+            raise
+        except MemoryLimitError as error:
+            raise ForgeError(f"{self.backend.name} cannot even start: {error}") from error
         except WorkerLostError as error:
             answer = RunResult("error", "load", str(error) or "it hangs")
         if isinstance(answer, RunResult):
@@ -170,6 +216,8 @@ class Runner:
 
 def _is_safe_to_fork(backend: Backend) -> bool:
     """A fork saves importing onnx again, but loses all other threads, a runtime's own included."""
+    if getattr(backend, "needs_fork", False):
+        return hasattr(os, "fork")
     is_alone = threading.active_count() == 1 and backend.module not in sys.modules
     return is_alone and sys.platform == "linux"
 

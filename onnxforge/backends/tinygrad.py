@@ -29,6 +29,7 @@ class TinygradBackend:
     def version(self) -> str:
         """Import tinygrad, and return its version."""
         os.environ.setdefault("CACHELEVEL", "0")  # Or it keeps each kernel in the home folder.
+        os.environ.setdefault("DEV", "CPU" if shutil.which("clang") else "PYTHON")
         import tinygrad.nn.onnx  # noqa: F401
 
         return metadata.version("tinygrad")
@@ -38,8 +39,7 @@ class TinygradBackend:
         from tinygrad import Tensor
         from tinygrad.helpers import DEV
 
-        usual = os.environ.get("DEV") or ("CPU" if shutil.which("clang") else "PYTHON")
-        device = options.get("device", usual)
+        device = options.get("device", os.environ["DEV"])
         try:
             DEV.value = device
             (Tensor([1.0]) + 1).numpy()

@@ -1,5 +1,6 @@
 """tract as a backend."""
 
+import os
 import re
 from collections.abc import Mapping
 from importlib import metadata
@@ -8,7 +9,12 @@ from typing import Any
 from onnxforge.backends.bindings import NUMPY_NUMBERS, ModelInterface
 from onnxforge.backends.protocol import LoadedModel
 
-_NOISE = re.compile(r"Stack backtrace:.*|Caused by:|^\s+\d+: ", re.DOTALL | re.MULTILINE)
+_NOISE = re.compile(r"Caused by:|^\s+\d+: ", re.MULTILINE)
+# By design, it takes shapes, axes and scales only from constants.
+_LACKS = re.compile(
+    r"(?:be|as) (?:an? )?(?:const|known|determined)|Expect constant|is variable|is a const"
+    r"|Neither sizes nor scales|can not be typed"
+)
 
 
 class TractBackend:
@@ -20,6 +26,7 @@ class TractBackend:
 
     def version(self) -> str:
         """Import tract, and return its version."""
+        os.environ["RUST_LIB_BACKTRACE"] = "0"  # With one, each refusal takes 80 ms.
         import tract  # noqa: F401
 
         return metadata.version("tract")
@@ -28,7 +35,7 @@ class TractBackend:
         """Parse a model. It is compiled for each run, since tract wants the inputs' shapes."""
         import tract
 
-        interface = ModelInterface(path, NUMPY_NUMBERS, _NOISE)
+        interface = ModelInterface(path, NUMPY_NUMBERS, _NOISE, _LACKS)
         with interface.failures():
             unused = [tract.onnx().load(path)]
 

@@ -1,20 +1,20 @@
 """The verdict on one model and its data in one runtime."""
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from onnxforge.backends.protocol import RunResult
+from onnxforge.backends.protocol import Backend, NarrowsDtypes, RunResult
 from onnxforge.backends.runner import Runner
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model, load_model
 from onnxforge.model.text_formats import text_format_of
-from onnxforge.testdata.comparison import Comparison, compare_outputs
+from onnxforge.testdata.comparison import Comparison, compare_outputs, compare_value
 from onnxforge.testdata.inputs import input_sets
 from onnxforge.testdata.runtime_values import DataSet, RuntimeValue
 
@@ -74,30 +74,39 @@ def judge(
             return _judge_invalid(runner, model, data_sets, loading)
         if not loading.ok:
             return _failed(loading)
+        rules: dict[str, Any] = {"rtol": rtol, "atol": atol, "random": random}
         errors = []
         for number, data_set in enumerate(data_sets):
             lead = f"data set {number}: " if len(data_sets) > 1 else ""
-            result = runner.run(data_set.inputs, fetch=bool(data_set.outputs))
+            last = number == len(data_sets) - 1
+            result = runner.run(data_set.inputs, fetch=bool(data_set.outputs), last=last)
             if not result.ok:
                 return _failed(result, number, lead)
-            comparison = compare_outputs(
-                data_set.outputs, result.outputs, rtol=rtol, atol=atol, random=random
-            )
+            comparison = compare_outputs(data_set.outputs, result.outputs, **rules)
             if not comparison.matches:
-                return _differs(comparison, data_set, number, lead)
+                message = _one_line(lead + comparison.message)
+                if gap := _dtype_gap(runner.backend, data_set, result.outputs, rules):
+                    return Verdict("unsupported", "compare", f"{gap}: {message}", None, number)
+                return Verdict(
+                    "wrong", "compare", message, comparison.max_error, number, comparison
+                )
             if comparison.max_error is not None:
                 errors.append(comparison.max_error)
     return Verdict("pass", "compare", max_error=max(errors, default=None))
 
 
-def _loaded(
-    runner: Runner, model: Model | str | os.PathLike[str]
-) -> AbstractContextManager[RunResult]:
-    if isinstance(model, Model):
-        return runner.loaded(model)
-    if text_format_of(Path(model)) is not None:
-        return runner.loaded(load_model(model))
-    return nullcontext(runner.load(model))
+@contextmanager
+def _loaded(runner: Runner, model: Model | str | os.PathLike[str]) -> Iterator[RunResult]:
+    if isinstance(model, Model) or text_format_of(Path(model)) is not None:
+        with runner.loaded(_as_model(model)) as loading:
+            yield loading
+    else:
+        yield runner.load(model)
+        runner.unload()
+
+
+def _as_model(model: Model | str | os.PathLike[str]) -> Model:
+    return model if isinstance(model, Model) else load_model(model)
 
 
 def _failed(result: RunResult, data_set: int | None = None, lead: str = "") -> Verdict:
@@ -112,13 +121,19 @@ def _failed(result: RunResult, data_set: int | None = None, lead: str = "") -> V
     return Verdict(status, result.stage, message, data_set=data_set, nodes=result.nodes)
 
 
-def _differs(comparison: Comparison, data_set: DataSet, number: int, lead: str) -> Verdict:
-    message = _one_line(lead + comparison.message)
-    # With one output that differs, no wrong value hides behind the dtype.
-    is_only_dtype = comparison.kind == "dtype" and not comparison.message.endswith(")")
-    if is_only_dtype and _is_foreign_to_numpy(data_set.outputs.get(comparison.output or "")):
-        return Verdict("unsupported", "compare", f"{message}, which it cannot carry", None, number)
-    return Verdict("wrong", "compare", message, comparison.max_error, number, comparison)
+def _dtype_gap(
+    backend: Backend, data_set: DataSet, outputs: Sequence[RuntimeValue], rules: dict[str, Any]
+) -> str | None:
+    """Say why outputs that differ do so only because the runtime cannot carry a dtype."""
+    if len(outputs) != len(data_set.outputs):
+        return None
+    if isinstance(backend, NarrowsDtypes) and (gap := backend.lacks_precision(data_set, outputs)):
+        return gap
+    for expected, actual in zip(data_set.outputs.values(), outputs, strict=True):
+        kind = compare_value(expected, actual, **rules).kind
+        if kind is not None and not (kind == "dtype" and _is_foreign_to_numpy(expected)):
+            return None
+    return "it cannot carry the dtype"
 
 
 def _is_foreign_to_numpy(value: RuntimeValue) -> bool:
@@ -136,8 +151,7 @@ def _judge_invalid(
     if result.ok:
         try:
             runs = [data_set.inputs for data_set in data_sets] or [
-                inputs.values
-                for inputs in input_sets(model if isinstance(model, Model) else load_model(model))
+                inputs.values for inputs in input_sets(_as_model(model))
             ]
         except ForgeError:
             if not getattr(runner.backend, "loads_when_run", False):

@@ -11,6 +11,7 @@ import gc
 import math
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -25,12 +26,15 @@ from typing import Any, NoReturn
 
 from onnxforge import progress
 from onnxforge.errors import ForgeError, file_errors
+from onnxforge.system import memory
+from onnxforge.wording import describe_size
 
 WorkerSession = Callable[[], AbstractContextManager[Callable[[Any], Any]]]
 """Entered once in each process. It gives the function that answers a request."""
 
 POLL_SECONDS = 0.5
 
+_MEMORY_POLL_SECONDS = 0.1
 _PR_SET_PDEATHSIG = 1
 # A new interpreter sees the modules that we see, and not those that lie in the working folder.
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w._main(sys.argv[1])"
@@ -53,11 +57,22 @@ class TimeLimitError(WorkerLostError):
     """The process gave no answer in time, and was stopped."""
 
 
+class MemoryLimitError(WorkerLostError):
+    """The process and its programs held too much memory, and were stopped."""
+
+
 class Worker:
     """Answers one request at a time. The process starts with the first, and ends with ours."""
 
-    def __init__(self, session: WorkerSession, *, isolated: bool = False) -> None:
-        """An `isolated` worker prints nothing, and the programs that it starts stop with it."""
+    def __init__(
+        self, session: WorkerSession, *, isolated: bool = False, memory_limit: float | None = None
+    ) -> None:
+        """An `isolated` worker prints nothing, and the programs that it starts stop with it.
+
+        Together they may hold `memory_limit` bytes, by default most of what is free.
+        """
+        self._memory_limit = memory_limit
+        self._next_memory_check = 0.0
         self._session = session
         self._isolated = isolated
         self._deadline: float | None = None  # None while no answer is due.
@@ -105,11 +120,14 @@ class Worker:
         """Wait for the answer. Raise `WorkerLostError`, or the `ForgeError` that it raised."""
         assert self.process is not None and self._deadline is not None
         # A process that it started may keep the channel open after it has died.
-        while not self.channel.poll(max(0, min(POLL_SECONDS, self._deadline - time.monotonic()))):
+        pause = _MEMORY_POLL_SECONDS if self._isolated else POLL_SECONDS
+        while not self._has_answer(max(0, min(pause, self._deadline - time.monotonic()))):
             if self.is_lost and not self.channel.poll():
                 is_alive = self.process.poll() is None
                 status = self.stop()
                 raise TimeLimitError if is_alive else CrashError(status)
+            if self._isolated:
+                self._check_memory(self.process.pid)
         try:
             answer = pickle.loads(self.channel.recv_bytes())
         except (EOFError, OSError) as error:
@@ -118,6 +136,31 @@ class Worker:
         if isinstance(answer, ForgeError):
             raise answer
         return answer
+
+    @property
+    def is_bloated(self) -> bool:
+        """Whether it holds half of its memory limit, which the next request must not pay for."""
+        if self.process is None or time.monotonic() < self._next_memory_check:
+            return False
+        self._next_memory_check = time.monotonic() + _MEMORY_POLL_SECONDS
+        held = memory.held_by_process(self.process.pid)
+        return 2 * held > (self._memory_limit or memory.default_limit(held))
+
+    def _check_memory(self, group: int) -> None:
+        held = memory.held_by_group(group)
+        if held > (self._memory_limit or memory.default_limit(held)):
+            self.stop()
+            limit = self._memory_limit
+            raise MemoryLimitError(
+                f"out of memory: over {describe_size(int(limit))}" if limit else "out of memory"
+            )
+
+    def _has_answer(self, seconds: float) -> bool:
+        if sys.platform != "linux":
+            return bool(self.channel.poll(seconds))
+        waiting = select.poll()  # The channel's own `poll` takes ten times as long.
+        waiting.register(self.channel.fileno(), select.POLLIN)
+        return bool(waiting.poll(1000 * seconds))
 
     def stop(self) -> int:
         """End the process, if there is one, and return its exit status."""
@@ -243,7 +286,10 @@ def _leave_streams(isolated: bool) -> None:
         sys.stdout = sys.stderr = os.fdopen(nowhere, "w", errors="replace")
         faulthandler.disable()
         if sys.platform != "win32":
+            import resource
+
             os.setpgid(0, 0)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash is a result, not a file.
 
 
 def _flush() -> None:
