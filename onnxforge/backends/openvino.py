@@ -90,5 +90,5 @@ def _feeds(ports: Sequence[Any], inputs: Mapping[str, Any]) -> dict[int, Any]:
     for position, port in enumerate(ports):
         names = [name for name in inputs if name in port.get_names()]
         array = inputs[names[0]] if names else list(inputs.values())[position]
-        feeds[position] = array.astype(str) if array.dtype == object else array
+        feeds[position] = np.array(array, str if array.dtype == object else None, order="C")
     return feeds

@@ -14,6 +14,7 @@ from onnxforge.backends.protocol import LoadedModel
 from onnxforge.errors import ForgeError
 
 _NOISE = re.compile(r"\x1b\[\d+m")
+_LACKS = re.compile(r"is not a valid (?:Domain|OnnxDataType)|unexpected keyword argument|: 'clang'")
 
 
 class TinygradBackend:
@@ -50,7 +51,7 @@ class TinygradBackend:
         """Parse a model."""
         from tinygrad.nn.onnx import OnnxRunner
 
-        interface = ModelInterface(path, NUMPY_NUMBERS, _NOISE)
+        interface = ModelInterface(path, NUMPY_NUMBERS, _NOISE, _LACKS)
         with interface.failures():
             unused = [OnnxRunner(path)]
 
