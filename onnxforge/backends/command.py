@@ -79,6 +79,8 @@ def split_command(command: str, flag: str, required: Sequence[str] = ()) -> list
         words = shlex.split(command, posix=os.name != "nt")
     except ValueError as error:
         raise ForgeError(f"{flag}: {str(error).lower()} in: {command}") from error
+    if not words:
+        raise ForgeError(f"{flag}: the command is empty")
     for name in required:
         if not any(f"{{{name}}}" in word for word in words):
             raise ForgeError(f"{flag}: the command must hold {{{name}}}")
