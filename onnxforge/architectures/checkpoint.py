@@ -18,10 +18,7 @@ from onnxforge.system.payloads import FileSpan
 from onnxforge.system.text_files import read_text
 from onnxforge.tensors.safetensors_files import SafetensorsEntry, read_header
 
-_SINGLE_FILE = "model.safetensors"
-_SHARD_INDEX = "model.safetensors.index.json"
 _SHARD = re.compile(r"(?P<stem>.+)-\d+-of-(?P<count>\d+)\.safetensors")
-_OTHER_FORMATS = ("pytorch_model*.bin", "tf_model*.h5", "flax_model*.msgpack", "*.gguf")
 
 # What torch.compile and DistributedDataParallel put before the name of every weight.
 _WRAPPERS = re.compile(r"^(_orig_mod\.|module\.)+")
@@ -92,30 +89,26 @@ class Checkpoint:
     folder: Path
     config: dict[str, Any]
     tensors: Mapping[str, CheckpointWeight] | None
-
-    def why_seeded(self) -> str | None:
-        """A warning, if the folder seems meant to have weights but has no safetensors file."""
-        if self.tensors is not None:
-            return None
-        for pattern in _OTHER_FORMATS:
-            if paths := sorted(self.folder.glob(pattern)):
-                return f"{paths[0]} is not read, so the weights are seeded; save it as safetensors"
-        if (index := self.folder / _SHARD_INDEX).exists():
-            return f"none of the shards that {index} lists is there, so the weights are seeded"
-        return None
+    stem: str = "model"
+    """The name of its weight file without the ending, which is another in diffusers."""
 
 
-def open_checkpoint(folder: Path) -> Checkpoint:
-    """Read a folder's configuration and the headers of its weight files."""
+def read_settings(folder: Path, name: str = "config.json") -> dict[str, Any]:
+    """Read a file of settings in a checkpoint's folder."""
     if not folder.is_dir():
         problem = "not a folder" if folder.exists() else "no such folder"
         raise UnsupportedError(
-            f"{folder}: {problem}; checkpoint must be a local folder with a config.json"
+            f"{folder}: {problem}; checkpoint must be a local folder with a {name}"
         )
-    config = _read_object(folder / "config.json")
-    paths = _weight_files(folder)
+    return _read_object(folder / name)
+
+
+def open_checkpoint(folder: Path, stem: str = "model") -> Checkpoint:
+    """Read a folder's configuration and the headers of its weight files."""
+    config = read_settings(folder)
+    paths = _weight_files(folder, stem)
     if not paths:
-        return Checkpoint(folder, config, None)
+        return Checkpoint(folder, config, None, stem)
     tensors: dict[str, CheckpointWeight] = {}
     for path in paths:
         for tensor in _list_tensors(path):
@@ -124,7 +117,7 @@ def open_checkpoint(folder: Path) -> Checkpoint:
                 raise UnsupportedError(
                     f"{folder}: both {first.path.name} and {path.name} hold '{tensor.entry.name}'"
                 )
-    return Checkpoint(folder, config, tensors)
+    return Checkpoint(folder, config, tensors, stem)
 
 
 def _read_object(path: Path) -> dict[str, Any]:
@@ -139,13 +132,13 @@ def _read_object(path: Path) -> dict[str, Any]:
     return document
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def _weight_files(folder: Path, stem: str) -> list[Path]:
     """The files that should hold the weights, of which some may be missing."""
     # A copy from macOS may have a hidden file of attributes beside each file.
     present = sorted(folder.glob("[!.]*.safetensors"))
-    if folder / _SINGLE_FILE in present:
-        return [folder / _SINGLE_FILE]
-    index = folder / _SHARD_INDEX
+    if (single := folder / f"{stem}.safetensors") in present:
+        return [single]
+    index = folder / f"{stem}.safetensors.index.json"
     if not present or not index.exists():
         _check_numbering(present)
         return present

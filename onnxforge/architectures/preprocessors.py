@@ -1,4 +1,4 @@
-"""The side files that `pipeline()` needs: a tiny tokenizer, or those of a checkpoint."""
+"""The side files that `pipeline()` needs: a tiny tokenizer."""
 
 import itertools
 import json
@@ -7,34 +7,10 @@ import string
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from onnxforge.architectures.architecture import FolderFiles
 from onnxforge.architectures.config import Config
-from onnxforge.errors import UnsupportedError
-
-_VOCABULARY_FILES = (
-    "tokenizer.json",
-    "tokenizer.model",
-    "sentencepiece.bpe.model",
-    "spiece.model",
-    "spm.model",
-    "vocab.json",
-    "vocab.txt",
-)
-_TOKENIZER_FILES = (
-    *_VOCABULARY_FILES,
-    "added_tokens.json",
-    "chat_template.jinja",
-    "merges.txt",
-    "normalizer.json",
-    "source.spm",
-    "special_tokens_map.json",
-    "target.spm",
-    "tokenizer_config.json",
-)
-_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 # The special tokens as fairseq numbers them.
 FAIRSEQ_IDS: Mapping[str, Any] = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
@@ -42,24 +18,6 @@ FAIRSEQ_IDS: Mapping[str, Any] = {"bos_token_id": 0, "pad_token_id": 1, "eos_tok
 _SPECIAL_TOKENS = {"pad": "<pad>", "bos": "<s>", "eos": "</s>", "unk": "<unk>", "mask": "<mask>"}
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 _SPACE = "\u0120"  # how a byte-level vocabulary spells it
-
-
-def with_published_files(files: FolderFiles, folder: Path) -> dict[str, Any]:
-    """The files of a build, with a checkpoint's own side files in place of the tiny ones."""
-    merged: dict[str, Any] = dict(files)
-    wanted = list(_PROCESSOR_FILES)
-    if "generation_config.json" in files:
-        wanted.append("generation_config.json")
-    if any((folder / name).is_file() for name in _VOCABULARY_FILES):
-        merged = {name: content for name, content in files.items() if name not in _TOKENIZER_FILES}
-        wanted += _TOKENIZER_FILES
-    for name in wanted:
-        if (folder / name).is_file():
-            try:
-                merged[name] = (folder / name).read_bytes()
-            except OSError as error:
-                raise UnsupportedError(f"{folder / name}: {error.strerror}") from error
-    return merged
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Where a model's weights come from: the seed, or a checkpoint under any of their names."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from onnxforge.architectures.checkpoint import Checkpoint, CheckpointWeight
@@ -12,6 +13,15 @@ _FORMER_ENDINGS = {
     "parametrizations.weight.original0": "weight_g",
     "parametrizations.weight.original1": "weight_v",
 }
+# What models work out for themselves, though checkpoints hold it beside the weights.
+_BUFFERS = re.compile(
+    r"(^|\.)(position_ids|token_type_ids|num_batches_tracked|relative_position_index|inv_freq"
+    r"|attn\.bias|attention\.bias|masked_bias|causal_mask|_float_tensor)$"
+)
+
+
+class MissingWeightError(UnsupportedError):
+    """The checkpoint has no tensor for a weight of the model."""
 
 
 class Weights:
@@ -21,6 +31,7 @@ class Weights:
         self._checkpoint = checkpoint
         self._tied: dict[str, Sequence[str]] = {}
         self._optional_prefixes: dict[str, str] = {}
+        self._used: set[str] = set()
 
     def tie(self, names: Sequence[str]) -> None:
         """Make these names one weight, which goes by the first."""
@@ -52,10 +63,18 @@ class Weights:
             tensor = self._checkpoint.tensors.get(spelling)
             if tensor is not None:
                 tensor.check(shape)
+                self._used.update(self._spellings(name))
                 return tensor
-        raise UnsupportedError(
+        raise MissingWeightError(
             f"{self._checkpoint.folder}: the weight '{name}' {list(shape)} is missing from the "
             f"safetensors files; {self._advice(name, self._checkpoint.tensors)}"
+        )
+
+    def unused(self) -> list[str]:
+        """The checkpoint's weights that `find` has not been asked for, under any of their names."""
+        tensors = self._checkpoint.tensors if self._checkpoint else None
+        return sorted(
+            name for name in (tensors or {}) if name not in self._used and not _BUFFERS.search(name)
         )
 
     def _advice(self, name: str, stored_names: Collection[str]) -> str:

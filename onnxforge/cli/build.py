@@ -87,7 +87,8 @@ def build(
 def _print_messages(result: "BuildResult") -> None:
     for item in result.recipes:
         for warning in item.warnings:
-            console.warn(f"{item.name}: {warning}")
+            if warning not in item.caveats:
+                console.warn(f"{item.name}: {warning}")
     skipped = result.with_status("skipped")
     for item in skipped[:_MOST_SKIPS_NAMED]:
         console.warn(f"skipped {_explained(item)}")
@@ -108,6 +109,9 @@ def _print_changes(result: "BuildResult", folder: Path, output: Path) -> None:
         assert item.path is not None
         shown = console.printable(str(output / item.path.relative_to(folder)))
         console.result(f"{console.style('built', 'green')} {shown}")
+    for item in result.recipes:
+        for caveat in item.caveats:
+            console.result(console.printable(f"{item.name}: {caveat}"), always=True)
     for item in result.with_status("drifted"):
         for message in item.messages:
             console.result(console.printable(message), always=True)

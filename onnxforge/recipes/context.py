@@ -101,10 +101,15 @@ class Context:
         sample = Sample(inputs or (), outputs or (), dims or {}, model)
         self._product.samples.append(copy.deepcopy(sample))  # The next set may reuse the arrays.
 
-    def warn(self, message: str) -> None:
-        """Tell the user something about this recipe's output. The build goes on."""
+    def warn(self, message: str, *, caveat: bool = False) -> None:
+        """Tell the user something about this recipe's output. The build goes on.
+
+        A `caveat` says that the output is not what it seems, and is shown even with `-q`.
+        """
         if message not in self._product.warnings:
             self._product.warnings.append(message)
+        if caveat and message not in self._product.caveats:
+            self._product.caveats.append(message)
 
 
 def _as_payload(content: object) -> Payload | None:

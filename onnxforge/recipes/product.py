@@ -56,6 +56,7 @@ class Product:
     """The graph that a model came from, which knows the source line of each node."""
     samples: list[Sample] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
     source_folder: Path | None = None
     """Where the external data of a ready ModelProto is looked for, without `data_dir`."""
     data_dir: Path | None = None

@@ -39,6 +39,8 @@ class RecipeResult:
     messages: tuple[str, ...] = ()
     """Why it was not built, or how it drifted."""
     warnings: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    """The warnings that say that its output is not what it seems, which `-q` does not hide."""
 
     def to_json(self) -> dict[str, object]:
         """The result as `build --json` gives it."""
@@ -49,6 +51,7 @@ class RecipeResult:
             "expect": [expectation.to_json() for expectation in self.expect],
             "messages": list(self.messages),
             "warnings": list(self.warnings),
+            "caveats": list(self.caveats),
         }
 
 
@@ -93,6 +96,8 @@ class Built:
     """Its other files."""
     expect: tuple[Expectation, ...]
     warnings: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    """The warnings that say that it is not what it seems."""
 
     @property
     def model(self) -> ModelProto:

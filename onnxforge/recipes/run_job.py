@@ -57,7 +57,12 @@ def run_job(
             )
             warnings = (*product.warnings, *layout.warnings, *_version_warnings(reports, settings))
             result = RecipeResult(
-                recipe.name, "built", folder / layout.path, expect=product.expect, warnings=warnings
+                recipe.name,
+                "built",
+                folder / layout.path,
+                expect=product.expect,
+                warnings=warnings,
+                caveats=tuple(product.caveats),
             )
             return finish(result, layout.artifacts)
     except BuildError as error:
@@ -107,7 +112,7 @@ def build_in_memory(job: Job, settings: Settings) -> Built:
         error.args = (f"{recipe.name}: {error}",)
         raise
     warnings = (*product.warnings, *_version_warnings(reports, settings))
-    return Built(recipe.name, models, files, product.expect, warnings)
+    return Built(recipe.name, models, files, product.expect, warnings, tuple(product.caveats))
 
 
 def _version_warnings(reports: Reports, settings: Settings) -> list[str]:

@@ -59,15 +59,6 @@ def test_half_a_surrogate_pair_in_the_settings_is_passed_on(forge, folder, tmp_p
     assert json.loads((tmp_path / "arch/llama/config.json").read_bytes())["note"] == "é\ud800"
 
 
-def test_weights_in_another_format_are_not_passed_over_in_silence(folder):
-    assert not built("llama", checkpoint=write_config(folder, "llama")).warnings
-    (folder / "pytorch_model.bin").touch()
-    [warning] = built("llama", checkpoint=folder).warnings
-    assert "pytorch_model.bin is not read, so the weights are seeded" in warning
-    save_file(random_weights("llama"), folder / "model.safetensors")
-    assert not built("llama", checkpoint=folder).warnings
-
-
 def test_an_index_with_none_of_its_shards_gives_seeded_weights_and_a_warning(folder):
     index = write_config(folder, "llama") / "model.safetensors.index.json"
     index.write_text('{"weight_map": {"w": "model-00001-of-00001.safetensors"}}')

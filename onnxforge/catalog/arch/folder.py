@@ -8,22 +8,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnxforge.architectures.architecture import Architecture, FolderFiles, Task
-from onnxforge.architectures.blocks.shapes import UnknownSizeError
+from onnxforge.architectures.architecture import Architecture
 from onnxforge.architectures.checkpoint import Checkpoint, open_checkpoint
 from onnxforge.architectures.net import ModelBuild
-from onnxforge.architectures.preprocessors import with_published_files
 from onnxforge.architectures.registry import all_architectures
-from onnxforge.architectures.weight_names import Weights
-from onnxforge.errors import TooNewError, UnsupportedError
-from onnxforge.graph import Graph
+from onnxforge.architectures.weight_names import MissingWeightError, Weights
+from onnxforge.catalog.arch.checkpoint_warnings import WITH_PAST, task_warning, warn_of_weights
+from onnxforge.catalog.arch.published_files import with_published_files
+from onnxforge.catalog.arch.writing import as_built, describe_test_data, run_task, write_files
+from onnxforge.errors import UnsupportedError
 from onnxforge.recipes import Context, Recipe, recipe
 from onnxforge.recipes.definition import with_parameters
 from onnxforge.recipes.parameters import RecipeParameter, kind_of
 
 OPSET = 18
-_OLDEST_OPSET_FOR_ALL = 11
-_WITH_PAST = "-with-past"
 # Room for the special tokens and a few others.
 _SMALLEST_VOCABULARY = 16
 
@@ -80,36 +78,27 @@ def _write_folder(
     else:
         stored = open_checkpoint(Path(checkpoint))
         _check_fit(architecture, stored, shape)
-        if warning := stored.why_seeded():
-            ctx.warn(warning)
         # Loaders need the model type, which a short config.json may leave to the key.
         document = {"model_type": architecture.schema.model_type, **stored.config}
         source = str(stored.folder / "config.json")
     config = architecture.schema.read(document, source)
     job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph)
 
-    described = _as_built(document, dtype, architecture.classes.get(task.removesuffix(_WITH_PAST)))
-    files = {
-        **_run_task(architecture.tasks[task], job, ctx.opset or OPSET),
-        "config.json": described,
-    }
+    other_task = task_warning(architecture, stored, task) if stored else None
+    try:
+        files = {**run_task(architecture.tasks[task], job, ctx)}
+    except MissingWeightError as error:
+        raise UnsupportedError(f"{error}; {other_task}" if other_task else str(error)) from error
+    class_name = architecture.classes.get(task.removesuffix(WITH_PAST))
+    files["config.json"] = as_built(document, dtype, class_name)
     for preprocessor in architecture.preprocessors:
         files.update(preprocessor(config))
-    for name, content in (with_published_files(files, stored.folder) if stored else files).items():
-        ctx.write(name, content() if callable(content) else content)
-    _describe_test_data(ctx, job, files)
-
-
-def _run_task(task: Task, job: ModelBuild, opset: int) -> FolderFiles:
-    try:
-        return task(job)
-    except UnknownSizeError as error:
-        # An operator that the opset lacks shows first as an output without a shape.
-        if opset < _OLDEST_OPSET_FOR_ALL:
-            raise TooNewError(
-                f"it cannot be built for opset {opset}: it needs {_OLDEST_OPSET_FOR_ALL} or later"
-            ) from error
-        raise
+    if other_task:
+        ctx.warn(other_task)
+    if stored:
+        warn_of_weights(ctx, stored, job.weights)
+    write_files(ctx, with_published_files(ctx, files, stored) if stored else files)
+    describe_test_data(ctx, job, files)
 
 
 def _tiny_document(architecture: Architecture, shape: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,26 +129,3 @@ def _check_fit(architecture: Architecture, stored: Checkpoint, shape: Mapping[st
         ]
         advice = f"build it as arch/{keys[0]}" if keys else "no architecture has that type"
         raise UnsupportedError(f"{path}: model_type is {actual!r}, not {expected!r}; {advice}")
-
-
-def _as_built(document: Mapping[str, Any], dtype: str, class_name: str | None) -> dict[str, Any]:
-    """The settings with the folder's real class, and its dtype under the old name or the new."""
-    names = [name for name in ("torch_dtype", "dtype") if name in document] or ["torch_dtype"]
-    settings = {**document, **dict.fromkeys(names, dtype)}
-    if class_name is not None:
-        settings["architectures"] = [class_name]
-    return dict(sorted(settings.items()))
-
-
-def _describe_test_data(ctx: Context, job: ModelBuild, files: FolderFiles) -> None:
-    """Give each model inputs that belong together: ids in range, and masks that fit the cache."""
-    for file_name, graph in files.items():
-        if not isinstance(graph, Graph):
-            continue
-        inputs, dims = {}, {}
-        for value in graph.inputs:
-            dims.update({axis: job.axes[axis] for axis in value.shape if isinstance(axis, str)})
-            if value.name in job.examples:
-                shape = tuple(dims.get(axis, axis) for axis in value.shape)
-                inputs[value.name] = job.examples[value.name](shape)
-        ctx.test_data(inputs, dims=dims, model=file_name)

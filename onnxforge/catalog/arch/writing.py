@@ -1,0 +1,56 @@
+"""The steps that write a model of the library: its task, its settings and its test data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from onnxforge.architectures.architecture import FolderFiles, Task
+from onnxforge.architectures.blocks.shapes import UnknownSizeError
+from onnxforge.architectures.net import ModelBuild
+from onnxforge.errors import TooNewError
+from onnxforge.graph import Graph
+from onnxforge.recipes import Context
+
+_OLDEST_OPSET_FOR_ALL = 11
+
+
+def run_task(task: Task, job: ModelBuild, ctx: Context) -> FolderFiles:
+    """The files of a task, or `TooNewError` if the opset lacks an operator for them."""
+    try:
+        return task(job)
+    except UnknownSizeError as error:
+        # An operator that the opset lacks shows first as an output without a shape.
+        if ctx.opset is not None and ctx.opset < _OLDEST_OPSET_FOR_ALL:
+            raise TooNewError(
+                f"it cannot be built for opset {ctx.opset}: "
+                f"it needs {_OLDEST_OPSET_FOR_ALL} or later"
+            ) from error
+        raise
+
+
+def as_built(document: Mapping[str, Any], dtype: str, class_name: str | None) -> dict[str, Any]:
+    """The settings with the folder's real class, and its dtype under the old name or the new."""
+    names = [name for name in ("torch_dtype", "dtype") if name in document] or ["torch_dtype"]
+    settings = {**document, **dict.fromkeys(names, dtype)}
+    if class_name is not None:
+        settings["architectures"] = [class_name]
+    return dict(sorted(settings.items()))
+
+
+def write_files(ctx: Context, files: Mapping[str, Any]) -> None:
+    """Add these files to the folder. A function stands for the content that it gives."""
+    for name, content in files.items():
+        ctx.write(name, content() if callable(content) else content)
+
+
+def describe_test_data(ctx: Context, job: ModelBuild, files: FolderFiles) -> None:
+    """Give each model inputs that belong together: ids in range, and masks that fit the cache."""
+    for file_name, graph in files.items():
+        if not isinstance(graph, Graph):
+            continue
+        inputs, dims = {}, {}
+        for value in graph.inputs:
+            dims.update({axis: job.axes[axis] for axis in value.shape if isinstance(axis, str)})
+            if value.name in job.examples:
+                shape = tuple(dims.get(axis, axis) for axis in value.shape)
+                inputs[value.name] = job.examples[value.name](shape)
+        ctx.test_data(inputs, dims=dims, model=file_name)
