@@ -33,9 +33,13 @@ benchmarks: .venv/.dev .venv-transformers4/.ready
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
+# timm asks for torchvision, which does not load beside this torch. tests/parity stands in for it.
+NO_DEPS_4 := timm==1.0.32
+
 # The environments that hold torch, one for each file .ci/transformers*.txt.
 .venv-transformers%/.ready: .ci/transformers%.txt pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q torch==2.13.0
 	$(@D)/bin/pip install -q -r $< -e '.[runtime]'
+	$(if $(NO_DEPS_$*),$(@D)/bin/pip install -q --no-deps $(NO_DEPS_$*))
 	touch $@

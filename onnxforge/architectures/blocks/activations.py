@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
+_FIRST_OPSET_WITH_HARD_SWISH = 14
+
 
 def gelu(net: Net, x: Value) -> Value:
     """x times the normal distribution's probability of a value below x."""
@@ -23,6 +25,18 @@ def gelu_tanh(net: Net, x: Value) -> Value:
 def silu(net: Net, x: Value) -> Value:
     """x times its sigmoid."""
     return net.g.Mul(x, net.g.Sigmoid(x))
+
+
+def hard_sigmoid(net: Net, x: Value) -> Value:
+    """A straight line from zero at -3 to one at 3, and level beyond those."""
+    return net.g.HardSigmoid(x, alpha=1 / 6, beta=0.5)
+
+
+def hard_swish(net: Net, x: Value) -> Value:
+    """x times its `hard_sigmoid`."""
+    if net.g.opset >= _FIRST_OPSET_WITH_HARD_SWISH:
+        return net.g.HardSwish(x)
+    return net.g.Mul(x, hard_sigmoid(net, x))
 
 
 ACTIVATIONS: Mapping[str, Callable[[Net, Value], Value]] = {

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from onnxforge.architectures.blocks.norms import TORCH_EPSILON
+from onnxforge.architectures.blocks.norms import TORCH_EPSILON, standardise
 from onnxforge.architectures.blocks.shapes import swap_axes, width
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Axes, Net
@@ -107,6 +107,17 @@ def tiles_over(net: Net, grid: Value, tile: int | Sequence[int]) -> Value:
     return net.g.Div(net.g.Add(grid, size - 1), size)
 
 
+def enlarge(net: Net, x: Value, factor: int) -> Value:
+    """Repeat each row and each column of a map `factor` times."""
+    return net.g.Resize(
+        x,
+        scales=np.array([1, 1, factor, factor], np.float32),
+        mode="nearest",
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+
+
 def average(net: Net, x: Value) -> Value:
     """The mean of each channel, [batch, channels]."""
     return net.g.Flatten(net.g.GlobalAveragePool(x), axis=1)
@@ -128,3 +139,13 @@ def batch_norm(net: Net, x: Value, epsilon: float = TORCH_EPSILON, variance: flo
     )
     with net.scope():
         return net.g.BatchNormalization(x, *weights, epsilon=epsilon)
+
+
+def group_norm(net: Net, x: Value, groups: int, epsilon: float = TORCH_EPSILON) -> Value:
+    """Standardise each group of channels over all its places, then scale and shift each channel."""
+    g, size = net.g, width(x, 1)
+    scale, offset = net.scale("weight", [size]), net.bias("bias", [size])
+    with net.scope():
+        grouped = standardise(net, g.Reshape(x, [0, groups, -1]), [-1], epsilon)
+        standard = g.Reshape(grouped, g.Concat([0, size], grid_of(net, x), axis=0))
+        return g.Add(g.Mul(standard, per_channel(net, scale)), per_channel(net, offset))

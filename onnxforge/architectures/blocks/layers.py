@@ -1,6 +1,7 @@
 """Layers that multiply by a weight: linear maps, embeddings, convolutions, feed-forward pairs."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.shapes import width
@@ -47,14 +48,17 @@ def conv(
     kernel: Sequence[int],
     *,
     stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | Literal["same"] = 0,
     dilation: int = 1,
     groups: int = 1,
     bias: bool = True,
+    adjust_weight: Block | None = None,
 ) -> Value:
     """A convolution from `channels[0]` to `channels[1]`, over as many axes as `kernel` has.
 
-    `padding` is one size for all sides, or ONNX's list of all beginnings and then all ends.
+    `padding` is one size for all sides, ONNX's list of all beginnings and then all ends, or "same"
+    for TensorFlow's, which follows the size of the input. `adjust_weight` gives the kernel to use
+    from the stored one.
     """
     inputs, outputs = channels
     rank = len(kernel)
@@ -63,11 +67,11 @@ def conv(
     with net.scope():
         return net.g.Conv(
             x,
-            weight,
+            weight if adjust_weight is None else adjust_weight(net, weight),
             offset,
             kernel_shape=list(kernel),
             strides=[stride] * rank if isinstance(stride, int) else list(stride),
-            pads=[padding] * 2 * rank if isinstance(padding, int) else list(padding),
+            **padding_attribute(padding, rank),
             dilations=[dilation] * rank,
             group=groups,
         )
@@ -80,6 +84,13 @@ def conv_transpose(net: Net, x: Value, size: int, factor: int) -> Value:
     offset = net.bias("bias", [size])
     with net.scope():
         return net.g.ConvTranspose(x, weight, offset, kernel_shape=square, strides=square)
+
+
+def padding_attribute(padding: int | Sequence[int] | Literal["same"], rank: int) -> dict[str, Any]:
+    """The attribute that pads a convolution or a pooling over `rank` axes."""
+    if isinstance(padding, str):
+        return {"auto_pad": "SAME_UPPER"}
+    return {"pads": [padding] * 2 * rank if isinstance(padding, int) else list(padding)}
 
 
 def gated_conv(
