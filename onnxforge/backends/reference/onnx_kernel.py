@@ -36,13 +36,15 @@ def onnx_kernel(node: NodeProto, key: OperatorKey, operator: Operator, model: Mo
                 cause = error.__cause__ or error
                 raise NotImplementedError(f"onnx's evaluator fails on it ({cause})") from error
 
-    return Kernel(compute, wide=_is_arithmetic(operator))
+    return Kernel(compute, wide=_can_widen(node, operator))
 
 
-def _is_arithmetic(operator: Operator) -> bool:
-    """Tell whether the results can be rounded back, because an input gives their dtype."""
-    given = {formal.variable for formal in operator.inputs if formal.variable}
-    return all(formal.variable in given or len(formal.types) == 1 for formal in operator.outputs)
+def _can_widen(node: NodeProto, operator: Operator) -> bool:
+    """Tell whether no subgraph fixes the dtypes, and a required input gives each result's."""
+    if any(attribute.type == AttributeProto.GRAPH for attribute in node.attribute):
+        return False
+    given = {formal.variable for formal in operator.inputs if formal.variable and formal.required}
+    return all(formal.variable in given for formal in operator.outputs)
 
 
 def _graph_of(node: NodeProto, operator: Operator, model: Model) -> GraphProto:

@@ -1,3 +1,19 @@
 """Our operators, written from the spec, a file to a family. `kernels.py` says how to write one."""
 
-from onnxforge.backends.reference.ops import control_flow  # noqa: F401
+from onnxforge.backends.reference.ops import (  # noqa: F401
+    control_flow,
+    convolution,
+    elementwise,
+    images,
+    indexing,
+    matrices,
+    ml_features,
+    ml_models,
+    normalization,
+    quantization,
+    recurrent,
+    reductions,
+    reshaping,
+    resize,
+    signals,
+)
