@@ -21,6 +21,7 @@ AREAS = (
     "startup",
     "builder",
     "catalog",
+    "suite",
     "validate",
     "mutants",
     "weights",

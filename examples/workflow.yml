@@ -26,3 +26,21 @@ jobs:
             onnxforge show models/wrong_inner_size/model.onnx --format mermaid
             echo '```'
           } >> "$GITHUB_STEP_SUMMARY"
+
+  # Name your own runtime here: --runtime FILE.py::NAME, or --exec 'CMD {model} {inputs} {outputs}'.
+  # To write baseline.txt, run the same command once with --update-baseline, and commit the file.
+  runtime:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Install onnxforge
+        run: pip install "$SOURCE"
+        env:
+          SOURCE: ${{ vars.ONNXFORGE_SOURCE }}
+      - name: No case is worse than the baseline says
+        run: |
+          onnxforge test models --runtime reference --baseline baseline.txt \
+            --format markdown >> "$GITHUB_STEP_SUMMARY"

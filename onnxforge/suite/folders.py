@@ -6,6 +6,7 @@ import os
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from onnxforge.errors import ForgeError, file_errors
@@ -41,7 +42,7 @@ class SuiteCase:
     obstacle: str = ""
     """Why it cannot be read, if the search has shown that already."""
 
-    @property
+    @cached_property
     def model(self) -> Path:
         """The model's file."""
         return self.folder / self.case.model

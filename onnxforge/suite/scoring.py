@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
 from onnxforge.backends.runner import Runner
-from onnxforge.backends.verdict import Verdict, judge
-from onnxforge.errors import ForgeError
-from onnxforge.model import load_model
+from onnxforge.backends.verdict import FAILING, Verdict, judge
+from onnxforge.errors import ForgeError, file_errors
+from onnxforge.model import Model, load_model
 from onnxforge.model.index import Case
+from onnxforge.model.reader import NotAModelError
 from onnxforge.suite.baseline import Baseline
 from onnxforge.suite.folders import SuiteCase
 from onnxforge.suite.results import CaseScore, is_worse
 from onnxforge.testdata.case_folders import described, read_data_set
 from onnxforge.testdata.comparison import check_tolerances
+from onnxforge.testdata.runtime_values import DataSet
 
 UNCHECKED = "it ran, but some outputs have no expected value"
 """The message of a case that passes without a whole comparison."""
+
+_SMALL_FILE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,8 @@ def score_case(runner: Runner, found: SuiteCase, criteria: PassCriteria) -> Case
     """Run a case. One whose files are damaged is skipped at the stage "read"."""
     start = time.perf_counter()
     verdict, case = _verdict(runner, found, criteria)
-    score = as_score(verdict, replace(found, case=case), runner.backend.name, criteria)
+    found = found if case is found.case else replace(found, case=case)
+    score = as_score(verdict, found, runner.backend.name, criteria)
     return replace(score, seconds=time.perf_counter() - start)
 
 
@@ -68,56 +79,66 @@ def is_unreadable(score: CaseScore) -> bool:
 
 def _verdict(runner: Runner, found: SuiteCase, criteria: PassCriteria) -> tuple[Verdict, Case]:
     case = found.case
-    if found.skip_reason and not case.model:
+    if not case.model:
         return Verdict("skipped", message=found.skip_reason), case
-    path = found.model
-    data_sets = []
-    is_checked = True
     try:
-        if found.obstacle:
-            raise ForgeError(found.obstacle)
-        if not os.path.isfile(path):  # Or else an invalid model would pass by being absent.
-            raise ForgeError(f"{path}: there is no such file")
-        try:
-            model = load_model(path) if case.data or not case.operators else None
-        except ForgeError:
-            if not found.invalid:
-                raise
-            model = None
+        model = _read_model(found)
+        data_sets = []
         if model is not None:
             case = case if case.operators else described(case, model)
             data_sets = [read_data_set(model, found.folder / name) for name in case.data]
-            outputs = {output.name for output in model.proto.graph.output}
-            is_checked = all(outputs <= data_set.outputs.keys() for data_set in data_sets)
-        if not is_checked:
-            _require_files(found)
     except ForgeError as error:
         return Verdict("skipped", "read", str(error)), case
-    stated = (case.rtol, case.atol) if found.has_tolerances else (None, None)
+    rtol, atol = (case.rtol, case.atol) if found.has_tolerances else (None, None)
     verdict = judge(
         runner,
-        path,
+        found.model,
         data_sets,
         invalid=found.invalid,
-        rtol=stated[0] if criteria.rtol is None else criteria.rtol,
-        atol=stated[1] if criteria.atol is None else criteria.atol,
+        rtol=rtol if criteria.rtol is None else criteria.rtol,
+        atol=atol if criteria.atol is None else criteria.atol,
         random=case.random,
     )
-    if verdict.status == "skipped" and found.skip_reason:
-        return replace(verdict, message=found.skip_reason), case
-    if verdict.status == "pass" and not is_checked:
-        if any(data_set.outputs for data_set in data_sets):
-            return replace(verdict, message=UNCHECKED), case
-        return Verdict("skipped", "run", "it ran, but has no expected outputs"), case
-    if verdict.status not in ("pass", "unsupported", "skipped") and not found.invalid:
-        try:
-            _require_files(found)  # Such as its external data.
-        except ForgeError as error:
-            return Verdict("skipped", "read", str(error)), case
+    if model is not None and not found.invalid:
+        verdict = _qualified(verdict, found, model, data_sets)
     return verdict, case
 
 
-def _require_files(found: SuiteCase) -> None:
-    for path in found.files:
-        if not os.path.isfile(found.folder / path):
-            raise ForgeError(f"{found.folder / path} is in its folder's index, but is not there")
+def _read_model(found: SuiteCase) -> Model | None:
+    """Return the model, for its inputs, outputs and operators. An invalid one may not parse."""
+    if found.obstacle:
+        raise ForgeError(found.obstacle)
+    with file_errors("read", found.model):  # An invalid model must not pass by being absent.
+        status = os.stat(found.model)
+    if not stat.S_ISREG(status.st_mode):
+        raise ForgeError(f"{found.model}: it is not a regular file")
+    if status.st_size < _SMALL_FILE_BYTES:
+        # Most cases are tiny, and keeping their tensors on disk would cost more than running them.
+        with file_errors("read", found.model), suppress(DecodeError):
+            if (proto := ModelProto.FromString(found.model.read_bytes())).graph.output:
+                return Model(proto)
+    try:
+        return load_model(found.model)
+    except NotAModelError:
+        if found.invalid:
+            return None
+        raise
+
+
+def _qualified(
+    verdict: Verdict, found: SuiteCase, model: Model, data_sets: Sequence[DataSet]
+) -> Verdict:
+    """Neither blame nor credit the runtime for what the case's folder lacks."""
+    outputs = {output.name for output in model.proto.graph.output}
+    is_checked = all(outputs <= data_set.outputs.keys() for data_set in data_sets)
+    if verdict.status in FAILING or not is_checked:
+        for path in (found.folder / name for name in found.files):
+            if not os.path.isfile(path):
+                return Verdict("skipped", "read", f"{path} is in the index, but is not there")
+    if verdict.status == "skipped":
+        return replace(verdict, message=found.skip_reason or verdict.message)
+    if verdict.status != "pass" or is_checked:
+        return verdict
+    if any(data_set.outputs for data_set in data_sets):
+        return replace(verdict, message=UNCHECKED)
+    return Verdict("skipped", "run", "it ran, but has no expected outputs")

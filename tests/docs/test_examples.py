@@ -101,6 +101,17 @@ def test_the_workflow_passes_until_a_recipe_changes(project):
     assert run(["bash", "-ec", scripts[0]], project, check=False).returncode == 1
 
 
+def test_the_workflow_passes_until_a_case_gets_worse(project):
+    jobs = yaml.safe_load((ROOT / "examples/workflow.yml").read_text())["jobs"]
+    script = ["bash", "-ec", jobs["runtime"]["steps"][-1]["run"]]
+    (project / "baseline.txt").write_text("")
+    run(script, project, GITHUB_STEP_SUMMARY="summary.md")
+    data = project / "models/classifier/test_data_set_0"
+    shutil.copy(data / "input_0.pb", data / "output_0.pb")
+    assert run(script, project, check=False, GITHUB_STEP_SUMMARY="summary.md").returncode == 1
+    assert "| wrong | 1 |" in (project / "summary.md").read_text()
+
+
 def test_the_hooks_tell_good_from_bad(project):
     hooks = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     entries = {hook["id"]: shlex.split(hook["entry"]) for hook in hooks}

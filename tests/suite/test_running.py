@@ -167,7 +167,7 @@ def test_a_folder_of_release_0_1_is_read_by_its_files(forge):
     }
     assert statuses(forge("test", "old/two", *RUNTIME, "--json")) == both
     Path("old/one/test_data_set_0/output_0.pb").unlink()
-    assert "is not there" in forge("test", "old", *RUNTIME).stderr
+    assert "but is not there" in forge("test", "old", *RUNTIME).stderr
 
 
 def test_targets_that_overlap_or_share_names(forge):
