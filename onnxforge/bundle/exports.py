@@ -10,11 +10,13 @@ from onnxforge.bundle.report import BundleReport
 from onnxforge.bundle.structure import LEAF_KINDS, PYTHON_KINDS, ROOT, Key, TreeNode, place_of
 from onnxforge.errors import ForgeError
 from onnxforge.model.writer import refuse_to_change_input
+from onnxforge.system.atomic_files import check_room
 from onnxforge.tensors.files import WRITERS
+from onnxforge.wording import describe_size
 
 
 def unpack_to_file(
-    model: Path, path: Path, separator: str, external_data_dir: Path | None = None
+    model: Path, path: Path, separator: str, external_data_dir: Path | None, max_size: int
 ) -> BundleReport:
     """Write the leaves under their paths, joined by dots, in the format of the file's suffix."""
     bundle = open_bundle(model, separator, external_data_dir)
@@ -36,6 +38,13 @@ def unpack_to_file(
         tensors[name] = replace(tensor, shape=()) if node.kind in PYTHON_KINDS else tensor
         if node.name in bundle.random:
             random.add(name)
+    size = sum(tensor.size for tensor in tensors.values())
+    if size > max_size:
+        raise ForgeError(
+            f"{model}: its tensors would take {describe_size(size)}, and the limit is "
+            f"{describe_size(max_size)}. --max-size raises the limit"
+        )
+    check_room(path, size)
     writer.write(path, tensors)
     left_out = [place for node, place, keys in ends if node.kind not in LEAF_KINDS and keys]
     return BundleReport([path], tensors, random, left_out=left_out)

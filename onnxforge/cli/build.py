@@ -23,7 +23,14 @@ def build(
         ),
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to build into.")
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            parser=options.output_folder,
+            help="The folder to build into.",
+        ),
     ],
     seed: options.Seed = 42,
     assignments: options.Assignments = None,

@@ -88,6 +88,7 @@ def unpack(
         ),
     ],
     separator: Separator = "___",
+    max_size: options.MaxSize = None,
     external_data_dir: options.ExternalDataDir = None,
     quiet: options.Quiet = False,
     as_json: options.Json = False,
@@ -103,7 +104,7 @@ def unpack(
     """
     from onnxforge.bundle.exports import unpack_to_file
 
-    report = unpack_to_file(model, output, separator, external_data_dir)
+    report = unpack_to_file(model, output, separator, external_data_dir, options.max_size(max_size))
     if places := [console.printable(place) for place in report.left_out]:
         console.warn(f"None and empty containers are left out: {first_few(places)}")
     _print_report("Unpacked", report, as_json)

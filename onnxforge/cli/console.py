@@ -89,12 +89,17 @@ def info(text: str) -> None:
 
 def warn(text: str) -> None:
     """Print a warning to standard error."""
-    info(f"{style('warning', 'bold yellow')}: {text}")
+    info(f"{style('warning', 'bold yellow')}: {_one_paragraph(text)}")
 
 
 def error(text: str) -> None:
     """Print an error to standard error, whatever `-q` says."""
-    _message(f"{style('error', 'bold red')}: {text}")
+    _message(f"{style('error', 'bold red')}: {_one_paragraph(text)}")
+
+
+def _one_paragraph(text: str) -> str:
+    """Our own further lines are indented. Any other line end is from a name, and is spelt out."""
+    return re.sub(r"\n(?!  )", r"\\n", text)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -53,7 +53,7 @@ def break_model(
         return
     if model is None or output_name is None:
         raise ForgeError(f"give a MODEL, and -o with the {'folder' if every else 'file'} to write")
-    output = Path(output_name) if every else options.output_file(output_name)
+    output = (options.output_folder if every else options.output_file)(output_name)
 
     from onnxforge.faults import inject_all, inject_fault
 

@@ -9,6 +9,7 @@ import typer
 
 from onnxforge.cli import console
 from onnxforge.errors import ForgeError
+from onnxforge.system.limits import MAX_WRITTEN_BYTES
 
 if TYPE_CHECKING:
     from onnxforge.model import ExternalData
@@ -25,6 +26,13 @@ def output_file(text: str) -> Path:
     """Read the value of `-o`. A Path would drop a final slash, and name a file like the folder."""
     if text.endswith(("/", os.sep)):
         raise ForgeError(f"{text}: it names a folder, but -o must name the file to write")
+    return STANDARD_OUTPUT[0] if text == "-" else Path(text)
+
+
+def output_folder(text: str) -> Path:
+    """Read the value of an `-o` that names a folder."""
+    if text == "-":
+        raise ForgeError("-o names a folder here, which cannot be standard output; write ./- for -")
     return Path(text)
 
 
@@ -59,7 +67,7 @@ _OUTPUT = typer.Option(
     "-o",
     metavar="OUT",
     parser=output_file,
-    help="The file to write. It may be the input.",
+    help="The file to write, or - for standard output. It may be the input.",
 )
 Output = Annotated[Path, _OUTPUT]
 OptionalOutput = Annotated[Path | None, _OUTPUT]
@@ -93,6 +101,15 @@ SizeThreshold = Annotated[
         help="Write tensors of this size or more to the data file, such as 4K or 1M. Default: 1K.",
     ),
 ]
+MaxSize = Annotated[
+    str | None,
+    typer.Option("--max-size", metavar="SIZE", help="Refuse to write more. Default: 64G."),
+]
+
+
+def max_size(text: str | None) -> int:
+    """Return the bytes that `--max-size` allows."""
+    return MAX_WRITTEN_BYTES if text is None else parse_size(text)
 
 
 def external_data(save: str | None, threshold: str | None) -> "ExternalData | None":

@@ -101,10 +101,7 @@ def restore_weights(
     model: ModelPath,
     output: options.Output,
     seed: options.Seed = 42,
-    max_size: Annotated[
-        str | None,
-        typer.Option(metavar="SIZE", help="Refuse to write more weights than this. Default: 64G."),
-    ] = None,
+    max_size: options.MaxSize = None,
     external_data_dir: options.ExternalDataDir = None,
     save_external_data: options.SaveExternalData = None,
     size_threshold: options.SizeThreshold = None,
@@ -120,14 +117,13 @@ def restore_weights(
     Example: onnxforge restore-weights stripped.onnx -o runnable.onnx --seed 7
     """
     from onnxforge import weights
-    from onnxforge.weights.restoring import MAX_RESTORED_BYTES
 
     options.refuse_json_after_model(output, as_json)
     result = weights.restore_weights(
         model,
         output,
         seed=seed,
-        max_size=MAX_RESTORED_BYTES if max_size is None else options.parse_size(max_size),
+        max_size=options.max_size(max_size),
         external_data_dir=external_data_dir,
         external_data=options.external_data(save_external_data, size_threshold),
     )

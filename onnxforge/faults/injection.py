@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -108,7 +109,7 @@ def _valid_original(
     if errors := validate(model).errors:
         raise NotApplicableError(
             f"{model.label}: it is invalid already, with {count_of(len(errors), 'error')}\n"
-            + "\n".join(map(str, errors[:_ERRORS_SHOWN]))
+            + textwrap.indent("\n".join(map(str, errors[:_ERRORS_SHOWN])), "  ")
         )
     original = Original(model)
     if at is not None and not any(at in _names_in(body) for body in original.outline.all_bodies):

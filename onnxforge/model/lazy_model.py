@@ -88,6 +88,11 @@ class Model:
         twin.attached = dict(self.attached)
         return twin
 
+    @property
+    def file_size(self) -> int:
+        """The size of the binary form that the model was read from, or 0."""
+        return 0 if self._origin is None else self._origin.content.size
+
     def is_pinned(self, tensor: TensorProto) -> bool:
         """Tell whether the tensor refers to an attached file, so that no writer may move it."""
         if not (self.attached and tensor.external_data):

@@ -12,7 +12,7 @@ from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import sniff, text_formats, wire
 from onnxforge.model.lazy_model import Model, Origin
 from onnxforge.system.limits import MAX_MESSAGE_DEPTH, MAX_PROTOBUF_BYTES
-from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload
+from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload, spooled
 from onnxforge.system.text_files import decode_text, read_text_bytes
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto | Model
@@ -80,7 +80,7 @@ def _open(path: Path) -> Payload:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             return FileSpan.of(path)
         # A pipe can be read only once.
-        return MemoryPayload(file.read(MAX_PROTOBUF_BYTES + 1))
+        return spooled(file, MAX_PROTOBUF_BYTES)
 
 
 def _from_text(data: bytes, path: Path, form: str, data_dir: Path | None) -> Model:

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxforge.errors import ForgeError, file_errors
-from onnxforge.model import walk
 from onnxforge.model.data_layout import ExternalData, render
-from onnxforge.model.external import external_entries, is_external
+from onnxforge.model.data_users import refers_to, shared_data_error, users_of
 from onnxforge.model.lazy_model import Model
-from onnxforge.model.reader import NotAModelError, load_model
 from onnxforge.system.atomic_files import (
     StagedFile,
     WrittenFile,
     discard_leftover,
+    folder_entry,
     hidden_sibling,
     holds,
     is_stream,
@@ -48,11 +47,10 @@ def write_model(
     if len(rendered.files) > 1 and is_stream(path):
         raise ForgeError(f"{path}: a model with external data must be written to a file")
     own = dict(rendered.files)
-    files = [
-        write_file(path.parent / name, own.pop(path.parent / name), keep_unchanged=keep_unchanged)
-        for name, content in model.attached.items()
-        if content is not None
-    ]
+    for data_path in own.keys() - {path}:
+        _refuse_to_replace_shared_data(path, data_path, own[data_path])
+    attached = [path.parent / name for name, data in model.attached.items() if data is not None]
+    files = [_write_attached(model, path, each, own.pop(each), keep_unchanged) for each in attached]
     if len(own) == 1:
         files.append(write_file(path, own[path], keep_unchanged=keep_unchanged))
         _remove_bridge(path)
@@ -69,23 +67,40 @@ def refuse_to_change_input(model: Model, path: Path, beside: Iterable[Path] = ()
     if model.path is None:
         inputs = set(model.data_files.opened)
     else:
-        inputs = {Path(os.path.realpath(model.path)), _entry(model.path)}
-        if _entry(path) in inputs:
+        inputs = {Path(os.path.realpath(model.path)), folder_entry(model.path)}
+        if folder_entry(path) in inputs:
             return
         inputs.update(_data_entries(model))
     for target in (*beside, path):
-        if _entry(target) in inputs:
+        if folder_entry(target) in inputs:
             raise ForgeError(f"{target}: {model.label} needs this file; choose another name")
-
-
-def _entry(path: Path) -> Path:
-    """Return the folder entry that a rename onto `path` replaces."""
-    return Path(os.path.realpath(path.parent)) / path.name
 
 
 def _data_entries(model: Model) -> set[Path]:
     """Return the data files that the model's tensors were found in, and the links to them."""
-    return {*model.data_files.opened, *map(_entry, model.data_files.named)}
+    return {*model.data_files.opened, *map(folder_entry, model.data_files.named)}
+
+
+def _refuse_to_replace_shared_data(path: Path, data_path: Path, data: Payload) -> None:
+    if not os.path.isfile(data_path):
+        return
+    with file_errors("read", data_path.parent):
+        users = users_of(data_path, path.parent)
+    others = [user for user in users if os.path.realpath(user) != os.path.realpath(path)]
+    if others and not holds(data_path, data.size, data.sha256()):
+        raise shared_data_error(data_path, others[0])
+
+
+def _write_attached(
+    model: Model, path: Path, data_path: Path, data: Payload, keep_unchanged: bool
+) -> WrittenFile:
+    """Write a data file that is faulty on purpose. No older model is left to refer to it."""
+    if refers_to(path, data_path) and not holds(data_path, data.size, data.sha256()):
+        if model.path is not None and os.path.samefile(model.path, path):
+            raise ForgeError(f"{data_path}: {model.label} needs this file; choose another name")
+        with file_errors("remove", path):
+            path.unlink()
+    return write_file(data_path, data, keep_unchanged=keep_unchanged)
 
 
 def _write_pair(
@@ -103,11 +118,11 @@ def _write_pair(
         _remove_bridge(path)
         return [WrittenFile(data_path, data.size, sha, changed=False), written]
     # Both files are staged before either moves, since both may be read from the old ones.
-    with StagedFile(data_path) as staged_data, StagedFile(path) as staged_model:
+    with StagedFile(data_path, part_of=path) as staged_data, StagedFile(path) as staged_model:
         data_hash = staged_data.fill(data, hashed=keep_unchanged)
         model_hash = staged_model.fill(content, hashed=True)
         model_changed = not holds(path, content.size, model_hash)
-        if model_changed and _refers_to(path, data_path):
+        if model_changed and refers_to(path, data_path):
             _cross_bridge(model, path, external_data, staged_data.written())
         staged_data.commit()
         if model_changed:
@@ -117,22 +132,6 @@ def _write_pair(
         WrittenFile(data_path, data.size, data_hash, changed=True),
         WrittenFile(path, content.size, model_hash, model_changed),
     ]
-
-
-def _refers_to(path: Path, data_path: Path) -> bool:
-    """Tell whether a model at `path` keeps tensors in `data_path`."""
-    if not (path.is_file() and data_path.exists()):
-        return False
-    try:
-        old = load_model(path)
-    except NotAModelError:
-        return False
-    return any(
-        os.path.normpath(path.parent / external_entries(site.tensor).get("location", ""))
-        == os.path.normpath(data_path)
-        for site in walk.tensors(old.proto)
-        if is_external(site.tensor)
-    )
 
 
 def _bridge_path(path: Path) -> Path:
@@ -150,7 +149,9 @@ def _cross_bridge(
     """
     bridge = _bridge_path(path)
     interim = render(model, path, external_data, data_name=bridge.name).files[path]
-    write_file(bridge, data)
+    with StagedFile(bridge, part_of=path) as staged:
+        staged.fill(data)
+        staged.commit()
     # The final model is staged under the usual temporary name already.
     with StagedFile(path, slot="bridge") as staged:
         staged.fill(interim)

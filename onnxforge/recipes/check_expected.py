@@ -18,6 +18,7 @@ from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.product import MAIN, MODEL_IN_FOLDER, Product
 from onnxforge.recipes.signature import source_file
 from onnxforge.recipes.tracebacks import definition_of, describe_exception
+from onnxforge.system.abrupt_exit import abrupt_exit_raises
 from onnxforge.validation import Finding, Report, check_expectations, validate
 
 Reports = Mapping[str, Report]
@@ -42,7 +43,8 @@ def make_checked(job: Job, settings: Settings) -> tuple[Product, Reports]:
 def blamed_on(recipe: Recipe) -> Iterator[None]:
     """Turn whatever a recipe's code raises into a `BuildError` that shows its line."""
     try:
-        yield
+        with abrupt_exit_raises():
+            yield
     except (BuildError, OutputError, UnsupportedError):
         raise
     except (Exception, SystemExit) as error:

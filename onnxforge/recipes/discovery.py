@@ -22,6 +22,7 @@ from onnxforge.recipes.definition import Family, Recipe, recipe
 from onnxforge.recipes.dropped_recipes import check_none_lost
 from onnxforge.recipes.errors import BuildError
 from onnxforge.recipes.tracebacks import describe_exception
+from onnxforge.system.abrupt_exit import abrupt_exit_raises
 from onnxforge.system.text_files import decode_text, read_text_bytes
 
 _DEEPEST_NESTING = 3  # Lists in lists, as loops make them. A container may also hold itself.
@@ -68,7 +69,8 @@ def load_recipe_file(path: Path) -> ModuleType:
 @contextmanager
 def _blamed_on_file(file: str) -> Iterator[None]:
     try:
-        yield
+        with abrupt_exit_raises():
+            yield
     except (Exception, SystemExit) as error:
         raise BuildError(describe_exception(error, file)) from error
 

@@ -1,7 +1,9 @@
 """Writes files so that each is, at any moment, either the old one or the new one."""
 
+import errno
 import hashlib
 import os
+import shutil
 import stat
 import sys
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from typing import BinaryIO, Self
 from onnxforge import progress
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.system.payloads import Buffer, FileSpan, JoinedPayload, MemoryPayload, Payload
+from onnxforge.wording import describe_size
 
 if sys.platform != "win32":
     import fcntl
@@ -40,8 +43,13 @@ class StagedFile:
     one file take turns, and what a killed process left is taken over by the next run.
     """
 
-    def __init__(self, path: Path, slot: str = "") -> None:
-        """`slot` tells apart two contents that one process stages for the same path."""
+    def __init__(self, path: Path, slot: str = "", *, part_of: Path | None = None) -> None:
+        """`slot` tells apart two contents that one process stages for the same path.
+
+        A file keeps the permissions of the one that it replaces. A new one that is `part_of` an
+        existing file, as data is of a model, takes those of that file.
+        """
+        self._replaced = _file_status(path) or (part_of and _file_status(part_of))
         self.path = path
         self._slot = slot
         self._temporary: Path | None = None
@@ -55,7 +63,7 @@ class StagedFile:
             else:
                 make_folder(self.path.parent)
                 temporary = _temporary_path(self.path, self._slot)
-                self.file = _open_alone(temporary)
+                self.file = _open_alone(temporary, 0o600 if self._replaced else 0o666)
                 self._temporary = temporary
         return self
 
@@ -73,6 +81,7 @@ class StagedFile:
 
     def fill(self, payload: Payload, *, hashed: bool = False) -> str | None:
         """Write `payload`, and return its SHA-256 if `hashed`."""
+        check_room(self.path, payload.size)
         digest = hashlib.sha256() if hashed else None
         parts = payload.parts if isinstance(payload, JoinedPayload) else (payload,)
         with (
@@ -100,7 +109,7 @@ class StagedFile:
             self.file.flush()
             if self._temporary is not None:
                 self._close_if_windows()
-                os.replace(self._temporary, self.path)
+                _move_over(self._temporary, self.path, self._replaced)
                 self._temporary = None
 
     def _close_if_windows(self) -> None:
@@ -132,6 +141,65 @@ class StagedFile:
                 done += copied
                 advance(copied)
         return True
+
+
+def replace_file(source: Path, target: Path) -> None:
+    """Move a finished file to `target`, with the permissions of the file that it replaces."""
+    _move_over(source, target, _file_status(target))
+
+
+def _move_over(source: Path, target: Path, replaced: os.stat_result | None) -> None:
+    """A file that replaces another is forced to disk first, or a power cut could lose both."""
+    if replaced is None:
+        os.replace(source, target)
+        return
+    _force_to_disk(source)
+    if sys.platform != "win32":
+        for user, group in ((-1, replaced.st_gid), (replaced.st_uid, -1)):
+            with suppress(OSError):  # Few users may give a file away.
+                os.chown(source, user, group)
+        mode = replaced.st_mode & 0o777
+        # What the old group was allowed must not pass to another.
+        keeps_group = source.stat().st_gid == replaced.st_gid
+        with suppress(PermissionError):  # A file system without modes refuses them all.
+            source.chmod(mode if keeps_group else mode & ~stat.S_IRWXG)
+    os.replace(source, target)
+    if sys.platform != "win32" and os.access(target.parent, os.R_OK):
+        _force_to_disk(target.parent)
+
+
+def _force_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # The file system cannot do it.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _file_status(path: Path) -> os.stat_result | None:
+    return path.stat() if os.path.isfile(path) else None
+
+
+def check_room(path: Path, size: int) -> None:
+    """Refuse at once to write `size` bytes at `path` if its disk cannot take them."""
+    if is_stream(path):
+        return
+    with file_errors("write", path):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        usage = shutil.disk_usage(folder)
+    if usage.total and size > usage.free:  # Some network file systems report no sizes.
+        raise ForgeError(
+            f"{path}: it takes {describe_size(size)}, "
+            f"but the disk has only {describe_size(usage.free)} free"
+        )
+
+
+def folder_entry(path: Path) -> Path:
+    """Return the folder entry that a rename onto `path` replaces."""
+    return Path(os.path.realpath(path.parent)) / path.name
 
 
 def is_stream(path: Path) -> bool:
@@ -170,13 +238,13 @@ def _temporary_path(path: Path, slot: str) -> Path:
     return hidden_sibling(path, f"{slot}{owner}.tmp")
 
 
-def _open_alone(path: Path) -> BinaryIO:
+def _open_alone(path: Path, mode: int) -> BinaryIO:
     """Create `path` afresh, once no other process is writing it."""
     if sys.platform == "win32":
         return path.open("wb")
     while True:
         try:
-            descriptor, fresh = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), True
+            descriptor, fresh = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), True
         except FileExistsError:
             try:
                 descriptor, fresh = os.open(path, os.O_WRONLY | os.O_NOFOLLOW), False

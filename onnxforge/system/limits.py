@@ -14,3 +14,6 @@ MAX_TEXT_BYTES = 2**28
 
 MAX_RANK = 64
 """numpy's limit on the axes of a tensor whose values we read."""
+
+MAX_WRITTEN_BYTES = 64 * 2**30
+"""The default of `--max-size`. A file of a few bytes can claim tensors of any size."""

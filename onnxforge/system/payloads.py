@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from io import FileIO
 from itertools import accumulate
 from pathlib import Path
+from typing import BinaryIO
 
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.progress import Advance, uncounted
@@ -212,3 +215,27 @@ class FileSpan(Payload):
                     raise self.file.changed_error()
                 length -= len(pieces[-1])
         return b"".join(pieces)
+
+
+def spooled(pipe: BinaryIO, limit: int) -> FileSpan:
+    """Copy what comes through `pipe` to a temporary file, stopping once it is past `limit`.
+
+    The file is removed when no span of it is left.
+    """
+    with file_errors("write", tempfile.gettempdir()):
+        descriptor, name = tempfile.mkstemp(prefix="onnxforge-pipe-")
+        try:
+            with open(descriptor, "wb") as file:
+                while file.tell() <= limit and (chunk := pipe.read(CHUNK_SIZE)):
+                    file.write(chunk)
+        except BaseException:
+            os.unlink(name)
+            raise
+    span = FileSpan.of(Path(name))
+    weakref.finalize(span.file, _remove_if_owner, Path(name), os.getpid())
+    return span
+
+
+def _remove_if_owner(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked worker inherits the finalizer.
+        path.unlink(missing_ok=True)

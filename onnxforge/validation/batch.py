@@ -75,7 +75,12 @@ def _find_files(paths: Sequence[Path]) -> list[FileToValidate]:
 def _search(folder: Path) -> Iterator[FileToValidate]:
     listed = cache(_listed_in)
     failures: list[OSError] = []
-    for parent, folders, names in os.walk(folder, onerror=failures.append):
+    visited: set[str] = set()
+    for parent, folders, names in os.walk(folder, onerror=failures.append, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # A link may lead back.
+            folders.clear()
+            continue
+        visited.add(real)
         # Hidden names are those of .git, of virtual environments and of half-written files.
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):

@@ -14,6 +14,7 @@ from onnxforge.model import Model, ModelSource, NotAModelError, load_model
 from onnxforge.model.index import Expectation
 from onnxforge.model.outline import Outline
 from onnxforge.system.garbage_collection import paused_gc
+from onnxforge.system.limits import MAX_PROTOBUF_BYTES
 from onnxforge.validation.checks import CheckContext
 from onnxforge.validation.expectations import check_expectations
 from onnxforge.validation.findings import Finding, Severity, make_finding
@@ -23,6 +24,7 @@ from onnxforge.validation.report import Report
 from onnxforge.validation.rule_registry import rule_named
 from onnxforge.validation.rules.reading import NOT_A_MODEL
 from onnxforge.validation.rules.running import check_run
+from onnxforge.wording import describe_size
 
 if TYPE_CHECKING:
     from onnxforge.backends.runner import Runner
@@ -105,9 +107,16 @@ def read(source: ModelSource, settings: ValidationSettings) -> Subject:
         return Subject(None if source.path is None else str(source.path), source)
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     try:
-        return Subject(path, load_model(source, settings.external_data_dir))
+        model = load_model(source, settings.external_data_dir)
     except NotAModelError as error:
         return Subject(path, make_finding(NOT_A_MODEL, error.cause))
+    if model.file_size > MAX_PROTOBUF_BYTES:
+        message = (
+            f"it has {describe_size(model.file_size)}, and protobuf parses at most 2 GiB, "
+            "so no runtime can load it: save it with external data"
+        )
+        return Subject(path, make_finding(NOT_A_MODEL, message))
+    return Subject(path, model)
 
 
 def judge(

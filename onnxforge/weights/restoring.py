@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import shutil
 from functools import partial
 from pathlib import Path
 
 from onnx import TensorProto
 
-from onnxforge.errors import ForgeError, file_errors
+from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
 from onnxforge.model.walk import MAIN
-from onnxforge.system.atomic_files import is_stream
-from onnxforge.system.garbage_collection import paused_gc
-from onnxforge.system.limits import MAX_RANK
+from onnxforge.system.atomic_files import check_room
+from onnxforge.system.limits import MAX_RANK, MAX_WRITTEN_BYTES
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.seeded import DEFAULT_SEED, BlockwiseUniform
 from onnxforge.weights.analysis import Analysis, Weight, analyse
@@ -26,17 +24,13 @@ from onnxforge.weights.stored_values import StoredValues
 from onnxforge.weights.synthesis import Ranges, comes_first, is_damped
 from onnxforge.wording import describe_size
 
-MAX_RESTORED_BYTES = 64 * 2**30
-"""A file of a few bytes can claim tensors of any size, and it may come from a stranger."""
 
-
-@paused_gc()
 def restore_weights(
     model: ModelSource,
     output: StrPath | None = None,
     *,
     seed: int = DEFAULT_SEED,
-    max_size: int = MAX_RESTORED_BYTES,
+    max_size: int = MAX_WRITTEN_BYTES,
     external_data_dir: StrPath | None = None,
     external_data: ExternalData | None = None,
 ) -> WeightsResult:
@@ -139,16 +133,5 @@ def _check_size(
             f"{describe_size(max_size)}; the largest is '{largest.name}'. "
             "--max-size raises the limit"
         )
-    if output is not None and size > (free := _free_space(Path(output))):
-        raise ForgeError(
-            f"{output}: the restored weights take {describe_size(size)}, "
-            f"but the disk has only {describe_size(int(free))} free"
-        )
-
-
-def _free_space(output: Path) -> float:
-    if is_stream(output):
-        return float("inf")
-    with file_errors("write", output):
-        folder = next(parent for parent in output.absolute().parents if parent.exists())
-        return shutil.disk_usage(folder).free
+    if output is not None:
+        check_room(Path(output), size)

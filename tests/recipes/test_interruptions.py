@@ -92,7 +92,11 @@ def test_a_kill_at_any_step_leaves_whole_files_and_the_next_build_puts_all_right
     for status in each_interruption(signal.SIGKILL):
         assert status == -signal.SIGKILL
         left = {path: data for path, data in snapshot().items() if ".onnxforge" not in path}
-        assert left.keys() >= old.keys() & new.keys()
+        # A model may be missing for the moment, but never lies beside data that is not its own.
+        assert left.keys() >= old.keys() & new.keys() - {"linear.onnx"}
+        if "linear.onnx" in left:
+            source = old if left["linear.onnx"] == old["linear.onnx"] else new
+            assert left["linear.onnx.data"] == source["linear.onnx.data"]
         for path in left.keys() - {"onnxforge.json"}:
             assert left[path] in (old.get(path), new.get(path))
         assert "linear" in index()

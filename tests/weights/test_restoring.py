@@ -279,6 +279,6 @@ def test_an_impossible_claim_is_refused_before_anything_is_written(tmp_path, wei
 def test_a_disk_without_the_room_is_refused(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=1024)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    with pytest.raises(ForgeError, match=r"take 4\.0 KiB, but the disk has only 1\.0 KiB free"):
+    with pytest.raises(ForgeError, match=r"takes 4\.0 KiB, but the disk has only 1\.0 KiB free"):
         restore_weights(matmul(marked(32, 32)), tmp_path / "new" / "m.onnx")
     assert actions(restore_weights(matmul(marked(8, 4)), tmp_path / "m.onnx"), "restored") == {"w"}

@@ -21,12 +21,19 @@ from typing import BinaryIO
 
 from onnxforge import progress
 from onnxforge.errors import ForgeError, file_errors
+from onnxforge.model.data_users import shared_data_error, users_of
 from onnxforge.model.index import INDEX_NAME, Entry, Index, read_index, write_index
 from onnxforge.recipes.errors import OutputError
 from onnxforge.recipes.folder.drift import output_difference
 from onnxforge.recipes.folder.planned_files import Artifact
 from onnxforge.recipes.folder.portable_paths import check_name
-from onnxforge.system.atomic_files import folder_lock, make_folder, write_file
+from onnxforge.system.atomic_files import (
+    check_room,
+    folder_lock,
+    make_folder,
+    replace_file,
+    write_file,
+)
 from onnxforge.system.payloads import FileSpan, Payload
 
 if sys.platform != "win32":
@@ -35,6 +42,7 @@ if sys.platform != "win32":
 _PREFIX = ".onnxforge-build-"
 _NEXT_INDEX = "next-index"
 _DOOMED = "doomed"
+_NEVER_DATA = (".onnx", ".onnxtxt", ".pb", ".json")
 
 Stamp = tuple[int, int, int]
 
@@ -72,6 +80,9 @@ class Staging:
                     return Staged(FileSpan.of(target).sha256(), stamp)
                 stamp = None
         same_size = stamp is not None and stamp[1] == artifact.content.size
+        if not same_size:
+            with _output_errors(target):
+                check_room(target, artifact.content.size)
         slot = self._slot(name, artifact.path)
         sha256, written = _write_unless_equal(artifact.content, slot, target, compare=same_size)
         return Staged(sha256, None if written else stamp)
@@ -90,12 +101,16 @@ class Staging:
         for _, target in moves:
             if target.is_dir():
                 raise ForgeError(f"{target}: cannot write: it is a folder")
+        outdated = self._outdated_models(entries, moves)
         content, index_path = index.to_bytes(), self.folder / INDEX_NAME
         with _output_errors(index_path):
             if not index_path.is_file() or index_path.read_bytes() != content:
                 (self.hidden / _NEXT_INDEX).write_bytes(content)
                 moves.append((self.hidden / _NEXT_INDEX, index_path))
         write_index(self.hidden, Index(entries))
+        for model in outdated:
+            with file_errors("remove", model):
+                model.unlink()
         for source, target in moves:
             _move(source, target)
 
@@ -125,6 +140,25 @@ class Staging:
             if self.hidden.exists():
                 shutil.rmtree(self.hidden)
 
+    def _outdated_models(
+        self, entries: Mapping[str, Entry], moves: Sequence[tuple[Path, Path]]
+    ) -> set[Path]:
+        """Return the models that are replaced along with their data, and so must go before it.
+
+        A data file that some other model needs is refused.
+        """
+        ours = {Path(os.path.abspath(self.folder / p)) for e in entries.values() for p in e.files}
+        replaced = {Path(os.path.abspath(target)) for _, target in moves}
+        outdated = set()
+        for _, target in moves:
+            if target.suffix not in _NEVER_DATA and target.is_file():
+                with file_errors("read", target.parent):
+                    users = users_of(target, self.folder)
+                if others := [user for user in users if user not in ours]:
+                    raise shared_data_error(target, others[0])
+                outdated.update(replaced.intersection(users))
+        return outdated
+
     def _slot(self, name: str, path: str) -> Path:
         return self.hidden / hashlib.sha256(f"{name}\0{path}".encode()).hexdigest()[:32]
 
@@ -134,6 +168,8 @@ class Staging:
             for name, entry in entries.items()
             for path in entry.files
         ]
+        # A model comes after its data, so that it never refers to an older file of that name.
+        moves.sort(key=lambda move: move[1].suffix in _NEVER_DATA)
         return [(source, target) for source, target in moves if source.exists()]
 
 
@@ -179,7 +215,7 @@ def _is_abandoned(hidden: Path) -> bool:
 def _move(source: Path, target: Path) -> None:
     with file_errors("write", target):
         try:
-            os.replace(source, target)
+            replace_file(source, target)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
