@@ -43,4 +43,4 @@ jobs:
       - name: No case is worse than the baseline says
         run: |
           onnxforge test models --runtime reference --baseline baseline.txt \
-            --format markdown >> "$GITHUB_STEP_SUMMARY"
+            --format markdown -o "$GITHUB_STEP_SUMMARY"

@@ -31,7 +31,7 @@ def as_text(
     result: SuiteResult, repeat: RepeatCommand, *, verbose: bool, only_failures: bool = False
 ) -> str:
     """Return each runtime's failures, the worst first, and then each runtime's totals."""
-    room = max(2, _GROUPS_ON_A_SCREEN // max(1, len(result.runtimes)))
+    room = _GROUPS_ON_A_SCREEN // max(1, len(result.runtimes))
     lines: list[str] = []
     for runtime in result.runtimes:
         section = list(_section(runtime, repeat, room, verbose, only_failures))
@@ -74,11 +74,13 @@ def _section(
     if verbose or len(failed) + len(others) <= _FEW_CASES:
         yield from _each_case([*failed, *others])
     else:
-        groups = group_by_cause(failed)
-        yield from (
-            _each_case(failed) if len(failed) <= min(room, _FEW_CASES) else _top(groups, room)
-        )
-        yield from _tolerated([case for case in others if case.baseline is None])
+        if len(failed) <= _FEW_CASES:
+            yield from _each_case(failed)
+        elif room < len(FAILING):
+            yield from _by_status(failed)
+        else:
+            yield from _top(group_by_cause(failed), room)
+        yield from _by_status([case for case in others if case.baseline is None])
     if (better := [case.name for case in runtime.cases if case.improved]) and not only_failures:
         names = printable(first_few(better, len(better) if verbose else 5))
         yield f"{style('better', 'bold green')}: {names}; --update-baseline records that"
@@ -108,7 +110,7 @@ def _top(groups: Sequence[CauseGroup], room: int) -> Iterator[str]:
         yield _fitted(f"and {more}, which -v lists: {describe_operators(rest)}")
 
 
-def _tolerated(cases: Sequence[CaseScore]) -> Iterator[str]:
+def _by_status(cases: Sequence[CaseScore]) -> Iterator[str]:
     for status in STATUSES:
         if same := [case for case in cases if case.status == status]:
             yield _heading(status, same)

@@ -104,7 +104,7 @@ def test_the_workflow_passes_until_a_recipe_changes(project):
 def test_the_workflow_passes_until_a_case_gets_worse(project):
     jobs = yaml.safe_load((ROOT / "examples/workflow.yml").read_text())["jobs"]
     script = ["bash", "-ec", jobs["runtime"]["steps"][-1]["run"]]
-    (project / "baseline.txt").write_text("")
+    run([*script[:2], f"{script[2].strip()} --update-baseline"], project, GITHUB_STEP_SUMMARY="s")
     run(script, project, GITHUB_STEP_SUMMARY="summary.md")
     data = project / "models/classifier/test_data_set_0"
     shutil.copy(data / "input_0.pb", data / "output_0.pb")

@@ -49,7 +49,7 @@ function card(runtime, column) {
   const counts = countStatuses(cases, column);
   const tried = countTried(counts);
   // Rounded down, so that 100% means all.
-  const share = tried ? `${Math.floor((1000 * counts.pass) / tried) / 10}%` : "–";
+  const share = tried ? `${(Math.floor((1000 * counts.pass) / tried) / 10).toFixed(1)}%` : "–";
   const filterBy = (status) => () => {
     byId("status").value = status;
     byId("runtime").value = column;
@@ -216,6 +216,10 @@ function start() {
   byId("extent").textContent = `${countOf(cases.length, "case")} in ${countOf(runtimes.length, "runtime")}`;
   byId("gaps").append(...gaps.map((gap) => element("p", { className: "gap" }, gap)));
   byId("runtimes").append(...runtimes.map(card));
+  byId("details").onclick = ({ currentTarget: dialog, target, clientX: x, clientY: y }) => {
+    const { left, right, top, bottom } = dialog.getBoundingClientRect();
+    if (target === dialog && (x < left || x > right || y < top || y > bottom)) dialog.close();
+  };
   byId("controls").oninput = render;
   byId("controls").onsubmit = (event) => event.preventDefault();
   for (const button of byId("views").children) {
