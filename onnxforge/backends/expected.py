@@ -1,35 +1,50 @@
-"""Computes the outputs that a model should give: by onnx's reference evaluator, or onnxruntime."""
+"""Makes the data sets of one model: inputs, outputs that two runtimes agree on, and a tolerance."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from onnx import NodeProto
 
 from onnxforge import inference
-from onnxforge.backends.onnxruntime import OnnxRuntimeBackend
 from onnxforge.backends.protocol import RunResult
-from onnxforge.backends.reference import ReferenceBackend
+from onnxforge.backends.randomness import is_random
+from onnxforge.backends.reach import Reach
 from onnxforge.backends.runner import DEFAULT_TIME_LIMIT, Runner, is_installed
 from onnxforge.backends.smoke_run import try_model
+from onnxforge.backends.tolerance import (
+    Tolerance,
+    assumed_tolerance,
+    case_tolerance,
+    recipe_tolerance,
+)
+from onnxforge.backends.witnesses import Oracles, observation_in, unsettled_disagreement
 from onnxforge.model import Model
-from onnxforge.model.walk import scopes, tensors
-from onnxforge.operators import OperatorKey
-from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.model.walk import scopes
+from onnxforge.testdata import further_inputs
+from onnxforge.testdata.comparison import Comparison, compare_outputs
 from onnxforge.testdata.inputs import InputSet, InputSpec, NoInputsError, input_sets
 from onnxforge.testdata.runtime_values import DataSet, RuntimeValue, describe
-from onnxforge.wording import as_text
+from onnxforge.wording import quoted
 
-_RANDOM_OPERATORS = frozenset(
-    {"Bernoulli", "Multinomial"}
-    | {f"Random{name}" for name in ("Normal", "NormalLike", "Uniform", "UniformLike")}
-)
 _MAX_REASON_LENGTH = 300
-# Past this, the evaluator's Python loops can take hours, so it gets a time limit.
+# Past this, a slow operator can take hours, so the reference gets a time limit.
 _MAX_UNTIMED_ELEMENTS = 2**17
+# A case has one tolerance, which a further data set may widen by this factor at most.
+_MAX_WIDENING = 4
+# A model whose nodes give more items than this gets no further data sets that are as much work.
+_MAX_LIGHT_ITEMS = 2**24
+
+
+@dataclass(frozen=True)
+class DataRequest:
+    """What the caller fixes of one data set. A model with branches may get one for each."""
+
+    spec: InputSpec = field(default_factory=InputSpec)
+    outputs: Mapping[str, RuntimeValue] = field(default_factory=dict)
+    further: bool = False
+    """Whether it is left out if the model cannot take it, or is ill-conditioned on it."""
 
 
 @dataclass(frozen=True)
@@ -37,129 +52,276 @@ class ExpectedData:
     """Test data for a model, or why there is none."""
 
     data_sets: tuple[DataSet, ...] = ()
-    engine: Literal["reference", "onnxruntime"] | None = None
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    random: bool = False
+    oracle: tuple[str, ...] = ()
     reason: str = ""
-
-
-class _ReferenceError(Exception):
-    """The reference evaluator gave no usable outputs."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Oracles:
-    """The runtimes that compute expected outputs."""
+class _Draft:
+    """A data set in the making."""
 
-    reference: Runner
-    onnxruntime: Runner
-
-
-@contextmanager
-def open_oracles(scratch: str | None = None) -> Iterator[Oracles]:
-    """Yield oracles for any number of models. Each starts its worker when it is first needed."""
-    with (
-        Runner(ReferenceBackend(), scratch=scratch) as reference,
-        Runner(OnnxRuntimeBackend(), scratch=scratch) as onnxruntime,
-    ):
-        yield Oracles(reference, onnxruntime)
+    inputs: InputSet
+    given: Mapping[str, RuntimeValue] = field(default_factory=dict)
+    computed: Mapping[str, RuntimeValue] = field(default_factory=dict)
+    """The outputs that are not given."""
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    reach: Reach = field(default_factory=Reach)
+    further: bool = False
 
 
-def expected_outputs(model: Model, oracles: Oracles, spec: InputSpec | None = None) -> ExpectedData:
-    """Make inputs and compute their outputs."""
+class _NoOutputsError(Exception):
+    """There are no outputs that can be trusted. The message says why."""
+
+
+def expected_outputs(
+    model: Model,
+    oracles: Oracles,
+    requests: Sequence[DataRequest] = (DataRequest(),),
+    *,
+    vary: bool = False,
+    by_position: bool = False,
+) -> ExpectedData:
+    """Make inputs and compute their outputs.
+
+    With `vary`, further data sets are derived from the first. `by_position` says that they will be
+    fed by position, which cannot override an input's default.
+    """
     try:
-        sets = input_sets(model, spec)
-    except NoInputsError as error:
+        return _CaseMaker(model, oracles, requests, vary, by_position).make()
+    except (NoInputsError, _NoOutputsError) as error:
         return ExpectedData(reason=str(error))
-    if (operator := _random_operator(model, sets)) is not None:
-        return ExpectedData(reason=f"the result of its {operator} differs from runtime to runtime")
-    try:
-        return ExpectedData(_by_reference(model, sets, oracles.reference), "reference")
-    except _ReferenceError as error:
-        words = " ".join(str(error).split())
-        if len(words) > _MAX_REASON_LENGTH:
-            words = words[:_MAX_REASON_LENGTH] + "..."
-        reason = f"onnx's reference evaluator cannot run it ({words})"
-    if not is_installed(oracles.onnxruntime.backend):
+
+
+class _CaseMaker:
+    def __init__(
+        self,
+        model: Model,
+        oracles: Oracles,
+        requests: Sequence[DataRequest],
+        vary: bool,
+        by_position: bool,
+    ) -> None:
+        self._model, self._oracles = model, oracles
+        self._required = [request for request in requests if not request.further] or [DataRequest()]
+        self._further = [request for request in requests if request.further]
+        self._vary, self._by_position = vary, by_position
+        self._output_names = [info.name for info in model.proto.graph.output]
+        self._warnings: list[str] = []
+
+    def make(self) -> ExpectedData:
+        runs = [run for request in self._required for run in self._planned(request)]
+        self._random = any(is_random(self._model, run.inputs.values) for run in runs)
+        is_given = all(self._is_given(run.given) for run in runs)
+        try:
+            runs = self._by_reference(runs)
+        except _NoOutputsError as error:
+            runs = self._by_onnxruntime(f"the reference cannot run it ({_shortened(error)})")
+            oracle = [] if is_given else ["onnxruntime"]
+        else:
+            oracle = [] if is_given else ["reference"]
+            if not is_given and is_installed(self._oracles.onnxruntime.backend):
+                runs, agrees = self._witnessed(runs)
+                oracle += ["onnxruntime"] if agrees else []
         return ExpectedData(
-            reason=f"{reason}, and onnxruntime is not installed: pip install onnxruntime"
+            tuple(DataSet(run.inputs.values, {**run.computed, **run.given}) for run in runs),
+            self._tolerance(runs),
+            self._random,
+            ("recipe", *oracle) if any(run.given for run in runs) else tuple(oracle),
+            warnings=tuple(self._warnings),
         )
-    trial = try_model(model, oracles.onnxruntime, spec, from_file=False, fetch=True)
-    if trial.status != "ok":
-        return ExpectedData(reason=f"{reason}, and {trial.message}")
-    return ExpectedData(trial.data_sets, "onnxruntime")
+
+    def _is_given(self, outputs: Mapping[str, RuntimeValue]) -> bool:
+        return bool(outputs) and all(name in outputs for name in self._output_names)
+
+    def _tolerance(self, runs: Sequence[_Draft]) -> Tolerance:
+        tolerance = case_tolerance(run.tolerance for run in runs)
+        return replace(tolerance, atol=0) if self._random else tolerance
+
+    def _planned(self, request: DataRequest) -> list[_Draft]:
+        given, values = request.outputs, request.spec.values
+        if not self._is_given(given):
+            return [_Draft(inputs, given) for inputs in input_sets(self._model, request.spec)]
+        has_all = all(info.name in values for info in self._model.proto.graph.input)
+        inputs = InputSet(dict(values)) if has_all else input_sets(self._model, request.spec)[0]
+        return [_Draft(inputs, given, tolerance=_unmeasured(given))]
+
+    def _by_reference(self, planned: list[_Draft]) -> list[_Draft]:
+        if all(self._is_given(run.given) and not run.tolerance.rtol for run in planned):
+            return planned  # There is nothing to compute, and no float to measure.
+        runner = self._oracles.reference
+        # Without a limit, which oracle answers does not depend on how busy the machine is.
+        runner.time_limit = DEFAULT_TIME_LIMIT if self._may_take_hours(planned) else math.inf
+        with runner.loaded(self._model) as loading:
+            _check_ok(loading)
+            runs = [self._observed(run) for run in planned]
+            return runs + list(self._further_runs(runs))
+
+    def _may_take_hours(self, runs: Sequence[_Draft]) -> bool:
+        nodes = (node for scope in scopes(self._model.proto) for node in scope.body.node)
+        return any(node.op_type == "Loop" for node in nodes) or any(
+            _item_count(run.inputs) > _MAX_UNTIMED_ELEMENTS for run in runs
+        )
+
+    def _observed(self, run: _Draft) -> _Draft:
+        _check_ok(result := self._oracles.reference.run(run.inputs.values))
+        seen = observation_in(result)
+        outputs = dict(zip(self._output_names, seen.outputs, strict=True))
+        self._check_shapes(outputs)
+        tolerance = seen.tolerance
+        if run.given:
+            theirs = [outputs.pop(name) for name in run.given]
+            tolerance = recipe_tolerance(list(run.given.values()), theirs, tolerance)
+        return replace(run, computed=outputs, tolerance=tolerance, reach=seen.reach)
+
+    def _check_shapes(self, outputs: Mapping[str, RuntimeValue]) -> None:
+        for info in self._model.proto.graph.output:
+            if isinstance(array := outputs[info.name], np.ndarray):
+                kind = inference.ValueFacts.from_type(info.type)
+                if inference.conflict(kind, inference.ValueFacts.tensor(0, array.shape)) == "shape":
+                    raise _NoOutputsError(
+                        f"it gives {describe(array)} for {quoted(info.name)}, which is {kind}"
+                    )
+
+    def _further_inputs(self, first: InputSet) -> Iterator[InputSet]:
+        model, spec = self._model, self._required[0].spec
+        for request in self._further:
+            yield from further_inputs.fitting_inputs(model, request.spec)
+        if self._vary and not self._further:
+            yield from further_inputs.second_shape(model, spec, first)
+        if self._vary and not self._by_position:
+            yield from further_inputs.overriding_defaults(model, spec)
+
+    def _further_runs(self, required: Sequence[_Draft]) -> Iterator[_Draft]:
+        """Yield the further shapes, and then the other values that reach something new."""
+        first, reach = required[0].inputs, Reach()
+        for run in required:
+            reach.add(run.reach)
+        is_heavy = required[0].reach.items > _MAX_LIGHT_ITEMS
+        for inputs in self._further_inputs(first):
+            if is_heavy and _item_count(inputs) >= _item_count(first):
+                continue
+            if tried := self._tried(inputs, required):
+                reach.add(tried.reach)
+                yield tried
+        if is_heavy or self._random or not self._vary:
+            return
+        for variation in further_inputs.VARIATIONS:
+            for inputs in further_inputs.varied_values(first, variation):
+                if not reach.wants(variation) or not (tried := self._tried(inputs, required)):
+                    break
+                if tried.reach.reached - reach.reached:
+                    reach.add(tried.reach)
+                    yield tried
+
+    def _tried(self, inputs: InputSet, required: Sequence[_Draft]) -> _Draft | None:
+        """Return a further run, unless it fails or would make the case less fair or less strict."""
+        with suppress(_NoOutputsError):
+            run = self._observed(_Draft(inputs, further=True))
+            own = run.tolerance
+            atol = max(each.tolerance.atol for each in required)
+            peak = max(each.tolerance.peak for each in required) or own.peak
+            is_fair = own.steady and own.atol <= _MAX_WIDENING * max(atol, own.rtol * peak / 32)
+            if (self._random or is_fair) and (_is_finite(run) or not _is_finite(required[0])):
+                return run
+        return None
+
+    def _witnessed(self, runs: Sequence[_Draft]) -> tuple[list[_Draft], bool]:
+        """Return the runs that may be stored, and whether onnxruntime agrees on all of them."""
+        runner, tolerance = self._oracles.onnxruntime, self._tolerance(runs)
+        with runner.loaded(self._model) as loading:
+            if not loading.ok:
+                return list(runs), False
+            results = [runner.run(run.inputs.values) for run in runs]
+        kept, agrees = [], True
+        for run, result in zip(runs, results, strict=True):
+            if not result.ok:
+                if run.further and agrees:
+                    continue  # It ran the first inputs, so these may break a constraint.
+                if result.status != "unsupported" and agrees:
+                    self._warnings.append(
+                        f"only the reference gave its outputs: {runner.describe(result)}"
+                    )
+                agrees = False
+            elif not (comparison := self._compared(run, result, tolerance)):
+                dispute = unsettled_disagreement(self._model, run.inputs.values, runner, comparison)
+                if dispute and not run.further:
+                    raise _NoOutputsError(dispute)
+                if dispute:
+                    self._warnings.append(f"a further data set is left out: {dispute}")
+                    continue
+                agrees = False
+            kept.append(run)
+        return kept, agrees
+
+    def _compared(self, run: _Draft, result: RunResult, tolerance: Tolerance) -> Comparison:
+        theirs = dict(zip(self._output_names, result.outputs, strict=True))
+        return compare_outputs(
+            run.computed,
+            {name: theirs[name] for name in run.computed},
+            rtol=tolerance.rtol,
+            atol=tolerance.atol,
+            random=self._random,
+        )
+
+    def _by_onnxruntime(self, reason: str) -> list[_Draft]:
+        runner, runs = self._oracles.onnxruntime, []
+        for request in self._required:
+            if self._is_given(request.outputs):
+                runs += self._planned(request)
+                continue
+            if not is_installed(runner.backend):
+                raise _NoOutputsError(
+                    f"{reason}, and onnxruntime is not installed: pip install onnxruntime"
+                )
+            trial = try_model(self._model, runner, request.spec, from_file=False, fetch=True)
+            if trial.status != "ok":
+                raise _NoOutputsError(f"{reason}, and {trial.message}")
+            for data in trial.data_sets:
+                tolerance = _unmeasured({**data.outputs, **request.outputs})
+                runs.append(
+                    _Draft(InputSet(dict(data.inputs)), request.outputs, data.outputs, tolerance)
+                )
+        if any(run.computed for run in runs):
+            first = input_sets(self._model, self._required[0].spec)[0]
+            runs += self._further_by_onnxruntime(runner, list(self._further_inputs(first)))
+        return runs
+
+    def _further_by_onnxruntime(self, runner: Runner, sets: Sequence[InputSet]) -> list[_Draft]:
+        if not sets:
+            return []
+        with runner.loaded(self._model) as loading:
+            results = [runner.run(inputs.values) if loading.ok else loading for inputs in sets]
+        runs = []
+        for inputs, result in zip(sets, results, strict=True):
+            if result.ok:
+                outputs = dict(zip(self._output_names, result.outputs, strict=True))
+                runs.append(_Draft(inputs, {}, outputs, assumed_tolerance(result.outputs)))
+        return [run for run in runs if _is_finite(run)]
 
 
-def _nodes(model: Model) -> Iterator[NodeProto]:
-    return (node for scope in scopes(model.proto) for node in scope.body.node)
+def _unmeasured(outputs: Mapping[str, RuntimeValue]) -> Tolerance:
+    values = list(outputs.values())
+    return recipe_tolerance(values, values, assumed_tolerance(values))
 
 
-def _random_operator(model: Model, sets: tuple[InputSet, ...]) -> str | None:
-    for node in _nodes(model):
-        key = OperatorKey.of(node)
-        if key.is_standard(*_RANDOM_OPERATORS):
-            return node.op_type
-        flags = node.input[2:] if key.is_standard("Dropout") else []
-        if any(_is_true(model, name, sets[0]) for name in flags):
-            return "Dropout in training mode"
-    return None
+def _item_count(inputs: InputSet) -> int:
+    return sum(value.size for value in inputs.values.values() if isinstance(value, np.ndarray))
 
 
-def _is_true(model: Model, name: str, inputs: InputSet) -> bool:
-    """Tell whether `name` is an input or a constant that holds True."""
-    if name in inputs.values:
-        return bool(np.any(np.asarray(inputs.values[name])))
-    stored = (site.tensor for site in tensors(model.proto) if site.name == name)
-    return any(inference.ValueFacts.from_tensor(tensor, model).scalar for tensor in stored)
-
-
-def _by_reference(model: Model, sets: tuple[InputSet, ...], runner: Runner) -> tuple[DataSet, ...]:
-    # Without a limit, which oracle answers does not depend on how busy the machine is.
-    runner.time_limit = DEFAULT_TIME_LIMIT if _may_take_hours(model, sets) else math.inf
-    data_sets = []
-    with runner.loaded(model) as loading:
-        _check_ok(loading)
-        for inputs in sets:
-            _check_ok(result := runner.run(inputs.values))
-            outputs = {
-                info.name: _as_declared(info.name, value, inference.ValueFacts.from_type(info.type))
-                for info, value in zip(model.proto.graph.output, result.outputs, strict=True)
-            }
-            data_sets.append(DataSet(inputs.values, outputs))
-    return tuple(data_sets)
-
-
-def _may_take_hours(model: Model, sets: tuple[InputSet, ...]) -> bool:
-    return any(node.op_type == "Loop" for node in _nodes(model)) or any(
-        sum(value.size for value in inputs.values.values() if isinstance(value, np.ndarray))
-        > _MAX_UNTIMED_ELEMENTS
-        for inputs in sets
-    )
+def _is_finite(run: _Draft) -> bool:
+    arrays = (value for value in run.computed.values() if isinstance(value, np.ndarray))
+    return all(array.dtype == object or np.isfinite(array).all() for array in arrays)
 
 
 def _check_ok(result: RunResult) -> None:
     if not result.ok:
         lead = {"timeout": "it was still running after ", "crash": "it crashed: "}
-        raise _ReferenceError(lead.get(result.status, "") + result.cause)
+        raise _NoOutputsError(lead.get(result.status, "") + result.cause)
 
 
-def _as_declared(name: str, result: Any, kind: inference.ValueFacts) -> RuntimeValue:
-    """Return a result as the type that the output declares; the evaluator is loose about those."""
-    element = kind.element or inference.UNKNOWN
-    if kind.kind == "optional":
-        # The evaluator's Optional wraps its value in a list.
-        wrapped = isinstance(result, list) and len(result) == 1
-        if wrapped and (element.kind == "tensor" or not isinstance(result[0], np.ndarray)):
-            result = result[0]
-        return None if result is None else _as_declared(name, result, element)
-    if kind.kind == "sequence" and isinstance(result, list):
-        return [_as_declared(name, item, element) for item in result]
-    if kind.kind == "map" and isinstance(result, dict):
-        return {key: _as_declared(name, item, element) for key, item in result.items()}
-    if kind.element is not None or not isinstance(result, np.ndarray | np.generic | int | float):
-        raise _ReferenceError(f"it gives no {kind} for '{as_text(name)}'")
-    array = np.asarray(result)
-    if kind.dtype in DTYPES:
-        with np.errstate(all="ignore"):
-            array = array.astype(DTYPES[kind.dtype].numpy, copy=False)
-    if inference.conflict(kind, inference.ValueFacts.tensor(0, array.shape)) == "shape":
-        raise _ReferenceError(f"it gives {describe(array)} for '{as_text(name)}', which is {kind}")
-    return array
+def _shortened(error: Exception) -> str:
+    words = " ".join(str(error).split())
+    return words if len(words) <= _MAX_REASON_LENGTH else words[:_MAX_REASON_LENGTH] + "..."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from onnxforge.model.index import Expectation
+from onnxforge.model.index import Expectation, parse_case
 from onnxforge.recipes import RecipeResult
 from onnxforge.system.atomic_files import write_file
 
@@ -35,6 +35,7 @@ def read_record(home: Path, key: str = "") -> RecipeResult | None:
             tuple(Expectation(**item) for item in record["expect"]),
             tuple(record["messages"]),
             tuple(record["warnings"]),
+            cases=tuple(parse_case(record["name"], case) for case in record.get("cases", ())),
         )
         return result if (record["format"], record["key"]) == (_FORMAT, key) else None
     except (OSError, ValueError, KeyError, TypeError):

@@ -83,6 +83,7 @@ class Context:
         *,
         dims: Mapping[str, int] | None = None,
         model: str | None = None,
+        further: bool = False,
     ) -> None:
         """Describe one set of data for `--test-data`. Each call adds a set.
 
@@ -92,13 +93,17 @@ class Context:
             dims: The size of each symbolic dimension.
             model: The file name of the model that this is for. By default it is for each of the
                 recipe's models, which takes the names that it knows.
+            further: Leave the set out if the model cannot take it, or is ill-conditioned on it.
+                A recipe with such a set also gets the further values that onnxforge derives.
         """
         for values in (inputs, outputs):
             if not isinstance(values, Mapping | list | tuple | None):
                 raise ForgeError(
                     f"Test values are a dict by name or a list, not a {type(values).__name__}."
                 )
-        sample = Sample(inputs or (), outputs or (), dims or {}, model)
+        if further and outputs:
+            raise ForgeError("A further set of test data cannot give outputs.")
+        sample = Sample(inputs or (), outputs or (), dims or {}, model, further)
         self._product.samples.append(copy.deepcopy(sample))  # The next set may reuse the arrays.
 
     def warn(self, message: str, *, caveat: bool = False) -> None:

@@ -2,49 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from onnx import TypeProto, ValueInfoProto
 
 from onnxforge import inference
-from onnxforge.backends.expected import Oracles, expected_outputs
+from onnxforge.backends.expected import DataRequest, ExpectedData, expected_outputs
+from onnxforge.backends.witnesses import Oracles
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
 from onnxforge.recipes.product import GivenValues, Sample
 from onnxforge.testdata.given_values import given_value
-from onnxforge.testdata.inputs import InputSpec, input_sets
-from onnxforge.testdata.runtime_values import DataSet, data_files
+from onnxforge.testdata.inputs import InputSpec
 from onnxforge.wording import suggest
 
 
-class NoDataError(ForgeError):
-    """Nothing can run the model. The message says why."""
-
-
-@dataclass(frozen=True)
-class DataFile:
-    """One `.pb` file. An output is compared within a tolerance, an input exactly."""
-
-    name: str
-    content: bytes
-    output_type: TypeProto | None
-
-
 def make_test_data(
-    model: Model, samples: Sequence[Sample], seed: int, oracles: Oracles
-) -> Iterator[DataFile]:
-    """The files of every `test_data_set_<i>` of one model."""
-    data_sets = [
-        data_set
-        for sample in samples or [Sample()]
-        for data_set in _data_sets(model, sample, seed, oracles)
-    ]
-    types = {f"output_{i}.pb": output.type for i, output in enumerate(model.proto.graph.output)}
-    for name, content in data_files(model, data_sets).items():
-        yield DataFile(name, content, types.get(name.rpartition("/")[2]))
+    model: Model, samples: Sequence[Sample], seed: int, oracles: Oracles, *, by_position: bool
+) -> ExpectedData:
+    """The data sets of one model. A recipe that describes its own gets no others unasked."""
+    requests = [_request(model, sample, seed) for sample in samples]
+    if all(request.further for request in requests):
+        requests.insert(0, DataRequest(InputSpec(seed=seed)))
+    vary = not samples or any(sample.further for sample in samples)
+    return expected_outputs(model, oracles, requests, vary=vary, by_position=by_position)
 
 
 def share_samples(
@@ -118,19 +102,14 @@ def _by_name(values: GivenValues, declared: list[ValueInfoProto], what: str) -> 
         raise ForgeError(f"ctx.test_data: {error}.") from error
 
 
-def _data_sets(model: Model, sample: Sample, seed: int, oracles: Oracles) -> list[DataSet]:
+def _request(model: Model, sample: Sample, seed: int) -> DataRequest:
     inputs, outputs = dict(sample.inputs), dict(sample.outputs)
     graph = model.proto.graph
-    _check_shapes("input", inputs, graph.input)
+    if not sample.further:
+        _check_shapes("input", inputs, graph.input)
     _check_shapes("output", outputs, graph.output)
     spec = InputSpec(seed=seed, values=inputs, sizes=sample.dims)
-    if outputs and all(output.name in outputs for output in graph.output):
-        has_all = all(value.name in inputs for value in graph.input)
-        return [DataSet(inputs if has_all else input_sets(model, spec)[0].values, outputs)]
-    expected = expected_outputs(model, oracles, spec)
-    if not expected.data_sets:
-        raise NoDataError(expected.reason)
-    return [DataSet(data.inputs, {**data.outputs, **outputs}) for data in expected.data_sets]
+    return DataRequest(spec, outputs, sample.further)
 
 
 def _check_shapes(what: str, values: Mapping[str, Any], declared: Iterable[ValueInfoProto]) -> None:

@@ -43,6 +43,7 @@ class Sample:
     outputs: GivenValues = ()
     dims: Mapping[str, int] = field(default_factory=dict)
     model: str | None = None
+    further: bool = False
 
 
 @dataclass

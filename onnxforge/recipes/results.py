@@ -10,7 +10,7 @@ from typing import Literal
 from onnx import ModelProto
 
 from onnxforge.errors import ForgeError
-from onnxforge.model.index import Expectation
+from onnxforge.model.index import Case, Expectation
 
 Status = Literal["built", "unchanged", "drifted", "skipped", "left-out", "refused", "failed"]
 
@@ -41,6 +41,10 @@ class RecipeResult:
     warnings: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     """The warnings that say that its output is not what it seems, which `-q` does not hide."""
+    cases: tuple[Case, ...] = ()
+    """With test data, one for each model file."""
+    notes: tuple[str, ...] = ()
+    """What a check found that a new build would add to the entry of an earlier release."""
 
     def to_json(self) -> dict[str, object]:
         """The result as `build --json` gives it."""
@@ -52,6 +56,8 @@ class RecipeResult:
             "messages": list(self.messages),
             "warnings": list(self.warnings),
             "caveats": list(self.caveats),
+            **({"cases": [case.to_json() for case in self.cases]} if self.cases else {}),
+            **({"notes": list(self.notes)} if self.notes else {}),
         }
 
 

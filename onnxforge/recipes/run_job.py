@@ -6,19 +6,22 @@ import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from onnxforge.backends.expected import Oracles
 from onnxforge.errors import TooNewError, UnsupportedError
 from onnxforge.model.index import Index
 from onnxforge.recipes.check_expected import Reports, blamed_on, make_checked
 from onnxforge.recipes.errors import BuildError, MissingModuleError
-from onnxforge.recipes.folder.drift import find_drift, index_drift
-from onnxforge.recipes.folder.planned_files import Artifact, add_test_data, lay_out
+from onnxforge.recipes.folder.drift import case_drift, find_drift, index_drift
+from onnxforge.recipes.folder.planned_files import Artifact, lay_out
 from onnxforge.recipes.folder.portable_paths import check_no_collision
 from onnxforge.recipes.folder.staging import Staging, Stamp, stamp_of
 from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.product import MODEL_IN_FOLDER
 from onnxforge.recipes.results import Built, RecipeResult, Status
+
+if TYPE_CHECKING:
+    from onnxforge.backends.witnesses import Oracles
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,20 @@ Finish = Callable[[RecipeResult, list[Artifact]], Outcome]
 
 
 def run_job(
-    job: Job, settings: Settings, folder: Path, oracles: Oracles, finish: Finish
+    job: Job, settings: Settings, folder: Path, oracles: Oracles | None, finish: Finish
 ) -> Outcome:
-    """Build one recipe. Its failures become its result; only `OutputError` is raised."""
+    """Build one recipe. Its failures become its result; only `OutputError` is raised.
+
+    It gets test data if there are `oracles`.
+    """
     recipe = job.recipe
     try:
         product, reports = make_checked(job, settings)
         with blamed_on(recipe):
             layout = lay_out(recipe, product, settings)
-            if settings.test_data:
+            if oracles is not None:
+                from onnxforge.recipes.folder.case_files import add_test_data
+
                 add_test_data(layout, recipe, product, settings.seed, oracles)
             check_no_collision(
                 (recipe.name, artifact.path, str(number))
@@ -63,6 +71,7 @@ def run_job(
                 expect=product.expect,
                 warnings=warnings,
                 caveats=tuple(product.caveats),
+                cases=tuple(layout.cases),
             )
             return finish(result, layout.artifacts)
     except BuildError as error:
@@ -91,11 +100,23 @@ def stage(staging: Staging, result: RecipeResult, artifacts: list[Artifact]) -> 
 
 def check(folder: Path, index: Index, result: RecipeResult, artifacts: list[Artifact]) -> Outcome:
     """Compare a recipe's files, and its entry in the index, with what the folder holds."""
-    files, lines = find_drift(folder, artifacts)
+    entry = index.models.get(result.name)
+    notes: list[str] = []
+    # Before the index had cases, there were fewer data sets and no tolerances.
+    if is_older := bool(entry and result.cases and not entry.cases):
+        assert entry is not None
+        added = {each.path for each in artifacts if each.case and each.path not in entry.files}
+        artifacts = [artifact for artifact in artifacts if artifact.path not in added]
+        notes = [f"a new build would add {path}" for path in sorted(added)]
+    files, lines = find_drift(folder, artifacts, is_older=is_older)
     if not lines:
-        lines = list(index_drift(index.models.get(result.name), result.expect, files, artifacts))
+        lines = list(index_drift(entry, result.expect, files, artifacts))
+    if not lines and entry and not is_older:
+        lines = list(case_drift(entry.cases, result.cases))
     status: Status = "drifted" if lines else "unchanged"
-    return Outcome(replace(result, status=status, files=files, messages=tuple(lines)))
+    return Outcome(
+        replace(result, status=status, files=files, messages=tuple(lines), notes=tuple(notes))
+    )
 
 
 def build_in_memory(job: Job, settings: Settings) -> Built:

@@ -17,10 +17,10 @@ from onnx import TypeProto, ValueInfoProto
 
 from onnxforge.errors import ForgeError, file_errors, labelled
 from onnxforge.model import Model, write_model
+from onnxforge.model.descriptions import operator_names
 from onnxforge.model.index import Case, parse_case
 from onnxforge.model.opsets import opsets
-from onnxforge.model.walk import scopes, tensors
-from onnxforge.operators import OperatorKey
+from onnxforge.model.walk import tensors
 from onnxforge.system.atomic_files import write_file
 from onnxforge.system.text_files import read_text
 from onnxforge.tensors.dtypes import DTYPES
@@ -47,18 +47,11 @@ def data_set_names(count: int) -> tuple[str, ...]:
 def described(case: Case, model: Model) -> Case:
     """Return the case with the operators, dtypes and opset of its model."""
     proto = model.proto
-    keys = {OperatorKey.of(node) for scope in scopes(proto) for node in scope.body.node}
-    local = {(function.domain, function.name) for function in proto.functions}
-    operators = {
-        f"{as_text(key.domain)}.{as_text(key.name)}" if key.domain else as_text(key.name)
-        for key in keys
-        if (key.domain, key.name) not in local
-    }
     numbers = {site.tensor.data_type for site in tensors(proto)}
     numbers |= {_element_dtype(info.type) for info in (*proto.graph.input, *proto.graph.output)}
     return replace(
         case,
-        operators=tuple(sorted(operators)),
+        operators=tuple(sorted(operator_names(proto))),
         dtypes=tuple(sorted(DTYPES[number].name for number in numbers if number in DTYPES)),
         opset=opsets(proto).get(""),
     )
@@ -75,12 +68,12 @@ def _element_dtype(declared: TypeProto) -> int:
 
 def tolerances_file(case: Case) -> bytes:
     """Return the content of `data.json`. onnx's runner reads `rtol` and `atol` from it."""
-    stored = {"rtol": case.rtol, "atol": case.atol, "random": case.random, "oracle": case.oracle}
+    stored = {"rtol": case.rtol, "atol": case.atol, "random": case.random}
     return (json.dumps(stored, indent=2) + "\n").encode()
 
 
 def write_case(folder: Path, model: Model, data_sets: Sequence[DataSet], case: Case) -> Case:
-    """Write a case with the tolerances, `random` and `oracle` of `case`.
+    """Write a case with the tolerances and `random` of `case`.
 
     Returns the whole case, with its paths relative to `folder`.
     """
@@ -108,13 +101,22 @@ def read_case(folder: Path) -> Case:
     if MODEL_FILE not in models and len(models) != 1:
         among = f", but {count_of(len(models), 'other model')}" if models else ""
         raise ForgeError(f"{folder}: it holds no {MODEL_FILE}{among}")
-    place = {"model": MODEL_FILE if MODEL_FILE in models else models[0], "data": list(data)}
+    case = Case(MODEL_FILE if MODEL_FILE in models else models[0], data)
     path = folder / TOLERANCES_FILE
+    return with_stored_tolerances(case, path) if path.is_file() else case
+
+
+def with_stored_tolerances(case: Case, path: Path) -> Case:
+    """Return the case with the tolerances and `random` of a `data.json`, or else onnx's own."""
     try:
-        stored = json.loads(read_text(path)) if path.is_file() else {}
-        return parse_case(folder.name, stored | place if isinstance(stored, dict) else stored)
+        fields = json.loads(read_text(path))
+        if not isinstance(fields, dict):
+            raise ValueError("the top level must be an object")
+        ours = {name: fields[name] for name in ("rtol", "atol", "random") if name in fields}
+        stored = parse_case(path.parent.name, {"model": case.model, **ours})
     except (ValueError, RecursionError) as error:
         raise ForgeError(f"{path} is not valid: {error}") from error
+    return replace(case, rtol=stored.rtol, atol=stored.atol, random=stored.random)
 
 
 def read_data_set(model: Model, folder: Path) -> DataSet:

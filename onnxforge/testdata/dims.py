@@ -20,6 +20,8 @@ DEFAULT_SIZES: dict[AxisRole, int] = {
     "spatial": 16,
     "other": 4,
 }
+SECOND_SIZES: dict[AxisRole, int] = {**DEFAULT_SIZES, "batch": 3, "spatial": 21, "other": 7}
+"""For a second shape. Odd sizes leave a remainder after strides and vector lanes."""
 MAX_GUESSED_RANK = 5
 
 _MAX_SOLVED_SIZE = 2**16
@@ -39,7 +41,10 @@ _ROLES_BY_NAME: tuple[tuple[str, AxisRole], ...] = (
 class Dimensions:
     """Names every open size of the inputs, and gives their shapes once those are chosen."""
 
-    def __init__(self, declared: Mapping[str, ValueFacts]) -> None:
+    def __init__(
+        self, declared: Mapping[str, ValueFacts], usual: Mapping[AxisRole, int] = DEFAULT_SIZES
+    ) -> None:
+        self._usual = usual
         self.roles: dict[str, AxisRole] = {}
         """The sizes that are ours to choose."""
         self.pinned: dict[str, int] = {}
@@ -123,7 +128,7 @@ class Dimensions:
 
     def defaults(self) -> dict[str, int]:
         """Return a small size for everything that is open."""
-        return {symbol: DEFAULT_SIZES[role] for symbol, role in self.roles.items()}
+        return {symbol: self._usual[role] for symbol, role in self.roles.items()}
 
     def symbols(self, name: str) -> list[str]:
         """Return the open sizes that an input's shape depends on."""

@@ -13,11 +13,11 @@ from onnxforge import inference
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
 from onnxforge.system.limits import MAX_RANK
-from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.tensors.dtypes import DTYPES, dtype_of
 from onnxforge.tensors.seeded import DEFAULT_SEED
 from onnxforge.testdata import conditions
 from onnxforge.testdata.categories import fill_categories
-from onnxforge.testdata.dims import Dimensions, SizeByName
+from onnxforge.testdata.dims import DEFAULT_SIZES, AxisRole, Dimensions, SizeByName
 from onnxforge.testdata.given_values import given_value
 from onnxforge.testdata.operands import choose_operands
 from onnxforge.testdata.ranges import input_needs
@@ -26,6 +26,7 @@ from onnxforge.testdata.sampling import Drawing, Style, filled, sizes_of
 from onnxforge.testdata.sizes import SizeSearch
 from onnxforge.testdata.trace import Trace, TracedValue, TracePosition
 from onnxforge.testdata.tracer import Tracer
+from onnxforge.testdata.value_range import ValueRange
 from onnxforge.wording import as_text, describe_size, suggest
 
 MAX_INPUT_BYTES = 2**31
@@ -46,6 +47,10 @@ class InputSpec:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
     """By the name of a symbolic dimension."""
+    usual_sizes: Mapping[AxisRole, int] = field(default_factory=DEFAULT_SIZES.copy)
+    """Where the search for the other sizes starts."""
+    drawn: Sequence[str] = ()
+    """Inputs that get seeded values although they have a default."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,11 @@ class InputSet:
     values: dict[str, RuntimeValue]
     label: str = ""
     """What sets it apart from the model's other sets, such as "cond=False"."""
+    fits: bool = True
+    """False if some node is known to fail on these sizes."""
+    has_open_sizes: bool = False
+    unrestricted: tuple[str, ...] = ()
+    """The seeded float tensors that may hold any values."""
 
     def describe(self) -> str:
         """Return the inputs' types and shapes, for a message."""
@@ -89,10 +99,11 @@ class _InputMaker:
                 raise ForgeError(f"{model.label} has no input '{name}'.{hint}")
         stored = {tensor.name for tensor in graph.initializer}
         stored.update(sparse.values.name for sparse in graph.sparse_initializer)
+        stored.difference_update(spec.drawn)
         self._seed = spec.seed
         self._given = {name: _given(name, v, declared[name]) for name, v in spec.values.items()}
         self._names = [name for name in declared if name not in stored or name in self._given]
-        self._dimensions = Dimensions(declared)
+        self._dimensions = Dimensions(declared, spec.usual_sizes)
         self._pin(spec)
         self._tracer = Tracer(model, choose_operands)
         for name in self._names:
@@ -180,6 +191,7 @@ class _InputMaker:
         drawing = Drawing(self._seed, style, self._sequence_length(sizes), past)
         needs = input_needs(trace)
         values: dict[str, RuntimeValue] = {}
+        unrestricted = []
         for name, kind in kinds.items():
             chosen = trace.inputs[name].chosen
             if name in self._given:
@@ -190,9 +202,13 @@ class _InputMaker:
                 values[name] = np.reshape(chosen, sizes_of(kind)).astype(DTYPES[kind.dtype].numpy)
             else:
                 values[name] = drawing.value(as_text(name), kind, needs[name])
+                if needs[name] == ValueRange() and _is_float_noise(values[name]):
+                    unrestricted.append(name)
         fill_categories(trace, {name: values[name] for name in values if trace.inputs[name].free})
         shown = (f"{as_text(n)}={_switch(v, kinds[n]).flat[0]}" for n, v in setting.items())
-        return InputSet(values, ", ".join(shown))
+        return InputSet(
+            values, ", ".join(shown), not trace.misfits, bool(sizes), tuple(unrestricted)
+        )
 
     def _sequence_length(self, sizes: SizeByName) -> int:
         """Return the size that an input of lengths most likely counts along."""
@@ -203,6 +219,15 @@ class _InputMaker:
             open_sizes = [sizes[s] for s in symbols if self._dimensions.roles[s] == "other"]
             lengths += (open_sizes or shape[1:])[:1] if len(shape) > 1 else []
         return min(lengths, default=1)
+
+
+def _is_float_noise(value: RuntimeValue) -> bool:
+    """Tell seeded floats from a mask, whose items are all one value."""
+    if not isinstance(value, np.ndarray) or not value.size:
+        return False
+    dtype = dtype_of(value.dtype)
+    is_varied = value.size == 1 or (value != value.flat[0]).any()
+    return dtype.kind == "float" and dtype.bits >= 16 and bool(is_varied)
 
 
 def _switch(value: float, kind: inference.ValueFacts) -> NDArray[Any]:

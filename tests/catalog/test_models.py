@@ -196,6 +196,8 @@ def test_tract_agrees_with_the_test_data(folder, name):
     runnable = tract.onnx().load(str(folder / name / "model.onnx")).into_model().into_runnable()
     tolerance = 0 if name.startswith("dtypes/") else 1e-2 if "fp16" in name else 1e-5
     for inputs, outputs in data_sets(folder / name):
+        if len(inputs) > runnable.input_count():
+            continue  # tract takes an input with a default for a constant.
         for result, wanted in zip(runnable.run(inputs), outputs, strict=True):
             actual = result.to_numpy()
             if tolerance:

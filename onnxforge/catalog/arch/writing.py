@@ -6,6 +6,7 @@ from typing import Any
 from onnxforge.architectures.architecture import FolderFiles, Task
 from onnxforge.architectures.blocks.shapes import UnknownSizeError
 from onnxforge.architectures.net import ModelBuild
+from onnxforge.catalog.arch.examples import example_inputs, further_axes
 from onnxforge.errors import TooNewError
 from onnxforge.graph import Graph
 from onnxforge.recipes import Context
@@ -47,10 +48,11 @@ def describe_test_data(ctx: Context, job: ModelBuild, files: FolderFiles) -> Non
     for file_name, graph in files.items():
         if not isinstance(graph, Graph):
             continue
-        inputs, dims = {}, {}
-        for value in graph.inputs:
-            dims.update({axis: job.axes[axis] for axis in value.shape if isinstance(axis, str)})
-            if value.name in job.examples:
-                shape = tuple(dims.get(axis, axis) for axis in value.shape)
-                inputs[value.name] = job.examples[value.name](shape)
-        ctx.test_data(inputs, dims=dims, model=file_name)
+        first = example_inputs(job, graph, job.axes)
+        ctx.test_data(first.values, dims=first.dims, model=file_name)
+        sizes = []
+        for axes in further_axes(job.axes):
+            further = example_inputs(job, graph, axes, further=True)
+            if further.dims not in sizes:
+                sizes.append(further.dims)
+                ctx.test_data(further.values, dims=further.dims, model=file_name, further=True)

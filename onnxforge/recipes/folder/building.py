@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onnxforge import progress
-from onnxforge.backends.expected import open_oracles
 from onnxforge.errors import ForgeError
 from onnxforge.model.index import INDEX_NAME, Entry, Index, read_index, write_index
 from onnxforge.recipes import run_job
@@ -26,6 +26,9 @@ from onnxforge.system.atomic_files import folder_lock
 from onnxforge.system.pool import run_tasks
 from onnxforge.system.worker import CrashError, WorkerLostError
 from onnxforge.wording import count_of
+
+if TYPE_CHECKING:
+    from onnxforge.backends.witnesses import Oracles
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def _run(
 ) -> list[Outcome]:
     @contextmanager
     def session() -> Iterator[Callable[[int], Outcome]]:
-        with open_oracles(scratch) as oracles:
+        with _oracles(settings, scratch) as oracles:
             yield lambda number: run_job.run_job(jobs[number], settings, folder, oracles, finish)
 
     def crashed(number: int, error: WorkerLostError) -> Outcome:
@@ -103,6 +106,15 @@ def _run(
             outcomes[number] = outcome
             advance(1)
     return [outcomes[number] for number in range(len(jobs))]
+
+
+def _oracles(settings: Settings, scratch: str | None) -> AbstractContextManager[Oracles | None]:
+    if not settings.test_data:
+        return nullcontext()
+    # Other builds are spared the import of the reference and all its operators.
+    from onnxforge.backends.witnesses import open_oracles
+
+    return open_oracles(scratch)
 
 
 def _ticking(advance: progress.Advance) -> AbstractContextManager[None]:
@@ -134,7 +146,9 @@ def _commit(
 
 def _entries(outcomes: Sequence[Outcome]) -> dict[str, Entry]:
     results = [outcome.result for outcome in outcomes if outcome.result.files]
-    return {result.name: Entry(result.files, result.expect) for result in results}
+    return {
+        result.name: Entry(result.files, result.expect, cases=result.cases) for result in results
+    }
 
 
 def _plan(
@@ -177,6 +191,11 @@ def _result(
     if not checked and (stale := sum(len(entry.stale) for entry in entries)):
         warnings.append(
             f"{count_of(stale, 'file')} that these recipes no longer make stayed; see --prune"
+        )
+    if older := sum(bool(outcome.result.notes) for outcome in outcomes):
+        warnings.append(
+            f"a new build would add tolerances or data sets to {count_of(older, 'model')} "
+            "of an earlier release, which is no drift"
         )
     results = (*selection.broken, *(outcome.result for outcome in outcomes))
     return BuildResult(results, plan.files, tuple(warnings), checked)

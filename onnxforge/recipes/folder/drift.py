@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,26 +13,34 @@ from onnxforge import progress
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import Model, load_model
 from onnxforge.model.compare import differences
-from onnxforge.model.index import INDEX_NAME, Entry, Expectation
+from onnxforge.model.index import INDEX_NAME, Case, Entry, Expectation
 from onnxforge.recipes.folder.planned_files import Artifact
 from onnxforge.system.atomic_files import holds
 from onnxforge.system.payloads import FileSpan
+from onnxforge.testdata.case_folders import TOLERANCES_FILE, with_stored_tolerances
 from onnxforge.testdata.comparison import compare_value
 from onnxforge.testdata.runtime_values import decode_value
 
 _MOST_DIFFERENCES = 10
 _LARGEST_EXPLAINED = 2**24
+# A measured tolerance is rounded up, and another processor may land on the next step or two.
+_TOLERANCE_SPREAD = 5
 
 
-def find_drift(folder: Path, artifacts: Sequence[Artifact]) -> tuple[dict[str, str], list[str]]:
-    """The hash that each file should have, and a line for each difference."""
+def find_drift(
+    folder: Path, artifacts: Sequence[Artifact], *, is_older: bool = False
+) -> tuple[dict[str, str], list[str]]:
+    """The hash that each file should have, and a line for each difference.
+
+    The outputs of a release that `is_older` than cases may also be within its fixed tolerances.
+    """
     with progress.task("Checking", sum(artifact.content.size for artifact in artifacts)) as advance:
         hashes = {artifact.path: artifact.content.sha256(advance) for artifact in artifacts}
-        return _compare(folder, artifacts, hashes)
+        return _compare(folder, artifacts, hashes, is_older)
 
 
 def _compare(
-    folder: Path, artifacts: Sequence[Artifact], hashes: dict[str, str]
+    folder: Path, artifacts: Sequence[Artifact], hashes: dict[str, str], is_older: bool
 ) -> tuple[dict[str, str], list[str]]:
     stale = [a for a in artifacts if not holds(folder / a.path, a.content.size, hashes[a.path])]
     # A weight is named by its model, also when only the data file changed.
@@ -50,23 +59,54 @@ def _compare(
             lines.append(f"{artifact.path}: the file is missing")
         elif (artifact.data_of or artifact.path) in explained:
             continue
-        elif difference := _file_difference(path, artifact):
+        elif difference := _file_difference(path, artifact, is_older):
             lines.append(f"{artifact.path}: {difference}")
         else:
             hashes[artifact.path] = FileSpan.of(path).sha256()
     return hashes, lines
 
 
-def output_difference(path: Path, artifact: Artifact) -> str | None:
-    """How an expected output on disk differs from the new one, or None if within the tolerance."""
-    assert artifact.output_type is not None
+def output_difference(
+    path: Path, artifact: Artifact, share: float = 1, *, is_older: bool = False
+) -> str | None:
+    """How an expected output on disk differs from the new one.
+
+    Returns None if it is within this `share` of its case's tolerance.
+    """
+    assert artifact.output_type is not None and artifact.case is not None
+    case = artifact.case
     new = decode_value(bytes(artifact.content.read()), artifact.output_type)
     with file_errors("read", path):
-        stored = path.read_bytes()
+        content = path.read_bytes()
     try:
-        return compare_value(new, decode_value(stored, artifact.output_type)).message or None
+        stored = decode_value(content, artifact.output_type)
     except ForgeError as error:
         return str(error)
+    if is_older and compare_value(new, stored):
+        return None
+    rtol, atol = share * case.rtol, share * case.atol
+    return compare_value(new, stored, rtol=rtol, atol=atol, random=case.random).message or None
+
+
+def case_drift(stored: Sequence[Case], new: Sequence[Case]) -> Iterator[str]:
+    """How the cases in the index differ from new ones. `oracle` depends on what is installed."""
+    by_model = {case.model: case for case in stored}
+    for case in new:
+        if (old := by_model.get(case.model)) is None:
+            yield f"{INDEX_NAME}: {case.model} has no case"
+        elif case.data and (difference := _case_difference(old, case)):
+            yield f"{INDEX_NAME}: the case of {case.model} {difference}"
+
+
+def _case_difference(old: Case, new: Case) -> str | None:
+    stored, made = old.to_json(), new.to_json()
+    for name in ("data", "random", "operators", "dtypes", "opset"):
+        if stored[name] != made[name]:
+            return f"has {name} {json.dumps(stored[name])}, now {json.dumps(made[name])}"
+    for name, before, after in (("rtol", old.rtol, new.rtol), ("atol", old.atol, new.atol)):
+        if max(before, after) > _TOLERANCE_SPREAD * min(before, after) * 1.01:
+            return f"has {name} {before:g}, now {after:g}"
+    return None
 
 
 def index_drift(
@@ -102,9 +142,17 @@ def _model_differences(path: Path, new: Model) -> list[str]:
     return found
 
 
-def _file_difference(path: Path, artifact: Artifact) -> str | None:
+def _file_difference(path: Path, artifact: Artifact, is_older: bool) -> str | None:
     if artifact.output_type is not None:
-        return output_difference(path, artifact)
+        return output_difference(path, artifact, is_older=is_older)
+    if artifact.case is not None and path.name == TOLERANCES_FILE:
+        try:
+            difference = _case_difference(
+                with_stored_tolerances(artifact.case, path), artifact.case
+            )
+        except ForgeError as error:
+            return str(error).removeprefix(f"{path}: ")
+        return difference and f"it {difference}"
     old, new = FileSpan.of(path), artifact.content
     sizes = f"{old.size:,} bytes, now {new.size:,}" if old.size != new.size else "its bytes differ"
     if artifact.model is not None:

@@ -9,17 +9,15 @@ from pathlib import Path
 
 from onnx import TypeProto
 
-from onnxforge.backends.expected import Oracles
 from onnxforge.model import ExternalData, Model
 from onnxforge.model.data_layout import Rendered, render
-from onnxforge.model.markers import is_stripped_model
+from onnxforge.model.index import Case
 from onnxforge.model.reader import load_unwritten
-from onnxforge.recipes.data_sets import NoDataError, make_test_data, share_samples
 from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.folder.portable_paths import check_name
 from onnxforge.recipes.jobs import Settings
 from onnxforge.recipes.product import MAIN, MODEL_IN_FOLDER, Product
-from onnxforge.system.payloads import MemoryPayload, Payload
+from onnxforge.system.payloads import Payload
 from onnxforge.validation import validate
 
 
@@ -35,6 +33,8 @@ class Artifact:
     """The path of the model, if this is a model's external data."""
     output_type: TypeProto | None = None
     """The type, if this is an expected output."""
+    case: Case | None = None
+    """The case with its tolerances, if this is part of its test data."""
 
 
 @dataclass
@@ -45,6 +45,7 @@ class PlannedFiles:
     """What stands for the recipe: its folder, its model, or its first file."""
     artifacts: list[Artifact] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
 
 
 def lay_out(recipe: Recipe, product: Product, settings: Settings) -> PlannedFiles:
@@ -81,26 +82,6 @@ def _placement(recipe: Recipe, product: Product, settings: Settings) -> tuple[st
         return recipe.name, MODEL_IN_FOLDER
     folder, stem = posixpath.split(recipe.name)
     return folder, f"{stem}.onnx"
-
-
-def add_test_data(
-    layout: PlannedFiles, recipe: Recipe, product: Product, seed: int, oracles: Oracles
-) -> None:
-    """Add inputs and expected outputs for each model that is valid and has its weights."""
-    if product.expect or not product.models:
-        return
-    models = {name or MODEL_IN_FOLDER: model for name, model in product.models.items()}
-    for name, samples in share_samples(product.samples, models).items():
-        if is_stripped_model(models[name].proto):
-            continue
-        beside = "" if name == MODEL_IN_FOLDER else posixpath.splitext(name)[0]
-        try:
-            for file in make_test_data(models[name], samples, seed, oracles):
-                path = posixpath.join(recipe.name, beside, file.name)
-                content = MemoryPayload(file.content)
-                layout.artifacts.append(Artifact(path, content, output_type=file.output_type))
-        except NoDataError as error:
-            layout.warnings.append(f"no test data{f' for {name}' if beside else ''}: {error}")
 
 
 def _external_data(recipe: Recipe, settings: Settings, *, is_only: bool) -> ExternalData | None:

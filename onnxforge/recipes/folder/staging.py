@@ -43,6 +43,8 @@ _PREFIX = ".onnxforge-build-"
 _NEXT_INDEX = "next-index"
 _DOOMED = "doomed"
 _NEVER_DATA = (".onnx", ".onnxtxt", ".pb", ".json")
+# An output that stays must leave most of its tolerance to the runtime under test.
+_KEPT_SHARE = 0.25
 
 Stamp = tuple[int, int, int]
 
@@ -76,7 +78,7 @@ class Staging:
         with _output_errors(target):
             stamp = stamp_of(target)
             if stamp and artifact.output_type is not None:
-                if output_difference(target, artifact) is None:
+                if output_difference(target, artifact, _KEPT_SHARE) is None:
                     return Staged(FileSpan.of(target).sha256(), stamp)
                 stamp = None
         same_size = stamp is not None and stamp[1] == artifact.content.size
