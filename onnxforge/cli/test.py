@@ -1,6 +1,7 @@
 """`onnxforge test`."""
 
 import os
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -137,12 +138,13 @@ def _check_report_file(output: Path, sources: list[str], baseline: Path | None) 
     if output.is_dir():
         raise ForgeError(f"{output}: it is a folder, but -o must name the file to write")
     real = Path(os.path.realpath(output))
-    files = [*(source.partition("::")[0] for source in sources), *filter(None, [baseline])]
+    files = [source.partition("::")[0] for source in sources]
+    files += [] if baseline is None else [str(baseline)]
     is_of_a_case = real.suffix in (".onnx", ".pb", ".data") or real.name in (
         INDEX_NAME,
         TOLERANCES_FILE,
     )
-    for source in map(Path, map(os.path.realpath, files)):
+    for source in (Path(os.path.realpath(file)) for file in files):
         is_named = real == source and (real.exists() or baseline is not None)
         if is_named or (is_of_a_case and real.is_relative_to(source)):
             raise ForgeError(f"{output}: the report would replace a file that this run reads")
@@ -165,19 +167,21 @@ def _deliver(
             return "" if only_failures else score_text.as_changes(result)
         return score_text.as_text(result, repeat, verbose=verbose, only_failures=only_failures)
 
-    render = {
+    renderers: dict[ScoreFormat, Callable[[], str]] = {
         ScoreFormat.TEXT: lambda: console.unstyled(text(only_failures=False)),
         ScoreFormat.JSON: lambda: console.json_text(result.to_json()),
         ScoreFormat.JUNIT: lambda: score_reports.as_junit(result, repeat),
         ScoreFormat.GITHUB: lambda: score_reports.as_github(result, repeat),
         ScoreFormat.MARKDOWN: lambda: score_reports.as_markdown(result, repeat),
         ScoreFormat.HTML: lambda: scoreboard.as_html(result, repeat),
-    }[form]
+    }
+    render = renderers[form]
     for warning in result.warnings:
         console.warn(warning)
     if output is not None and output not in options.STANDARD_OUTPUT:
+        console.info(text(only_failures=False))  # First, in case the file cannot be written.
         write_file(output, f"{render()}\n".encode(errors="backslashreplace"))
-        console.info(f"{text(only_failures=False)}\nthe report is in {output}")
+        console.info(f"the report is in {output}")
     elif form != ScoreFormat.TEXT:
         console.document(render())
     elif shown := text(only_failures=console.is_quiet()):

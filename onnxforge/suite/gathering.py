@@ -82,7 +82,7 @@ def gather_cases(choice: CaseChoice, scratch: Path, jobs: int) -> GatheredCases:
     # Where two targets have a case of the same name, the target tells them apart.
     chosen = {
         _identity(case): replace(case, name=f"{case.target.rstrip('/')}/{case.name}")
-        if counts[case.name] > 1
+        if counts[case.name] > 1 and not case.is_temporary
         else case
         for case in keep_chosen(unique.values(), choice)
     }
