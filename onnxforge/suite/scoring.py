@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
+from onnxforge.backends.randomness import is_random
 from onnxforge.backends.runner import Runner
 from onnxforge.backends.verdict import FAILING, Verdict, judge
 from onnxforge.errors import ForgeError, file_errors
@@ -85,8 +86,10 @@ def _verdict(runner: Runner, found: SuiteCase, criteria: PassCriteria) -> tuple[
         model = _read_model(found)
         data_sets = []
         if model is not None:
-            case = case if case.operators else described(case, model)
             data_sets = [read_data_set(model, found.folder / name) for name in case.data]
+            if not case.operators:  # No index describes it.
+                random = case.random or any(is_random(model, each.inputs) for each in data_sets)
+                case = replace(described(case, model), random=random)
     except ForgeError as error:
         return Verdict("skipped", "read", str(error)), case
     rtol, atol = (case.rtol, case.atol) if found.has_tolerances else (None, None)

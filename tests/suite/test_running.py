@@ -139,6 +139,13 @@ def test_a_case_without_expected_outputs_does_not_pass(forge):
     assert (outcome.status, statuses(outcome)) == (2, {"neg": "skipped"})
 
 
+def test_a_random_case_of_anyone_is_checked_by_shape_and_dtype(forge):
+    write_case("draw", "RandomUniformLike", np.float32([7, 8, 9]))
+    assert forge("test", "draw").status == 0
+    write_case("draw", "RandomUniformLike", np.float32([7, 8]))
+    assert forge("test", "draw").status == 1
+
+
 def test_an_invalid_model_does_not_pass_by_being_absent(forge):
     forge("build", "invalid/unsorted-nodes", "-o", "models")
     Path("models/invalid/unsorted-nodes.onnx").unlink()
