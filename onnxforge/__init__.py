@@ -34,6 +34,11 @@ if TYPE_CHECKING:
     from onnxforge.recipes import RecipeResult as RecipeResult
     from onnxforge.recipes import family as family
     from onnxforge.recipes import recipe as recipe
+    from onnxforge.reduce import Extraction as Extraction
+    from onnxforge.reduce import extract as extract
+    from onnxforge.show import DiffResult as DiffResult
+    from onnxforge.show import diff_models as diff_models
+    from onnxforge.show import show_model as show_model
     from onnxforge.suite.results import CaseScore as CaseScore
     from onnxforge.suite.results import RuntimeScore as RuntimeScore
     from onnxforge.suite.results import SuiteResult as SuiteResult
@@ -45,6 +50,8 @@ if TYPE_CHECKING:
     from onnxforge.testdata.comparison import compare_outputs as compare_outputs
     from onnxforge.validation import Finding as Finding
     from onnxforge.validation import Report as Report
+    from onnxforge.validation import Rule as Rule
+    from onnxforge.validation import explain as explain
     from onnxforge.validation import validate as validate
     from onnxforge.weights import TensorReport as TensorReport
     from onnxforge.weights import WeightsResult as WeightsResult
@@ -65,9 +72,11 @@ else:  # Type checkers must not see __getattr__, or they would take any misspelt
         ),
         "suite.results": ("CaseScore", "RuntimeScore", "SuiteResult"),
         "suite.running": ("test",),
+        "reduce": ("Extraction", "extract"),
+        "show": ("DiffResult", "diff_models", "show_model"),
         "targets": ("ListedRecipe", "build", "list_recipes"),
         "testdata.comparison": ("Comparison", "compare_outputs"),
-        "validation": ("Finding", "Report", "validate"),
+        "validation": ("Finding", "Report", "Rule", "explain", "validate"),
         "weights": (
             "TensorReport",
             "WeightsResult",

@@ -34,8 +34,8 @@ def build(
     ],
     seed: options.Seed = 42,
     assignments: options.Assignments = None,
-    operators: options.Operators = None,
-    exclude: options.Exclude = None,
+    operators: options.OperatorGlobs = None,
+    exclude: options.ExcludedNames = None,
     opset: options.Opset = None,
     ir_version: Annotated[
         int | None, typer.Option("--ir-version", metavar="N", help="Build for this IR version.")

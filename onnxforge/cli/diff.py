@@ -12,6 +12,13 @@ from onnxforge.cli.options import ExternalDataDir, Json, Quiet
 def diff(
     old: Annotated[Path, typer.Argument(metavar="A", help="The earlier model.")],
     new: Annotated[Path, typer.Argument(metavar="B", help="The later model.")],
+    summary: Annotated[
+        bool, typer.Option("--summary", help="Count the differences by kind.")
+    ] = False,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option("--ignore", metavar="WHAT", help="Leave out metadata, or value_info."),
+    ] = None,
     external_data_dir: ExternalDataDir = None,
     as_json: Json = False,
     quiet: Quiet = False,
@@ -22,14 +29,16 @@ def diff(
 
     Example: onnxforge diff before.onnx after.onnx
     """
-    from onnxforge.model.compare import file_differences
+    from onnxforge.show import diff_models
 
-    found = file_differences(old, new, external_data_dir)
+    ignored = [word.strip() for words in ignore or () for word in words.split(",")]
+    found = diff_models(old, new, ignore=ignored, external_data_dir=external_data_dir)
     if as_json:
-        console.print_json({"same": not found, "differences": found})
-    elif found:
-        console.result("\n".join(map(console.printable, found)))
+        console.print_json(found.to_json())
+    elif not found.same:
+        lines = found.summary() if summary else found.differences
+        console.result("\n".join(map(console.printable, lines)))
     else:
         console.info("The models are the same.")
-    if found:
+    if not found.same:
         raise typer.Exit(1)

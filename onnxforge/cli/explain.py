@@ -22,9 +22,9 @@ def explain(name: RuleName = None, quiet: Quiet = False, as_json: Json = False) 
 
     Example: onnxforge explain unsorted-nodes
     """
-    from onnxforge.validation import RULES, rule_named
+    from onnxforge import validation
 
-    rules = list(RULES.values()) if name is None else [rule_named(name)]
+    rules = validation.explain(name)
     if as_json:
         console.print_json({"rules": [asdict(rule) for rule in rules]})
     elif name is None:

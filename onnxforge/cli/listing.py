@@ -19,8 +19,8 @@ def list_recipes(
             help="Catalog names or globs, or recipe files. By default the whole catalog.",
         ),
     ] = None,
-    operators: options.Operators = None,
-    exclude: options.Exclude = None,
+    operators: options.OperatorGlobs = None,
+    exclude: options.ExcludedNames = None,
     quiet: options.Quiet = False,
     as_json: options.Json = False,
 ) -> None:

@@ -46,11 +46,11 @@ Assignments = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe parameter. Repeatable."),
 ]
 Opset = Annotated[int | None, typer.Option("--opset", metavar="N", help="Build for this opset.")]
-Operators = Annotated[
+OperatorGlobs = Annotated[
     list[str] | None,
     typer.Option("--op", metavar="GLOB", help="Only what uses this operator. Repeatable."),
 ]
-Exclude = Annotated[
+ExcludedNames = Annotated[
     list[str] | None,
     typer.Option("--exclude", metavar="GLOB", help="Leave these names out. Repeatable."),
 ]

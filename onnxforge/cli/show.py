@@ -1,5 +1,6 @@
 """The `show` command."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -15,12 +16,14 @@ class ShowFormat(StrEnum):
 
     TEXT = "text"
     MERMAID = "mermaid"
+    ONNXTXT = "onnxtxt"
 
 
 def show(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model to describe.")],
     form: Annotated[
-        ShowFormat, typer.Option("--format", help="Text, or a flowchart with faults marked.")
+        ShowFormat,
+        typer.Option("--format", help="Text, a flowchart, or ONNX's text syntax."),
     ] = ShowFormat.TEXT,
     summary_only: Annotated[
         bool, typer.Option("--summary", help="Leave the graph out of the text.")
@@ -40,14 +43,20 @@ def show(
     from dataclasses import asdict
 
     from onnxforge.model import load_model
-    from onnxforge.show import draw_mermaid, list_model, summarize
+    from onnxforge.show import describe_lines, show_model, summarize
 
     loaded = load_model(model, external_data_dir)
-    if form is ShowFormat.MERMAID:
-        flowchart = draw_mermaid(loaded)
-        console.document(console.json_text({"mermaid": flowchart}) if as_json else flowchart)
+    if form is not ShowFormat.TEXT:
+        text = show_model(loaded, form.value)
+        if as_json:
+            console.print_json({form.value: text})
+        elif form is ShowFormat.ONNXTXT and sys.stdout.isatty():
+            # This syntax cannot escape the characters that a terminal would obey.
+            console.result(text, always=True)
+        else:
+            console.document(text)
     elif as_json:
         console.print_json(asdict(summarize(loaded)))
     else:
-        lines = summarize(loaded).lines() if summary_only else list_model(loaded)
+        lines = describe_lines(loaded, summary_only=summary_only)
         console.result("\n".join(map(console.printable, lines)))

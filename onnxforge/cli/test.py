@@ -51,8 +51,8 @@ def test(
         list[str] | None,
         typer.Option("--case", metavar="GLOB", help="Only the cases of this name. Repeatable."),
     ] = None,
-    operators: options.Operators = None,
-    exclude: options.Exclude = None,
+    operators: options.OperatorGlobs = None,
+    exclude: options.ExcludedNames = None,
     baseline: Annotated[
         Path | None,
         typer.Option("--baseline", metavar="FILE", help="Fail only on what is worse than this."),

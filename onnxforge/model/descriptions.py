@@ -10,25 +10,25 @@ from onnxforge.operators.table import canonical_domain
 from onnxforge.tensors.type_text import describe_tensor, describe_type
 from onnxforge.wording import as_text, count_of
 
-_LONGEST_STRING = 80
-_LONGEST_LIST = 16
+LONGEST_STRING = 80
+LONGEST_LIST = 16
 
 
 def quote(value: object) -> str:
     """Return a field's value, a number, a string or a list of them, cut short if it is long."""
     if isinstance(value, str | bytes):
         text = as_text(value)
-        return repr(text) if len(text) <= _LONGEST_STRING else f"{text[:_LONGEST_STRING]!r}..."
+        return repr(text) if len(text) <= LONGEST_STRING else f"{text[:LONGEST_STRING]!r}..."
     if isinstance(value, float):
         return str(np.float32(value))  # Every float field that gets here has 32 bits.
     if isinstance(value, Iterable):
         items = list(value)
-        rest = f", ... {len(items):,} in all" if len(items) > _LONGEST_LIST else ""
-        return f"[{', '.join(map(quote, items[:_LONGEST_LIST]))}{rest}]"
+        rest = f", ... {len(items):,} in all" if len(items) > LONGEST_LIST else ""
+        return f"[{', '.join(map(quote, items[:LONGEST_LIST]))}{rest}]"
     return str(value)
 
 
-_SIMPLE_ATTRIBUTE_FIELDS = {
+SIMPLE_ATTRIBUTE_FIELDS = {
     AttributeProto.FLOAT: "f",
     AttributeProto.INT: "i",
     AttributeProto.STRING: "s",
@@ -41,8 +41,8 @@ _SIMPLE_ATTRIBUTE_FIELDS = {
 def is_cut_short(attribute: AttributeProto) -> bool:
     """Tell whether `describe_attribute` leaves out part of a string or a list."""
     lists = (attribute.floats, attribute.ints, attribute.strings)
-    return any(len(items) > _LONGEST_LIST for items in lists) or any(
-        len(as_text(text)) > _LONGEST_STRING for text in (attribute.s, *attribute.strings)
+    return any(len(items) > LONGEST_LIST for items in lists) or any(
+        len(as_text(text)) > LONGEST_STRING for text in (attribute.s, *attribute.strings)
     )
 
 
@@ -50,8 +50,8 @@ def describe_attribute(attribute: AttributeProto) -> str:
     """Return an attribute's value. Of a tensor this gives the type alone, of a graph its size."""
     if attribute.ref_attr_name:
         return f"@{as_text(attribute.ref_attr_name)}"
-    if attribute.type in _SIMPLE_ATTRIBUTE_FIELDS:
-        return quote(getattr(attribute, _SIMPLE_ATTRIBUTE_FIELDS[attribute.type]))
+    if attribute.type in SIMPLE_ATTRIBUTE_FIELDS:
+        return quote(getattr(attribute, SIMPLE_ATTRIBUTE_FIELDS[attribute.type]))
     match attribute.type:
         case AttributeProto.TENSOR:
             return describe_tensor(attribute.t)

@@ -4,16 +4,17 @@ Nodes and tensors are edited in place and never copied, so large weights stay on
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.model.renaming import Renaming, ScopedName, resolve
+from onnxforge.model.walk import scopes
 
-_FIRST_IR_WITH_FREE_INITIALIZERS = 4
+FIRST_IR_WITH_FREE_INITIALIZERS = 4
 
 
 class GraphEdits:
@@ -178,7 +179,7 @@ class GraphEdits:
             assert isinstance(body.proto, GraphProto)
             body.proto.initializer.append(tensor)
             body.proto.initializer[-1].name = name
-            model.ir_version = max(model.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
+            model.ir_version = max(model.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS)
 
     def _arrange_nodes(self) -> list[Node]:
         """Insert, move and remove nodes. Return the inserted ones, as the model now holds them."""
@@ -196,7 +197,7 @@ class GraphEdits:
             staying = [(node.index, node.proto) for node in body.nodes if node not in leaving]
             # The sort is stable, so what is placed at an index comes before what stays there.
             entries = sorted([*placed[body], *staying], key=lambda entry: entry[0])
-            _keep_in_order(body.proto.node, [proto for _, proto in entries])
+            keep_in_order(body.proto.node, [proto for _, proto in entries])
         return inserted
 
     def _drop_descriptions(self) -> None:
@@ -225,14 +226,28 @@ def remove_entries(field: Any, unwanted: Callable[[Any], bool]) -> None:
     """Remove messages from a repeated field, in linear time and without copying the others."""
     kept = [entry for entry in field if not unwanted(entry)]
     if len(kept) < len(field):
-        _keep_in_order(field, kept)
+        keep_in_order(field, kept)
 
 
-def _keep_in_order(field: Any, kept: Sequence[Any]) -> None:
+def keep_in_order(field: Any, kept: Sequence[Any]) -> None:
+    """Leave only `kept` in a repeated field, in this order, without copying them."""
     # Of protobuf's operations, only `sort` moves a message without copying it.
     places = {id(entry): place for place, entry in enumerate(kept)}
     field.sort(key=lambda entry: places.get(id(entry), len(kept)))
     del field[len(kept) :]
+
+
+def set_outputs(graph: GraphProto, types: Mapping[str, TypeProto]) -> None:
+    """Give a graph these outputs. One that it has already keeps its declaration, if it has one."""
+    declared = {info.name: info for info in graph.output if info.type.WhichOneof("value")}
+    kept = [declared.get(name) or graph.output.add(name=name, type=types[name]) for name in types]
+    keep_in_order(graph.output, kept)
+
+
+def drop_unused_imports(model: ModelProto) -> None:
+    """Remove the imports of domains that no node uses. The default domain stays."""
+    used = {"", "ai.onnx", *(node.domain for scope in scopes(model) for node in scope.body.node)}
+    remove_entries(model.opset_import, lambda entry: entry.domain not in used)
 
 
 def sort_nodes(outline: Outline) -> None:

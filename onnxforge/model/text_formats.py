@@ -76,23 +76,29 @@ def print_text(model: Model, path: Path) -> tuple[bytes, tuple[str, ...]]:
 
     Tensors that are external in `model.proto` stay so. Text that could not be read back is refused.
     """
-    form = text_format_of(path)
+    form = text_format_of(path) or ""
+    text, lost = print_as(model, form, str(path))
+    notes = (f"{path}: the {form} format loses or changes: {lost}",) if lost else ()
+    return text.encode() + b"\n", notes
+
+
+def print_as(model: Model, form: str, label: str) -> tuple[str, str]:
+    """Return the model in a text format, and the fields that this loses. Errors name `label`."""
     proto = ModelProto.FromString(b"".join(model.serialized().chunks()))
     try:
         if form == "onnxtxt":
-            _refuse_unprintable_values(proto, path)
+            _refuse_unprintable_values(proto, label)
             _move_to_typed_fields(proto)
         text = _print(proto, form)
-        reread = parse_text(text, form or "")
+        reread = parse_text(text, form)
     except (TextError, ValueError, TypeError, json_format.Error) as error:
         raise ForgeError(
-            f"{path}: the {form} format cannot hold this model ({error}); write it as .onnx"
+            f"{label}: the {form} format cannot hold this model ({error}); write it as .onnx"
         ) from error
     lost = ", ".join(sorted(set(_lost_fields(proto, reread))))
     if lost and is_stripped_model(proto) and not is_stripped_model(reread):
         lost += "; without these marks, the stripped weights cannot be restored"
-    notes = (f"{path}: the {form} format loses or changes: {lost}",) if lost else ()
-    return text.removesuffix("\n").encode() + b"\n", notes
+    return text.removesuffix("\n"), lost
 
 
 def _print(proto: ModelProto, form: str | None) -> str:
@@ -104,13 +110,13 @@ def _print(proto: ModelProto, form: str | None) -> str:
         return printer.to_text(proto)
 
 
-def _refuse_unprintable_values(proto: ModelProto, path: Path) -> None:
+def _refuse_unprintable_values(proto: ModelProto, label: str) -> None:
     for site in walk.tensors(proto):
         dtype = DTYPES.get(site.tensor.data_type)
         has_values = any(len(getattr(site.tensor, name)) for name in ("raw_data", *TYPED_FIELDS))
         if dtype is not None and has_values and not _fits_onnxtxt(dtype):
             raise ForgeError(
-                f"{path}: {path.suffix} cannot hold tensor '{site.name}', which is {dtype.name}; "
+                f"{label}: .onnxtxt cannot hold tensor '{site.name}', which is {dtype.name}; "
                 "write .onnx or .textproto"
             )
 

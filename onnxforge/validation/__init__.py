@@ -4,7 +4,7 @@ from onnxforge.model.outline import Position
 from onnxforge.validation.expectations import Mismatch, check_expectations, match_expectations
 from onnxforge.validation.findings import Finding, Rule, Severity
 from onnxforge.validation.report import Report
-from onnxforge.validation.rule_registry import RULES, rule_named
+from onnxforge.validation.rule_registry import RULES, explain, rule_named
 from onnxforge.validation.validator import validate
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Rule",
     "Severity",
     "check_expectations",
+    "explain",
     "match_expectations",
     "rule_named",
     "validate",

@@ -46,6 +46,11 @@ def rule_named(name: str) -> Rule:
     return RULES[name]
 
 
+def explain(rule: str | None = None) -> tuple[Rule, ...]:
+    """Return every rule of `validate`, or only the one of this name."""
+    return tuple(RULES.values()) if rule is None else (rule_named(rule),)
+
+
 def checks_by_file(phase: Phase) -> list[list[Check]]:
     """Return the checks of `phase`, in the order in which their findings are listed."""
     files: dict[str, list[Check]] = {module.__name__: [] for module in _MODULES}

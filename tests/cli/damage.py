@@ -50,6 +50,8 @@ def command_lines(model, original, folder, rng):
     return [
         ["validate", model, "--format", rng.choice(["text", "json", "github", "junit"])],
         ["show", model, *rng.choice([[], ["--json"], ["--format", "mermaid"]])],
+        ["show", model, "--format", "onnxtxt"],
+        ["extract", model, *out, "--to", "y"],
         ["diff", original, model],
         ["strip-weights", model, *out, "--select", rng.choice(["all", "polygraphy"])],
         ["restore-weights", model, *out],

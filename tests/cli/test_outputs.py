@@ -15,6 +15,7 @@ READERS = [
     ["unpack", "m.onnx"],
     ["break", "m.onnx", "--fault", "not-a-model"],
     ["break", "m.onnx", "--fault", "empty-graph-name"],
+    ["extract", "m.onnx", "--from", "t_dict._x___array"],
     ["strip-weights", "m.onnx"],
     ["restore-weights", "m.onnx"],
     ["sparsify", "m.onnx"],

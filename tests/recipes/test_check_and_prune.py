@@ -55,7 +55,7 @@ def test_drift_is_said_in_words_and_nothing_is_written(build, flags, line):
     before = stamps()
     outcome = build("--check", *flags)
     assert outcome.status == 1
-    assert line in outcome.stdout.splitlines()
+    assert any(said.startswith(line) for said in outcome.stdout.splitlines())
     assert stamps() == before
 
 
@@ -64,7 +64,8 @@ def test_a_change_in_external_data_is_named_by_its_weight(build):
     build(*external)
     with open("out/linear.onnx.data", "r+b") as file:
         file.write(bytes(4))
-    assert build("--check", *external).stdout == "linear.onnx: weight b: 1 of 128 values differs\n"
+    [line] = build("--check", *external).stdout.splitlines()
+    assert line.startswith("linear.onnx: weight b: 1 of 128 values differs, ")
 
 
 def test_a_file_that_is_no_model_any_more_is_drift(build):

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from onnxforge import show_model
 from tests.model.helpers import adder, model_of, save_external, tensors_everywhere, vector
 
 HOSTILE = 'a"]\n::error::x \x1b[2J <b>[red]`#quot;%%{init}'
@@ -156,3 +157,15 @@ def test_names_stay_text(show):
         line for line in show(model, "--format", "mermaid").stdout.split("\n") if "Relu" in line
     ]
     assert re.fullmatch(r'  n1\["Relu<br>[\w #;,./-]*"\]', box)
+
+
+def test_onnxtxt_is_read_back_by_onnx_and_says_what_it_loses(forge, tmp_path):
+    model = adder(count=2, names=["a"])
+    model.graph.node[0].doc_string = "lost"
+    onnx.save(model, tmp_path / "m.onnx")
+    text = forge("show", tmp_path / "m.onnx", "--format", "onnxtxt").stdout
+    assert text.startswith("# This text loses or changes: node doc_string\n")
+    [again] = onnx.parser.parse_model(text).graph.initializer
+    expected = numpy_helper.to_array(model.graph.initializer[0])
+    np.testing.assert_allclose(numpy_helper.to_array(again), expected, rtol=1e-5)
+    assert show_model(model, "onnxtxt") + "\n" == text

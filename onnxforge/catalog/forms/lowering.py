@@ -97,7 +97,8 @@ def _meaning(operator: Operator) -> object:
     schema = operator.schema
     operands = [*schema.inputs, *schema.outputs]
     attributes = [schema.attributes[name] for name in sorted(schema.attributes)]
-    texts = [schema.doc or "", *(part.description for part in (*operands, *attributes))]
+    texts = [schema.doc or "", *(operand.description for operand in operands)]
+    texts += [attribute.description for attribute in attributes]
     return (
         "".join("".join(texts).split()),
         [(operand.name, operand.option) for operand in operands],

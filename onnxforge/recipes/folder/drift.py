@@ -11,9 +11,10 @@ from onnx import TypeProto
 
 from onnxforge import progress
 from onnxforge.errors import ForgeError, file_errors
-from onnxforge.model import Model, load_model
+from onnxforge.model import load_model
 from onnxforge.model.compare import differences
 from onnxforge.model.index import INDEX_NAME, Case, Entry, Expectation
+from onnxforge.model.reader import load_unwritten
 from onnxforge.recipes.folder.planned_files import Artifact
 from onnxforge.system.atomic_files import holds
 from onnxforge.system.payloads import FileSpan
@@ -50,7 +51,7 @@ def _compare(
     for artifact in artifacts:
         path = folder / artifact.path
         if artifact.model is not None and artifact.path in suspects and path.is_file():
-            found = _model_differences(path, artifact.model)
+            found = _model_differences(path, artifact, artifacts)
             lines += [f"{artifact.path}: {difference}" for difference in found]
             explained |= {artifact.path} if found else set()
     for artifact in stale:
@@ -132,9 +133,10 @@ def _listed(expect: tuple[Expectation, ...]) -> str:
     return ", ".join(map(str, expect)) or "no error"
 
 
-def _model_differences(path: Path, new: Model) -> list[str]:
+def _model_differences(path: Path, new: Artifact, artifacts: Sequence[Artifact]) -> list[str]:
+    files = {Path(a.path): a.content for a in artifacts if new.path in (a.path, a.data_of)}
     try:
-        found = differences(load_model(path), new)
+        found = differences(load_model(path), load_unwritten(Path(new.path), files))
     except ForgeError as error:
         return [str(error).removeprefix(f"{path}: ")]
     if len(found) > _MOST_DIFFERENCES:
