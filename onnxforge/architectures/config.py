@@ -129,6 +129,12 @@ class Config:
             self.refuse(name, "it must be a whole number")
         return value
 
+    def count(self, name: str) -> int:
+        """A whole number that may be zero."""
+        if not 0 <= self.integer(name) <= _MAX_SIZE:
+            self.refuse(name, f"it must be a whole number from 0 to {_MAX_SIZE:,}")
+        return self.integer(name)
+
     def sizes(self, name: str) -> tuple[int, ...]:
         """A list of positive whole numbers."""
         value = self.get(name)

@@ -22,13 +22,14 @@ def source_inputs(pair, session):
     """A padded batch for the encoder."""
     config = getattr(pair.config, "encoder", pair.config)
     size = getattr(config, "image_size", None)
+    height, width = size if isinstance(size, list) else (size, size)
     axes = {
         **AXES,
         "encoder_sequence_length": SOURCE_LENGTH,
         "decoder_sequence_length": 1,
         "num_channels": getattr(config, "num_channels", None),
-        "height": size,
-        "width": size,
+        "height": height,
+        "width": width,
         **pair.case.axes,
     }
     return make_inputs(session, config, axes)

@@ -8,11 +8,13 @@ import transformers
 from optimum import onnxruntime as optimum
 
 from onnxforge.architectures.architecture import TinySizes
-from onnxforge.architectures.multimodal import clip, vision_encoder_decoder
+from onnxforge.architectures.multimodal import clip, groupvit, vision_encoder_decoder
+from onnxforge.architectures.vision import swin
 from tests.parity import harness
 from tests.parity.harness import Case, assert_same_scores, build, every_task, for_each, prepare
 from tests.parity.seq2seq import assert_same_steps
 from tests.parity.test_vision import picture
+from tests.parity.test_vision_any_size import SWIN
 
 DEFAULT_SIZES = vars(TinySizes())
 COMPOSED = "vision-encoder-decoder"
@@ -61,10 +63,29 @@ HALVES = [
     Case("trocr", parameters={"encoder": "vit"}),
     Case(COMPOSED, parameters={"encoder": "deit", "decoder": "bert"}),
     Case(COMPOSED, parameters={"decoder": "trocr"}),
+    Case(COMPOSED, parameters={"encoder": "swin", "decoder": "mbart"}),
 ]
+KEYS = ("clip", "donut", "groupvit", "trocr", COMPOSED)
+# The encoder's width is that of its last stage, whatever `hidden_size` says.
+DONUT_SWIN = {**SWIN, "model_type": "donut-swin", "image_size": [55, 37], "hidden_size": 35}
+MBART = {**TROCR, "model_type": "mbart", "num_hidden_layers": 5, "tie_word_embeddings": False}
+GROUPING = {
+    **SEEING,
+    "depths": [2, 1, 1],
+    "num_group_tokens": [5, 6, 3],
+    "num_output_groups": [5, 6, 4],
+    "assign_eps": 0.3,
+    "assign_mlp_ratio": 1.5,
+}
+GROUPING_LATE = {
+    **SEEING,
+    "depths": [1, 1],
+    "num_group_tokens": [0, 4],
+    "num_output_groups": [0, 3],
+}
 
 CASES = [
-    *(case for key in ("clip", "trocr", COMPOSED) for case in every_task(key)),
+    *(case for key in KEYS for case in every_task(key)),
     *HALVES,
     *every_task("clip", settings=TOWERS),
     Case("clip", settings={"text_config": {**READING, "eos_token_id": 2}}),
@@ -75,6 +96,11 @@ CASES = [
         "trocr", settings={"encoder": VIT, "decoder": {**TROCR, "cross_attention_hidden_size": 24}}
     ),
     Case(COMPOSED, settings={"encoder": VIT}),
+    Case("donut", axes={"height": 35, "width": 45}),
+    Case("donut", settings={"encoder": DONUT_SWIN, "decoder": MBART}),
+    Case("groupvit", settings={**TOWERS, "vision_config": GROUPING}),
+    Case("groupvit", settings={"vision_config": GROUPING_LATE, "projection_intermediate_dim": 9}),
+    Case("groupvit", settings={"text_config_dict": READING, "vision_config_dict": GROUPING}),
 ]
 
 
@@ -96,7 +122,7 @@ def assert_same_similarities(pair, tolerance):
 
 
 def assert_same_outputs(pair, tolerance=harness.TOLERANCE):
-    if pair.case.key != "clip":
+    if pair.case.key not in ("clip", "groupvit"):
         assert_same_steps(pair, tolerance)
     elif pair.case.task_name == "image-classification":
         harness.assert_same_outputs(pair, tolerance)
@@ -111,18 +137,28 @@ def test_outputs_match_transformers(case, tmp_path):
     harness.assert_checkpoint_gives_same_model(pair, tmp_path)
 
 
-@for_each([Case(key, parameters={"dtype": "float16"}) for key in ("clip", "trocr", COMPOSED)])
+@for_each([Case(key, parameters={"dtype": "float16"}) for key in KEYS])
 def test_float16_stays_near_float32(case, tmp_path):
     assert_same_outputs(prepare(case, tmp_path), tolerance=0.1)
 
 
 @pytest.mark.parametrize(
     "schema",
-    [clip.TEXT_SCHEMA, clip.VISION_SCHEMA, vision_encoder_decoder.TROCR_SCHEMA],
+    [
+        clip.TEXT_SCHEMA,
+        clip.VISION_SCHEMA,
+        groupvit.TEXT_SCHEMA,
+        groupvit.VISION_SCHEMA,
+        swin.DONUT_SCHEMA,
+        vision_encoder_decoder.TROCR_SCHEMA,
+    ],
     ids=lambda schema: schema.model_type,
 )
 def test_absent_settings_of_a_section_take_the_defaults_of_transformers(schema):
-    config = transformers.CONFIG_MAPPING[schema.model_type]()
+    # transformers does not register the sections of GroupViT.
+    unlisted = (transformers.GroupViTTextConfig, transformers.GroupViTVisionConfig)
+    classes = {config_class.model_type: config_class for config_class in unlisted}
+    config = (classes.get(schema.model_type) or transformers.CONFIG_MAPPING[schema.model_type])()
     theirs = json.loads(config.to_json_string(use_diff=False))
     assert schema.defaults == {name: theirs[name] for name in schema.defaults}
 
@@ -133,7 +169,7 @@ def prepare_to_generate(case, scratch):
     return pair
 
 
-@for_each([*every_task("trocr"), *every_task(COMPOSED), *HALVES])
+@for_each([*every_task("donut"), *every_task("trocr"), *every_task(COMPOSED), *HALVES])
 def test_generate_gives_the_tokens_of_transformers(case, tmp_path):
     pair = prepare_to_generate(case, tmp_path)
     processor = transformers.AutoImageProcessor.from_pretrained(pair.folder)
@@ -159,7 +195,7 @@ def pipelines(task, pair):
     return optimum.pipeline(task, folder), theirs
 
 
-@for_each([Case("trocr"), Case(COMPOSED)])
+@for_each([Case("donut"), Case("trocr"), Case(COMPOSED)])
 def test_a_pipeline_writes_the_text_of_transformers(case, tmp_path):
     ours, theirs = pipelines("image-to-text", prepare_to_generate(case, tmp_path))
     [answer] = ours(picture(), generate_kwargs=dict(SEARCH))

@@ -35,6 +35,8 @@ KEYS = [
     "yolos",
 ]
 ANY_SIZE = [key for key in KEYS if key not in ("deit", "mobilenet_v1", "mobilenet_v2", "vit")]
+# Their cases are in test_vision_any_size.py.
+ALL_KEYS = [*KEYS, "dpt", "levit", "mobilevit", "swin"]
 FEATURES = "feature-extraction"
 ODD_IMAGE = {"height": 45, "width": 27}
 ODD_SIZES = {"hidden_size": 35, "heads": 5, "layers": 1}
@@ -93,7 +95,14 @@ def sizes_of(key, sizes):
 CASES = [
     *(case for key in KEYS for case in every_task(key)),
     *(case for key in ANY_SIZE for case in every_task(key, axes=ODD_IMAGE)),
-    *(case for key, settings in SETTINGS for case in every_task(key, settings=settings)),
+    *(
+        case
+        for key, settings in SETTINGS
+        for case in every_task(key, settings=settings)
+        # transformers reconstructs only from a square of patches.
+        if case.task != "masked-im"
+    ),
+    *(Case(key, "masked-im", settings={**LAYERS, "encoder_stride": 3}) for key in ("deit", "vit")),
     *(Case(key, FEATURES, dict(sorted(sizes_of(key, ODD_SIZES).items()))) for key in KEYS),
     *every_task("beit", settings=BEIT_POSITIONS, axes=ODD_IMAGE),
     Case("beit", FEATURES, settings=BEIT_POSITIONS, axes={"height": 8, "width": 15}),
@@ -114,7 +123,7 @@ def test_outputs_match_transformers(case, tmp_path):
     harness.check(case, tmp_path)
 
 
-@for_each([Case(key, parameters={"dtype": "float16"}) for key in KEYS])
+@for_each([Case(key, parameters={"dtype": "float16"}) for key in ALL_KEYS])
 def test_float16_stays_near_float32(case, tmp_path):
     harness.assert_same_outputs(prepare(case, tmp_path), tolerance=0.05)
 
@@ -148,7 +157,7 @@ def test_a_mistake_fails_the_comparison(key, mistake, monkeypatch, tmp_path):
         harness.assert_same_outputs(pair)
 
 
-@for_each([Case(key, "image-classification") for key in KEYS if key != "yolos"])
+@for_each([Case(key, "image-classification") for key in ALL_KEYS if key not in ("dpt", "yolos")])
 def test_a_pipeline_classifies_as_it_does_with_transformers(case, tmp_path):
     pair = prepare(case, tmp_path)
     ours = optimum.pipeline(case.task, str(pair.folder))
@@ -156,8 +165,9 @@ def test_a_pipeline_classifies_as_it_does_with_transformers(case, tmp_path):
     assert_same_scores(ours(picture()), theirs(picture()))
 
 
-def test_a_pipeline_segments_as_it_does_with_transformers(tmp_path):
-    pair, task = prepare(Case("segformer"), tmp_path), "image-segmentation"
+@for_each([Case(key, "image-segmentation") for key in ("dpt", "mobilevit", "segformer")])
+def test_a_pipeline_segments_as_it_does_with_transformers(case, tmp_path):
+    pair, task = prepare(case, tmp_path), case.task
     ours = optimum.pipeline(task, str(pair.folder))
     theirs = transformers.pipeline(task, pair.reference, image_processor=str(pair.folder))
     assert ours(picture()) == theirs(picture()) != []
@@ -176,7 +186,7 @@ def test_the_processor_of_yolos_finds_boxes_in_the_outputs(tmp_path):
     harness.assert_close("boxes", ours.numpy(), theirs.detach().numpy())
 
 
-@for_each([Case(key, FEATURES) for key in KEYS])
+@for_each([Case(key, FEATURES) for key in ALL_KEYS])
 def test_features_can_be_bound_ahead_from_their_axes(case, tmp_path):
     pair = prepare(case, tmp_path)
     processor = transformers.AutoImageProcessor.from_pretrained(pair.folder)

@@ -86,10 +86,21 @@ def channels_first(net: Net, x: Value) -> Value:
     return net.g.Transpose(x, perm=[0, 3, 1, 2])
 
 
-def resize(net: Net, x: Value, grid: Value, mode: Literal["linear", "cubic"]) -> Value:
-    """Interpolate a map to this height and width, taking each value for the middle of its pixel."""
+def resize(net: Net, x: Value, grid: Value, mode: Literal["linear", "cubic", "nearest"]) -> Value:
+    """Bring a map to this height and width as torch does.
+
+    An interpolation takes each value for the middle of its pixel, and "nearest" for its corner.
+    """
     g = net.g
     sizes = g.Concat(g.Gather(g.Shape(x), [0, 1], axis=0), grid, axis=0)
+    if mode == "nearest":
+        return g.Resize(
+            x,
+            sizes=sizes,
+            mode=mode,
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="floor",
+        )
     return g.Resize(x, sizes=sizes, mode=mode)
 
 

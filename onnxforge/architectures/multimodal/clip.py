@@ -1,6 +1,7 @@
 """CLIP: a causal transformer of text and a ViT, whose answers meet in one space."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,14 @@ from onnxforge.architectures.architecture import Architecture, FolderFiles, Tiny
 from onnxforge.architectures.blocks.attention import BART_NAMES, self_attention
 from onnxforge.architectures.blocks.heads import first_token, token_at
 from onnxforge.architectures.blocks.images import to_tokens
-from onnxforge.architectures.blocks.layers import embedding, feed_forward, linear, linear_unbiased
+from onnxforge.architectures.blocks.layers import (
+    Block,
+    Linear,
+    embedding,
+    feed_forward,
+    linear,
+    linear_unbiased,
+)
 from onnxforge.architectures.blocks.masks import causal_bias
 from onnxforge.architectures.blocks.norms import cast, layer_norm
 from onnxforge.architectures.blocks.shapes import width
@@ -53,17 +61,10 @@ def _section(config: Config, name: str, schema: Schema) -> Config:
     return config.section(name if config.values.get(former) is None else former, schema)
 
 
-def _text_config(config: Config) -> Config:
-    return _section(config, "text_config", TEXT_SCHEMA)
-
-
-def _vision_config(config: Config) -> Config:
-    return _section(config, "vision_config", VISION_SCHEMA)
-
-
-def _layers(net: Net, x: Value, bias: Value | None = None) -> Value:
+def layers(net: Net, x: Value, bias: Value | None = None) -> Value:
+    """The layers that are numbered under the module `net`."""
     g = net.g
-    for layer in net["encoder.layers"].layers():
+    for layer in net.layers():
         normed = layer_norm(layer["layer_norm1"], x)
         mixed = self_attention(layer["self_attn"], normed, BART_NAMES, bias)
         x = g.Add(x, linear(layer["self_attn.out_proj"], mixed, width(x)))
@@ -80,7 +81,7 @@ def _image_states(net: Net, image: Value) -> Value:
     x = g.Concat(vit.for_each_image(net, token, patches), patches, axis=1)
     x = g.Add(x, embeddings.weight("position_embedding.weight", [positions, size]))
     # The checkpoints spell it so.
-    return _layers(net, layer_norm(net["pre_layrnorm"], x))
+    return layers(net["encoder.layers"], layer_norm(net["pre_layrnorm"], x))
 
 
 def _text_summary(net: Net, text: Text) -> Value:
@@ -91,18 +92,11 @@ def _text_summary(net: Net, text: Text) -> Value:
         embedding(embeddings["token_embedding"], text.ids, config.size("vocab_size"), size),
         embedding(embeddings["position_embedding"], text.position_ids(net), positions, size),
     )
-    x = _layers(net, x, causal_bias(net, text))
+    x = layers(net["encoder.layers"], x, causal_bias(net, text))
     end = config.integer("eos_token_id")
     marks = text.ids if end == _MISSTATED_END else g.Equal(text.ids, end)
     place = g.ArgMax(g.Cast(marks, to=np.int32), axis=1, keepdims=1)
     return layer_norm(net["final_layer_norm"], token_at(net, x, place))
-
-
-def _direction(net: Net, summary: Value) -> Value:
-    """A tower's answer in the shared space, with a length of one."""
-    g, size = net.g, net.config.size("projection_dim")
-    wide = cast(net, linear_unbiased(net, summary, size), np.float32)
-    return cast(net, g.Div(wide, g.ReduceL2(wide, axes=[1])), net.dtype)
 
 
 def _end_example_texts(net: Net) -> None:
@@ -119,68 +113,105 @@ def _end_example_texts(net: Net) -> None:
     examples["input_ids"] = ended
 
 
-def _similarities(job: ModelBuild) -> FolderFiles:
-    net = job.net()
-    g, reader = net.g, net["text_model"].with_config(_text_config(job.config))
-    viewer = net["vision_model"].with_config(_vision_config(job.config))
-    ids = token_input(reader, "input_ids", _TEXTS)
-    image = image_input(viewer)
-    text = Text(ids, token_input(reader, "attention_mask", _TEXTS))
-    _end_example_texts(reader)
+@dataclass(frozen=True)
+class Towers:
+    """CLIP's tower of text beside a tower of images.
 
-    seen = layer_norm(viewer["post_layernorm"], first_token(net, _image_states(viewer, image)))
-    images = _direction(net["visual_projection"], seen)
-    texts = _direction(net["text_projection"], _text_summary(reader, text))
-    scale = g.Exp(net.parameter("logit_scale", [], _LOGIT_SCALE_RANGE))
-    logits = g.Mul(g.MatMul(texts, g.Transpose(images, perm=[1, 0])), scale)
-    net.output("logits_per_image", g.Transpose(logits, perm=[1, 0]), ["batch_size", _TEXTS[0]])
-    net.output("logits_per_text", logits, [_TEXTS[0], "batch_size"])
-    net.output("text_embeds", texts, [_TEXTS[0], width(texts)])
-    net.output("image_embeds", images, ["batch_size", width(images)])
-    return {"model.onnx": g}
+    Attributes:
+        text: The settings under `text_config`.
+        vision: The settings under `vision_config`.
+        summarise: Gives one vector for each image.
+        project: Brings a tower's vector into the shared space.
+    """
+
+    text: Schema
+    vision: Schema
+    summarise: Block
+    project: Linear
+
+    def text_config(self, config: Config) -> Config:
+        """The settings of the tower of text."""
+        return _section(config, "text_config", self.text)
+
+    def vision_config(self, config: Config) -> Config:
+        """The settings of the tower of images."""
+        return _section(config, "vision_config", self.vision)
+
+    def _direction(self, net: Net, summary: Value) -> Value:
+        """A tower's answer in the shared space, with a length of one."""
+        g, size = net.g, net.config.size("projection_dim")
+        wide = cast(net, self.project(net, summary, size), np.float32)
+        return cast(net, g.Div(wide, g.ReduceL2(wide, axes=[1])), net.dtype)
+
+    def similarities(self, job: ModelBuild) -> FolderFiles:
+        """The task that scores each text with each image."""
+        net = job.net()
+        g, reader = net.g, net["text_model"].with_config(self.text_config(job.config))
+        viewer = net["vision_model"].with_config(self.vision_config(job.config))
+        ids = token_input(reader, "input_ids", _TEXTS)
+        image = image_input(viewer)
+        text = Text(ids, token_input(reader, "attention_mask", _TEXTS))
+        _end_example_texts(reader)
+
+        images = self._direction(net["visual_projection"], self.summarise(viewer, image))
+        texts = self._direction(net["text_projection"], _text_summary(reader, text))
+        scale = g.Exp(net.parameter("logit_scale", [], _LOGIT_SCALE_RANGE))
+        logits = g.Mul(g.MatMul(texts, g.Transpose(images, perm=[1, 0])), scale)
+        net.output("logits_per_image", g.Transpose(logits, perm=[1, 0]), ["batch_size", _TEXTS[0]])
+        net.output("logits_per_text", logits, [_TEXTS[0], "batch_size"])
+        net.output("text_embeds", texts, [_TEXTS[0], width(texts)])
+        net.output("image_embeds", images, ["batch_size", width(images)])
+        return {"model.onnx": g}
+
+    def tiny(self, sizes: TinySizes, **vision: Any) -> dict[str, Any]:
+        """The settings of a tiny model, with these for its tower of images."""
+        vocabulary = {
+            "vocab_size": sizes.vocab_size,
+            "bos_token_id": sizes.vocab_size - 2,
+            "eos_token_id": sizes.vocab_size - 1,
+        }
+        return {
+            "text_config": self.text.document({**sizes.layer_settings(), **vocabulary}),
+            "vision_config": self.vision.document({**vit.tiny(sizes), **vision}),
+            "projection_dim": (sizes.hidden_size + 1) // 2,
+        }
+
+    def side_files(self, config: Config) -> FolderFiles:
+        """The tokenizer and the image processor."""
+        return {
+            **Tokenizer("bos $A eos", "bos $A eos eos $B eos")(self.text_config(config)),
+            **ImageProcessor("CLIPImageProcessor", cropped)(self.vision_config(config)),
+        }
+
+
+def _image_summary(net: Net, image: Value) -> Value:
+    return layer_norm(net["post_layernorm"], first_token(net, _image_states(net, image)))
+
+
+_TOWERS = Towers(TEXT_SCHEMA, VISION_SCHEMA, _image_summary, linear_unbiased)
 
 
 def _classification(job: ModelBuild) -> FolderFiles:
     net = job.net()
-    viewer = net["vision_model"].with_config(_vision_config(job.config))
+    viewer = net["vision_model"].with_config(_TOWERS.vision_config(job.config))
     pooled = vit.mean_patch(net, _image_states(viewer, image_input(viewer)))
     logits = linear(net["classifier"], pooled, job.config.labels)
     net.output("logits", logits, ["batch_size", job.config.labels])
     return {"model.onnx": net.g}
 
 
-def _tiny(sizes: TinySizes) -> dict[str, Any]:
-    vocabulary = {
-        "vocab_size": sizes.vocab_size,
-        "bos_token_id": sizes.vocab_size - 2,
-        "eos_token_id": sizes.vocab_size - 1,
-    }
-    return {
-        "text_config": TEXT_SCHEMA.document({**sizes.layer_settings(), **vocabulary}),
-        "vision_config": VISION_SCHEMA.document(vit.tiny(sizes)),
-        "projection_dim": (sizes.hidden_size + 1) // 2,
-    }
-
-
-def _side_files(config: Config) -> FolderFiles:
-    return {
-        **Tokenizer("bos $A eos", "bos $A eos eos $B eos")(_text_config(config)),
-        **ImageProcessor("CLIPImageProcessor", cropped)(_vision_config(config)),
-    }
-
-
 CLIP = Architecture(
     name="clip",
     summary="CLIP: a causal transformer of text and a ViT, which score each text with each image.",
     schema=Schema("clip", {"projection_dim": 512}),
-    tiny=_tiny,
+    tiny=_TOWERS.tiny,
     tasks={
-        "zero-shot-image-classification": _similarities,
+        "zero-shot-image-classification": _TOWERS.similarities,
         # optimum exports the same model for both.
-        "feature-extraction": _similarities,
+        "feature-extraction": _TOWERS.similarities,
         "image-classification": _classification,
     },
-    preprocessors=[_side_files],
+    preprocessors=[_TOWERS.side_files],
 )
 
 ARCHITECTURES = [CLIP]

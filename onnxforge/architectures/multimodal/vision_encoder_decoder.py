@@ -1,19 +1,19 @@
-"""A ViT or a DeiT as the encoder of a decoder of text, which may be TrOCR's."""
+"""A transformer of images as the encoder of a decoder of text, as in TrOCR and Donut."""
 
 from dataclasses import replace
 from functools import partial
 
-from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
+from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes, tiny_with
 from onnxforge.architectures.blocks.sinusoids import sinusoids_without_padding
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.net import Net
 from onnxforge.architectures.preprocessors import Tokenizer
-from onnxforge.architectures.seq2seq import encoder_decoder, family
+from onnxforge.architectures.seq2seq import bart, encoder_decoder, family
 from onnxforge.architectures.tasks import seq2seq
 from onnxforge.architectures.tasks.image import ImageModel, ImageProcessor
 from onnxforge.architectures.tasks.text import TextModel, vocabulary_head
-from onnxforge.architectures.vision import vit
+from onnxforge.architectures.vision import swin, vit
 from onnxforge.graph import Value
 
 TROCR_SCHEMA = Schema(
@@ -68,6 +68,26 @@ _TROCR_DECODER = encoder_decoder.Decoder(
 )
 
 
+def _mbart_body(net: Net, text: Text) -> Value:
+    x = family.embed(partial(family.learned_positions, offset=2), net, text)
+    return family.NORM_FIRST.decode(net, family.norm(net["layernorm_embedding"], x), text)
+
+
+_MBART_DECODER = encoder_decoder.Decoder(
+    bart.MBART.schema,
+    bart.MBART.tiny,
+    TextModel(
+        base="model.decoder",
+        body=_mbart_body,
+        lm_head=vocabulary_head(),
+        embeddings=("model.decoder.embed_tokens.weight", "lm_head.weight"),
+    ),
+    needs=(),
+    layout=_TROCR_DECODER.layout,
+    view=partial(family.side_config, "decoder"),
+)
+
+
 def _encode(model: ImageModel, net: Net) -> seq2seq.Encoded:
     states, (tokens, _) = model.body(net, model.image(net))
     return seq2seq.Encoded(states, None, tokens)
@@ -75,25 +95,37 @@ def _encode(model: ImageModel, net: Net) -> seq2seq.Encoded:
 
 _VIT = encoder_decoder.Encoder(vit.VIT.schema, vit.tiny, partial(_encode, vit.VIT_MODEL))
 _DEIT = encoder_decoder.Encoder(vit.DEIT.schema, vit.tiny, partial(_encode, vit.DEIT_MODEL))
+_SWIN = encoder_decoder.Encoder(
+    swin.SCHEMA, swin.tiny, partial(_encode, swin.MODEL), view=swin.with_hidden_size
+)
+_DONUT_SWIN = encoder_decoder.Encoder(
+    swin.DONUT_SCHEMA,
+    tiny_with(swin.tiny, image_size=[32, 48]),
+    partial(_encode, swin.DONUT_MODEL),
+    view=swin.with_hidden_size,
+)
 
 _ANY = encoder_decoder.Composition(
-    {"vit": _VIT, "deit": _DEIT}, {**encoder_decoder.DECODERS, "trocr": _TROCR_DECODER}
+    {"vit": _VIT, "deit": _DEIT, "swin": _SWIN, "donut-swin": _DONUT_SWIN},
+    {**encoder_decoder.DECODERS, "trocr": _TROCR_DECODER, "mbart": _MBART_DECODER},
 )
 _TROCR = encoder_decoder.Composition({"deit": _DEIT, "vit": _VIT}, {"trocr": _TROCR_DECODER})
 
 
 def _side_files(config: Config) -> FolderFiles:
-    decoder = _ANY.decoder_config(config)
-    processor = ImageProcessor("ViTImageProcessor").settings(_ANY.encoder_config(config))
-    if decoder.schema is TROCR_SCHEMA:
-        processor["processor_class"] = "TrOCRProcessor"
+    encoder, decoder = _ANY.encoder_config(config), _ANY.decoder_config(config)
+    is_donut = encoder.schema.model_type == swin.DONUT_SCHEMA.model_type
+    processor_type = "DonutImageProcessor" if is_donut else "ViTImageProcessor"
+    processor = ImageProcessor(processor_type).settings(encoder)
+    if is_donut or decoder.schema is TROCR_SCHEMA:
+        processor["processor_class"] = "DonutProcessor" if is_donut else "TrOCRProcessor"
     tokenizer = Tokenizer("bos $A eos", "bos $A eos $B eos")
     return {**tokenizer(decoder), "preprocessor_config.json": processor}
 
 
 VISION_ENCODER_DECODER = Architecture(
     name="vision-encoder-decoder",
-    summary="ViT or DeiT as the encoder of GPT-2, of a causal BERT or of TrOCR's decoder.",
+    summary="ViT, DeiT or Swin as the encoder of GPT-2, a causal BERT, TrOCR's decoder or mBART's.",
     schema=encoder_decoder.schema("vision-encoder-decoder"),
     tiny=_ANY.tiny,
     tasks=seq2seq.generation("image-to-text", _ANY.model),
@@ -110,4 +142,12 @@ TROCR = replace(
     choices={"encoder": _TROCR.choices["encoder"]},
 )
 
-ARCHITECTURES = [TROCR, VISION_ENCODER_DECODER]
+DONUT = replace(
+    VISION_ENCODER_DECODER,
+    name="donut",
+    summary="Donut: Swin as the encoder of mBART's decoder, to read documents.",
+    tiny=partial(_ANY.tiny, encoder="donut-swin", decoder="mbart"),
+    choices={},
+)
+
+ARCHITECTURES = [DONUT, TROCR, VISION_ENCODER_DECODER]

@@ -158,13 +158,14 @@ class BartStack:
         def update(x: Value) -> Value:
             return linear(net[name]["out_proj"], attend(net[name], x), width(x))
 
-        return self._residual(net[f"{name}_layer_norm"], x, update)
+        return self.residual(net[f"{name}_layer_norm"], x, update)
 
     def _feed_forward(self, net: Net, x: Value) -> Value:
         update = partial(feed_forward, net, names=("fc1", "fc2"))
-        return self._residual(net["final_layer_norm"], x, update)
+        return self.residual(net["final_layer_norm"], x, update)
 
-    def _residual(self, net: Net, x: Value, update: Callable[[Value], Value]) -> Value:
+    def residual(self, net: Net, x: Value, update: Callable[[Value], Value]) -> Value:
+        """`x` plus its update, with the norm `net` before the update or after the sum."""
         if self.norm_first:
             return net.g.Add(x, update(norm(net, x)))
         return norm(net, net.g.Add(x, update(x)))

@@ -6,7 +6,8 @@ from typing import Any
 
 from onnxforge.architectures.architecture import FolderFiles, Task
 from onnxforge.architectures.blocks.images import SIDES, Features, sides
-from onnxforge.architectures.blocks.layers import Block
+from onnxforge.architectures.blocks.layers import Block, conv, linear
+from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import ModelBuild, Net
 from onnxforge.graph import Value
@@ -79,6 +80,53 @@ def classifier_tasks(model: ImageModel, head: Block) -> dict[str, Task]:
         "image-classification": image_classification(model, head),
         "feature-extraction": feature_extraction(model),
     }
+
+
+def segmentation_tasks(segment: Callable[[Net], Features]) -> dict[str, Task]:
+    """`logits` of each place's label. optimum exports the same model under two names."""
+
+    def build(job: ModelBuild) -> FolderFiles:
+        net = job.net()
+        logits, axes = segment(net)
+        net.output("logits", logits, ["batch_size", *axes])
+        return {"model.onnx": net.g}
+
+    return {"semantic-segmentation": build, "image-segmentation": build}
+
+
+def masked_image_modeling(model: ImageModel, default_stride: int) -> Task:
+    """`reconstruction`: a square of `encoder_stride` pixels for each place of the model's map."""
+
+    def build(job: ModelBuild) -> FolderFiles:
+        net = job.net()
+        x, (_, *lengths) = model.features(net)
+        stride = net.config.with_defaults(encoder_stride=default_stride).size("encoder_stride")
+        colours = net.config.size("num_channels")
+        squares = conv(net["decoder.0"], x, (width(x, 1), colours * stride**2), [1, 1])
+        image = net.g.DepthToSpace(squares, blocksize=stride, mode="CRD")
+        axes = [n * stride if isinstance(n, int) else f"( {n} ) * {stride}" for n in lengths]
+        net.output("reconstruction", image, ["batch_size", colours, *axes])
+        return {"model.onnx": net.g}
+
+    return build
+
+
+def perceptron(net: Net, x: Value, size: int) -> Value:
+    """A head of detection: three linear maps with a ReLU between each two."""
+    for index in range(2):
+        x = net.g.Relu(linear(net["layers"][index], x, width(x)))
+    return linear(net["layers"][2], x, size)
+
+
+def box_head(net: Net, x: Value) -> Value:
+    """The middle, the width and the height of a box, each as a share of the image."""
+    return net.g.Sigmoid(perceptron(net, x, 4))
+
+
+def is_class(config: Config, name: str) -> bool:
+    """Whether the settings name this class of transformers, where a task has several."""
+    classes = config.values.get("architectures")
+    return isinstance(classes, list) and name in classes
 
 
 # Gives the settings by which an image processor comes to a height and a width.

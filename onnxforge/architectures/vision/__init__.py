@@ -7,4 +7,5 @@ DEFINED_IN = {
     "deit": "vit",
     "mobilenet_v1": "mobilenet",
     "mobilenet_v2": "mobilenet",
+    "table-transformer": "detr",
 }

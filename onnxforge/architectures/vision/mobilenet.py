@@ -146,10 +146,8 @@ MOBILENET_V1 = Architecture(
 
 
 def _rounded(config: Config, channels: float) -> int:
-    """The nearest multiple of `depth_divisible_by`, or the next if that would lose a tenth."""
-    wanted, step = round(channels), config.size("depth_divisible_by")
-    nearest = max((wanted + step // 2) // step * step, config.size("min_depth", if_null=step))
-    return nearest + step if nearest < 0.9 * wanted else nearest
+    step = config.size("depth_divisible_by")
+    return stages.rounded_channels(round(channels), step, config.size("min_depth", if_null=step))
 
 
 def _v2_width(config: Config, size: int) -> int:

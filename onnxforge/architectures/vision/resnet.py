@@ -57,19 +57,27 @@ def _layer(net: Net, x: Value, stride: int) -> Value:
     return activation(net, net.g.Add(update, x))
 
 
-def _body(net: Net, image: Value) -> Features:
+def maps(net: Net, image: Value, stage_count: int | None = None) -> list[Features]:
+    """What the stem gives, and then each stage, or each of the first `stage_count`."""
     config, stem = net.config, net["embedder.embedder"]
     windows = [_centred(7, 2), _centred(3, 2)]
     x = activation(stem, _normed_conv(stem, image, config.size("embedding_size"), windows[0]))
     x = net.g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for index, stage in enumerate(stages.stage_configs(config, len(config.sizes("depths")))):
+    found = [map_features(x, windows)]
+    configs = stages.stage_configs(config, len(config.sizes("depths")))
+    for index, stage in enumerate(configs[:stage_count]):
         stride = 2 if index or config.flag("downsample_in_first_stage") else 1
         windows.append(_centred(3, stride))
         first, *others = net[f"encoder.stages.{index}.layers"].with_config(stage).layers()
         x = _layer(first, x, stride)
         for layer in others:
             x = _layer(layer, x, stride=1)
-    return map_features(x, windows)
+        found.append(map_features(x, windows))
+    return found
+
+
+def _body(net: Net, image: Value) -> Features:
+    return maps(net, image)[-1]
 
 
 def _head(net: Net, x: Value) -> Value:

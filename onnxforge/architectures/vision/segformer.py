@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
+from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.attention import (
     BERT_NAMES,
@@ -28,12 +28,13 @@ from onnxforge.architectures.blocks.layers import linear
 from onnxforge.architectures.blocks.norms import TORCH_EPSILON, layer_norm
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.config import Config, Schema
-from onnxforge.architectures.net import ModelBuild, Net
+from onnxforge.architectures.net import Net
 from onnxforge.architectures.tasks.image import (
     ImageModel,
     ImageProcessor,
     classifier_tasks,
     image_input,
+    segmentation_tasks,
 )
 from onnxforge.architectures.vision import stages
 from onnxforge.graph import Value
@@ -107,9 +108,8 @@ def _head(net: Net, x: Value) -> Value:
     return linear(net["classifier"], pooled, net.config.labels)
 
 
-def _semantic_segmentation(job: ModelBuild) -> FolderFiles:
+def _segment(net: Net) -> Features:
     """The labels of each place in the first stage's map, from the maps of all stages."""
-    net = job.net()
     g, config, head = net.g, net.config, net["decode_head"]
     if not config.flag("reshape_last_stage"):
         config.refuse("reshape_last_stage", "segmentation needs the last stage as a map")
@@ -123,9 +123,7 @@ def _semantic_segmentation(job: ModelBuild) -> FolderFiles:
     x = stages.slide(head["linear_fuse"], x, size, stages.POINT, bias=False)
     x = g.Relu(batch_norm(head["batch_norm"], x))
     x = stages.slide(head["classifier"], x, config.labels, stages.POINT)
-    logits, axes = map_features(x, [_window(_stage_configs(config)[0])])
-    net.output("logits", logits, ["batch_size", *axes])
-    return {"model.onnx": g}
+    return map_features(x, [_window(_stage_configs(config)[0])])
 
 
 def _tiny(sizes: TinySizes) -> dict[str, Any]:
@@ -167,7 +165,7 @@ SEGFORMER = Architecture(
     ),
     tiny=_tiny,
     tasks={
-        "semantic-segmentation": _semantic_segmentation,
+        **segmentation_tasks(_segment),
         **classifier_tasks(ImageModel(_BASE, _body), _head),
     },
     preprocessors=[ImageProcessor("SegformerImageProcessor")],

@@ -1,5 +1,6 @@
 """What the models share whose map shrinks and widens from one stage to the next."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -27,16 +28,21 @@ def tiny(sizes: TinySizes) -> dict[str, Any]:
 
 
 def stage_configs(config: Config, count: int, *lists: str) -> list[Config]:
-    """The settings of each stage, in which `hidden_sizes`, `depths` and `lists` have one value."""
+    """`per_stage`, for a model whose stages have `hidden_sizes` and `depths` too."""
+    named = config.aliased(hidden_size="hidden_sizes", num_hidden_layers="depths")
+    return per_stage(named, count, ("hidden_sizes", "depths", *lists))
+
+
+def per_stage(config: Config, count: int, lists: Iterable[str]) -> list[Config]:
+    """The settings of each stage, in which each of `lists` has one value."""
     columns = {}
-    for name in ("hidden_sizes", "depths", *lists):
+    for name in lists:
         values = config.schema.defaults[name] if config.get(name) is None else config.get(name)
         if not isinstance(values, list) or len(values) < count:
             config.refuse(name, f"it must be a list with a value for each of {count} stages")
         columns[name] = values
     rows = ({name: values[index] for name, values in columns.items()} for index in range(count))
-    named = config.aliased(hidden_size="hidden_sizes", num_hidden_layers="depths")
-    return [replace(named, values={**config.values, **row}) for row in rows]
+    return [replace(config, values={**config.values, **row}) for row in rows]
 
 
 def slide(net: Net, x: Value, size: int, window: Window, bias: bool = True) -> Value:
@@ -50,6 +56,12 @@ def depthwise(net: Net, x: Value, kernel: int) -> Value:
     """A square convolution of each channel alone, which keeps the size of the map."""
     size = channels(net, x)
     return conv(net, x, (size, size), [kernel, kernel], padding=kernel // 2, groups=size)
+
+
+def rounded_channels(channels: float, step: int, least: int) -> int:
+    """The nearest multiple of `step`, or the next if that would lose a tenth."""
+    nearest = max(int(channels + step / 2) // step * step, least)
+    return nearest + step if nearest < 0.9 * channels else nearest
 
 
 def widened(config: Config, ratio: str) -> int:

@@ -2,9 +2,9 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-from onnxforge.architectures.architecture import Architecture, TinySizes, tiny_with
+from onnxforge.architectures.architecture import Architecture, Task, TinySizes, tiny_with
 from onnxforge.architectures.blocks.attention import BERT_NAMES, self_attention
 from onnxforge.architectures.blocks.heads import first_token
 from onnxforge.architectures.blocks.images import (
@@ -16,7 +16,7 @@ from onnxforge.architectures.blocks.images import (
     sides,
     to_tokens,
 )
-from onnxforge.architectures.blocks.layers import Linear, conv, feed_forward, linear
+from onnxforge.architectures.blocks.layers import Block, Linear, conv, feed_forward, linear
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import TO_THE_END, swap_axes, width
 from onnxforge.architectures.config import Config, Schema
@@ -26,6 +26,8 @@ from onnxforge.architectures.tasks.image import (
     ImageModel,
     ImageProcessor,
     classifier_tasks,
+    is_class,
+    masked_image_modeling,
     uncropped,
 )
 from onnxforge.graph import Value
@@ -93,7 +95,9 @@ def position_table(net: Net, tokens: int) -> Value:
     return net.weight("position_embeddings", [1, tokens, size], fan_in=size)
 
 
-def fit_positions(net: Net, table: Value, grid: Value) -> Value:
+def fit_positions(
+    net: Net, table: Value, grid: Value, mode: Literal["linear", "cubic"] = "cubic"
+) -> Value:
     """A table of [rows, positions, hidden size], for the patches of `grid`.
 
     The class token's position comes first. It stays as it is, as do any after the patches.
@@ -101,7 +105,7 @@ def fit_positions(net: Net, table: Value, grid: Value) -> Value:
     g, size, trained = net.g, width(table), trained_grid(net.config)
     end = 1 + math.prod(trained)
     patches = swap_axes(net, g.Slice(table, [1], [end], [1]))
-    fitted = resize(net, g.Reshape(patches, [0, size, *trained]), grid, "cubic")
+    fitted = resize(net, g.Reshape(patches, [0, size, *trained]), grid, mode)
     parts = [g.Slice(table, [0], [1], [1]), to_tokens(net, fitted)]
     if end < width(table, 1):
         parts.append(g.Slice(table, [end], [width(table, 1)], [1]))
@@ -114,12 +118,13 @@ def mean_patch(net: Net, hidden: Value) -> Value:
     return net.g.ReduceMean(patches, axes=[1], keepdims=0)
 
 
-def _project(net: Net, x: Value, size: int) -> Value:
+def project_qkv(net: Net, x: Value, size: int) -> Value:
+    """The linear map of queries, keys or values, with a bias if `qkv_bias` asks for one."""
     return linear(net, x, size, bias=net.config.flag("qkv_bias"))
 
 
 def attention_update(
-    net: Net, x: Value, bias: Value | None = None, project: Linear = _project
+    net: Net, x: Value, bias: Value | None = None, project: Linear = project_qkv
 ) -> Value:
     """What the first half of the layer `net` adds to `x`."""
     normed = layer_norm(net["layernorm_before"], x)
@@ -160,14 +165,26 @@ def _class_token_head(net: Net, hidden: Value) -> Value:
 
 def _deit_head(net: Net, hidden: Value) -> Value:
     """A distilled model has a classifier for each of its two tokens, and takes their mean."""
-    g, classes = net.g, net.config.values.get("architectures")
-    if not isinstance(classes, list) or "DeiTForImageClassificationWithTeacher" not in classes:
+    g = net.g
+    if not is_class(net.config, "DeiTForImageClassificationWithTeacher"):
         return _class_token_head(net, hidden)
     logits = (
         linear(net[name], g.Gather(hidden, index, axis=1), net.config.labels)
         for index, name in enumerate(("cls_classifier", "distillation_classifier"))
     )
     return g.Mul(g.Add(*logits), 0.5)
+
+
+def _tasks(model: ImageModel, head: Block) -> dict[str, Task]:
+    def patches(net: Net, image: Value) -> Features:
+        states = model.body(net, image).states
+        shape = [width(states), *trained_grid(net.config)]
+        # transformers takes the tokens after the first, also where DeiT's second is no patch.
+        tokens = net.g.Slice(states, [1], [1 + math.prod(shape[1:])], [1])
+        return Features(net.g.Reshape(swap_axes(net, tokens), [0, *shape]), shape)
+
+    reconstruction = masked_image_modeling(ImageModel(model.base, patches), default_stride=16)
+    return {**classifier_tasks(model, head), "masked-im": reconstruction}
 
 
 VIT_MODEL = ImageModel("vit", partial(_body, ("cls_token",)))
@@ -178,7 +195,7 @@ VIT = Architecture(
     summary="ViT: a transformer over the patches of an image, with norms before each sublayer.",
     schema=SCHEMA,
     tiny=tiny,
-    tasks=classifier_tasks(VIT_MODEL, _class_token_head),
+    tasks=_tasks(VIT_MODEL, _class_token_head),
     preprocessors=[ImageProcessor("ViTImageProcessor")],
     without=("vocab_size",),
 )
@@ -189,7 +206,7 @@ DEIT = Architecture(
     schema=SCHEMA.derive("deit"),
     # transformers has two classifiers for DeiT, and fails unless the settings name one.
     tiny=tiny_with(tiny, architectures=["DeiTForImageClassification"]),
-    tasks=classifier_tasks(DEIT_MODEL, _deit_head),
+    tasks=_tasks(DEIT_MODEL, _deit_head),
     preprocessors=[ImageProcessor("DeiTImageProcessor", uncropped)],
     without=("vocab_size",),
 )

@@ -5,7 +5,6 @@ from typing import Any
 
 from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes
 from onnxforge.architectures.blocks.images import Features, grid_of, to_tokens
-from onnxforge.architectures.blocks.layers import linear
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import TO_THE_END, width
 from onnxforge.architectures.net import ModelBuild, Net
@@ -13,7 +12,9 @@ from onnxforge.architectures.tasks.image import (
     TINY_IMAGE_SIZE,
     ImageModel,
     ImageProcessor,
+    box_head,
     feature_extraction,
+    perceptron,
 )
 from onnxforge.architectures.vision import vit
 from onnxforge.graph import Value
@@ -51,20 +52,13 @@ def _body(net: Net, image: Value) -> Features:
 _MODEL = ImageModel("vit", _body)
 
 
-def _perceptron(net: Net, x: Value, size: int) -> Value:
-    """Three linear maps with a ReLU between each two."""
-    for index in range(2):
-        x = net.g.Relu(linear(net["layers"][index], x, width(x)))
-    return linear(net["layers"][2], x, size)
-
-
 def _object_detection(job: ModelBuild) -> FolderFiles:
     """For each detection token, the labels with one more for no object, and a box."""
     net = job.net()
     g, objects = net.g, job.config.size("num_detection_tokens")
     detectors = g.Slice(_MODEL.features(net).states, [-objects], [TO_THE_END], [1])
-    logits = _perceptron(net["class_labels_classifier"], detectors, job.config.labels + 1)
-    boxes = g.Sigmoid(_perceptron(net["bbox_predictor"], detectors, 4))
+    logits = perceptron(net["class_labels_classifier"], detectors, job.config.labels + 1)
+    boxes = box_head(net["bbox_predictor"], detectors)
     for name, value in (("logits", logits), ("pred_boxes", boxes)):
         net.output(name, value, ["batch_size", objects, width(value)])
     return {"model.onnx": g}

@@ -127,5 +127,6 @@ def _check_fit(architecture: Architecture, stored: Checkpoint, shape: Mapping[st
         keys = [
             key for key, other in all_architectures().items() if other.schema.model_type == actual
         ]
+        keys.sort(key=lambda key: key != actual)
         advice = f"build it as arch/{keys[0]}" if keys else "no architecture has that type"
         raise UnsupportedError(f"{path}: model_type is {actual!r}, not {expected!r}; {advice}")
