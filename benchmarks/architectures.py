@@ -85,8 +85,8 @@ def _cold_builds(scratch: Path) -> Iterator[Figure]:
         every,
         f"optimum's export of one: {export}",
         f"as long as {every.cpu / export.cpu:.2f} exports",
-        "less than 2 exports",
-        every.cpu < 2 * export.cpu,
+        "at most 1.5 exports",
+        every.cpu <= 1.5 * export.cpu,
     )
 
 

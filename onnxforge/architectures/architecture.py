@@ -40,6 +40,23 @@ class TinySizes:
 
 
 @dataclass(frozen=True)
+class Component:
+    """One model of a pipeline, which has a subfolder with settings and weights of its own.
+
+    Attributes:
+        library: The library that loads it, as `model_index.json` names it.
+        class_name: Its class there.
+        schema: The settings of its `config.json`.
+        build: Gives its model files, by their paths in the pipeline's folder.
+    """
+
+    library: str
+    class_name: str
+    schema: Schema
+    build: Task
+
+
+@dataclass(frozen=True)
 class Architecture:
     """One architecture: how to configure it, and what it builds for each task.
 
@@ -56,6 +73,9 @@ class Architecture:
         choices: Further parameters with the values that they take, the default first.
         classes: transformers' class for a task, with past or without, where a loader looks for
             it in the setting `architectures`.
+        components: The models of a pipeline, by subfolder. `schema` then describes
+            `model_index.json`, `tiny` gives the settings of each by its subfolder, and a task
+            gives the files of the other subfolders.
     """
 
     name: str
@@ -68,6 +88,7 @@ class Architecture:
     without: tuple[str, ...] = ()
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     classes: Mapping[str, str] = field(default_factory=dict)
+    components: Mapping[str, Component] = field(default_factory=dict)
 
 
 def tiny_with(tiny: Callable[[TinySizes], Mapping[str, Any]], **settings: Any) -> Tiny:

@@ -18,6 +18,10 @@ FAIRSEQ_IDS: Mapping[str, Any] = {"bos_token_id": 0, "pad_token_id": 1, "eos_tok
 _SPECIAL_TOKENS = {"pad": "<pad>", "bos": "<s>", "eos": "</s>", "unk": "<unk>", "mask": "<mask>"}
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 _SPACE = "\u0120"  # how a byte-level vocabulary spells it
+# Printable Latin-1 stands for itself, and the 68 other bytes take the characters after it.
+BYTE_CHARACTERS = "".join(
+    map(chr, [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100 + 68)])
+)
 
 
 @dataclass(frozen=True)
@@ -129,10 +133,8 @@ def _byte_pairs(size: int, special: Mapping[int, str], unknown: str) -> dict[str
 def _pieces() -> Iterator[str]:
     """Tokens without end, the most useful first: the 256 bytes, then ever longer words."""
     common = _SPACE + string.ascii_letters + string.digits + string.punctuation
-    # Printable Latin-1 stands for itself, and the 68 other bytes take the characters after it.
-    all_bytes = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100 + 68)]
     yield from common
-    yield from (character for character in map(chr, all_bytes) if character not in common)
+    yield from (character for character in BYTE_CHARACTERS if character not in common)
     letters = string.ascii_lowercase
     for length in itertools.count(1):
         yield from map("".join, itertools.product(_SPACE + letters, *[letters] * length))

@@ -12,6 +12,16 @@ _FORMER_ENDINGS = {
     "LayerNorm.bias": "LayerNorm.beta",
     "parametrizations.weight.original0": "weight_g",
     "parametrizations.weight.original1": "weight_v",
+    **{
+        f"attentions.0.{name}.{part}": f"attentions.0.{former}.{part}"
+        for name, former in (
+            ("to_q", "query"),
+            ("to_k", "key"),
+            ("to_v", "value"),
+            ("to_out.0", "proj_attn"),
+        )
+        for part in ("weight", "bias")
+    },
 }
 # What models work out for themselves, though checkpoints hold it beside the weights.
 _BUFFERS = re.compile(

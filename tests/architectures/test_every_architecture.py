@@ -44,12 +44,13 @@ def test_test_data_replays_in_onnxruntime_and_in_float16(key, tmp_path):
     shallow = {} if "layers" in all_architectures()[key].without else {"layers": 1}
     onnxforge.build([f"arch/{key}"], tmp_path, parameters=shallow, test_data=True)
     folder, halved = tmp_path / "arch" / key, contents(built(key, dtype="float16", **shallow))
-    for path in folder.glob("*.onnx"):
+    for path in folder.rglob("*.onnx"):
+        file = path.relative_to(folder).as_posix()
         onnx.checker.check_model(path, full_check=True)
-        data = (folder if path.stem == "model" else folder / path.stem) / "test_data_set_0"
+        data = (folder if file == "model.onnx" else path.with_suffix("")) / "test_data_set_0"
         inputs, expected = tensors_in(data, "input"), tensors_in(data, "output")
         actual = run(path, inputs)
-        half = run(halved[path.name], {name: _half(x) for name, x in inputs.items()})
+        half = run(halved[file], {name: _half(x) for name, x in inputs.items()})
         assert actual.keys() == expected.keys()
         assert np.abs(next(iter(actual.values()))).max() > 0.01
         for name, value in expected.items():

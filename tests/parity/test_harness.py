@@ -21,7 +21,9 @@ def all_settings(config):
     return {**json.loads(config.to_json_string(use_diff=False)), "num_labels": config.num_labels}
 
 
-@pytest.mark.parametrize("key", all_architectures())
+@pytest.mark.parametrize(
+    "key", [key for key, one in all_architectures().items() if not one.components]
+)
 def test_absent_settings_take_the_defaults_of_transformers(key):
     schema = all_architectures()[key].schema
     config_class = transformers.CONFIG_MAPPING[schema.model_type]

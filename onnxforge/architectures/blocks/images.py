@@ -1,7 +1,7 @@
 """Feature maps of [batch, channels, height, width], and the tokens that their places make."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,11 @@ from onnxforge.architectures.net import Axes, Net
 from onnxforge.graph import Value
 
 SIDES = ("height", "width")
+_NEAREST: dict[str, Any] = {
+    "mode": "nearest",
+    "coordinate_transformation_mode": "asymmetric",
+    "nearest_mode": "floor",
+}
 
 
 class Features(NamedTuple):
@@ -94,13 +99,7 @@ def resize(net: Net, x: Value, grid: Value, mode: Literal["linear", "cubic", "ne
     g = net.g
     sizes = g.Concat(g.Gather(g.Shape(x), [0, 1], axis=0), grid, axis=0)
     if mode == "nearest":
-        return g.Resize(
-            x,
-            sizes=sizes,
-            mode=mode,
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="floor",
-        )
+        return g.Resize(x, sizes=sizes, **_NEAREST)
     return g.Resize(x, sizes=sizes, mode=mode)
 
 
@@ -120,13 +119,7 @@ def tiles_over(net: Net, grid: Value, tile: int | Sequence[int]) -> Value:
 
 def enlarge(net: Net, x: Value, factor: int) -> Value:
     """Repeat each row and each column of a map `factor` times."""
-    return net.g.Resize(
-        x,
-        scales=np.array([1, 1, factor, factor], np.float32),
-        mode="nearest",
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
-    )
+    return net.g.Resize(x, scales=np.array([1, 1, factor, factor], np.float32), **_NEAREST)
 
 
 def average(net: Net, x: Value) -> Value:

@@ -63,14 +63,19 @@ def _section(config: Config, name: str, schema: Schema) -> Config:
 
 def layers(net: Net, x: Value, bias: Value | None = None) -> Value:
     """The layers that are numbered under the module `net`."""
-    g = net.g
+    return _layer_states(net, x, bias)[-1]
+
+
+def _layer_states(net: Net, x: Value, bias: Value | None) -> list[Value]:
+    g, states = net.g, [x]
     for layer in net.layers():
         normed = layer_norm(layer["layer_norm1"], x)
         mixed = self_attention(layer["self_attn"], normed, BART_NAMES, bias)
         x = g.Add(x, linear(layer["self_attn.out_proj"], mixed, width(x)))
         normed = layer_norm(layer["layer_norm2"], x)
         x = g.Add(x, feed_forward(layer["mlp"], normed, ("fc1", "fc2")))
-    return x
+        states.append(x)
+    return states
 
 
 def _image_states(net: Net, image: Value) -> Value:
@@ -84,19 +89,27 @@ def _image_states(net: Net, image: Value) -> Value:
     return layers(net["encoder.layers"], layer_norm(net["pre_layrnorm"], x))
 
 
-def _text_summary(net: Net, text: Text) -> Value:
-    """The state of the token that ends each text."""
+def text_states(net: Net, text: Text) -> list[Value]:
+    """What goes into each layer of the tower of text, and then what goes into its last norm."""
     g, config, embeddings = net.g, net.config, net["embeddings"]
     size, positions = config.size("hidden_size"), config.size("max_position_embeddings")
     x = g.Add(
         embedding(embeddings["token_embedding"], text.ids, config.size("vocab_size"), size),
         embedding(embeddings["position_embedding"], text.position_ids(net), positions, size),
     )
-    x = layers(net["encoder.layers"], x, causal_bias(net, text))
-    end = config.integer("eos_token_id")
+    return _layer_states(net["encoder.layers"], x, causal_bias(net, text))
+
+
+def end_of_text(net: Net, text: Text) -> Value:
+    """The place of the token that ends each text, [batch, 1]."""
+    g, end = net.g, net.config.integer("eos_token_id")
     marks = text.ids if end == _MISSTATED_END else g.Equal(text.ids, end)
-    place = g.ArgMax(g.Cast(marks, to=np.int32), axis=1, keepdims=1)
-    return layer_norm(net["final_layer_norm"], token_at(net, x, place))
+    return g.ArgMax(g.Cast(marks, to=np.int32), axis=1, keepdims=1)
+
+
+def _text_summary(net: Net, text: Text) -> Value:
+    x = text_states(net, text)[-1]
+    return layer_norm(net["final_layer_norm"], token_at(net, x, end_of_text(net, text)))
 
 
 def _end_example_texts(net: Net) -> None:

@@ -63,7 +63,7 @@ def task_warning(architecture: Architecture, stored: Checkpoint, task: str) -> s
 
 def warn_of_weights(ctx: Context, stored: Checkpoint, weights: Weights) -> None:
     """After a build, name the weights that were not read: whole files, or single tensors."""
-    if stored.tensors is None and (cause := _why_seeded(stored)):
+    if stored.tensors is None and (cause := why_seeded(stored)):
         warn_of_seeded(ctx, cause)
     if unused := weights.unused():
         ctx.warn(
@@ -77,7 +77,7 @@ def warn_of_seeded(ctx: Context, cause: str) -> None:
     ctx.warn(f"the weights are seeded, not the checkpoint's: {cause}", caveat=True)
 
 
-def _why_seeded(stored: Checkpoint) -> str | None:
+def why_seeded(stored: Checkpoint) -> str | None:
     """Why a folder that seems meant to have weights gave none."""
     if pickles := _present(stored.folder, _PICKLES):
         # A name with a further dot is a variant of the same weights, such as `.fp16.bin`.

@@ -14,8 +14,15 @@ from onnxforge.architectures.net import ModelBuild
 from onnxforge.architectures.registry import all_architectures
 from onnxforge.architectures.weight_names import MissingWeightError, Weights
 from onnxforge.catalog.arch.checkpoint_warnings import WITH_PAST, task_warning, warn_of_weights
+from onnxforge.catalog.arch.pipeline import write_pipeline
 from onnxforge.catalog.arch.published_files import with_published_files
-from onnxforge.catalog.arch.writing import as_built, describe_test_data, run_task, write_files
+from onnxforge.catalog.arch.writing import (
+    TINY_SOURCE,
+    as_built,
+    describe_test_data,
+    run_task,
+    write_files,
+)
 from onnxforge.errors import UnsupportedError
 from onnxforge.recipes import Context, Recipe, recipe
 from onnxforge.recipes.definition import with_parameters
@@ -72,12 +79,19 @@ def _write_folder(
     checkpoint: Path | None,
     **shape: Any,
 ) -> None:
+    if checkpoint is not None:
+        _check_unset(shape, Path(checkpoint))
+    if architecture.components:
+        origin = _tiny_settings(architecture, shape) if checkpoint is None else Path(checkpoint)
+        write_pipeline(architecture, ctx, task, dtype, origin)
+        return
     if checkpoint is None:
         stored = None
-        document, source = _tiny_document(architecture, shape), "the tiny configuration"
+        document = architecture.schema.document(_tiny_settings(architecture, shape))
+        source = TINY_SOURCE
     else:
         stored = open_checkpoint(Path(checkpoint))
-        _check_fit(architecture, stored, shape)
+        _check_type(architecture, stored)
         # Loaders need the model type, which a short config.json may leave to the key.
         document = {"model_type": architecture.schema.model_type, **stored.config}
         source = str(stored.folder / "config.json")
@@ -101,11 +115,10 @@ def _write_folder(
     describe_test_data(ctx, job, files)
 
 
-def _tiny_document(architecture: Architecture, shape: Mapping[str, Any]) -> dict[str, Any]:
+def _tiny_settings(architecture: Architecture, shape: Mapping[str, Any]) -> Mapping[str, Any]:
     choices = {name: str(shape[name]) for name in architecture.choices}
     sizes = {name: _checked_size(name, size) for name, size in shape.items() if name not in choices}
-    settings = architecture.tiny(replace(architecture.sizes, **sizes), **choices)
-    return architecture.schema.document(settings)
+    return architecture.tiny(replace(architecture.sizes, **sizes), **choices)
 
 
 def _checked_size(name: str, size: object) -> int:
@@ -115,12 +128,18 @@ def _checked_size(name: str, size: object) -> int:
     return int(size)
 
 
-def _check_fit(architecture: Architecture, stored: Checkpoint, shape: Mapping[str, Any]) -> None:
-    """Refuse a checkpoint of another model type, and parameters that its settings overrule."""
-    path = stored.folder / "config.json"
+def _check_unset(shape: Mapping[str, Any], checkpoint: Path) -> None:
+    """Refuse parameters that a checkpoint's settings would overrule."""
     for name, value in shape.items():
         if not isinstance(value, _DefaultSize | _DefaultChoice):
-            raise UnsupportedError(f"{name} cannot be set with a checkpoint: {path} decides it")
+            raise UnsupportedError(
+                f"{name} cannot be set with a checkpoint: the settings in {checkpoint} decide it"
+            )
+
+
+def _check_type(architecture: Architecture, stored: Checkpoint) -> None:
+    """Refuse a checkpoint of another model type."""
+    path = stored.folder / "config.json"
     expected = architecture.schema.model_type
     actual = stored.config.get("model_type", expected)
     if actual != expected:

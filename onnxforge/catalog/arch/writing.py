@@ -11,6 +11,8 @@ from onnxforge.errors import TooNewError
 from onnxforge.graph import Graph
 from onnxforge.recipes import Context
 
+# What messages call settings that come from no file.
+TINY_SOURCE = "the tiny configuration"
 _OLDEST_OPSET_FOR_ALL = 11
 
 
