@@ -44,6 +44,14 @@ def build(
         bool,
         typer.Option("--test-data", help="Add inputs and expected outputs, as ONNX's tests have."),
     ] = False,
+    layout: Annotated[
+        str,
+        typer.Option(
+            "--layout",
+            metavar="nested|onnx",
+            help="With --test-data, onnx gives the flat test_NAME folders of onnx's own runner.",
+        ),
+    ] = "nested",
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; exit 1 and say how if a file differs.")
     ] = False,
@@ -73,7 +81,9 @@ def build(
     from onnxforge.targets import RecipeFilter, build_targets
 
     external_data = options.external_data(save_external_data, size_threshold)
-    settings = Settings(seed, opset, ir_version, test_data, external_data, external_data_dir)
+    settings = Settings(
+        seed, opset, ir_version, test_data, external_data, external_data_dir, layout
+    )
     parameters = options.parse_assignments(assignments or [])
     only = RecipeFilter(operators or (), exclude or ())
     folder = output.absolute()

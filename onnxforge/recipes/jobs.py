@@ -11,8 +11,10 @@ import onnx
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData
 from onnxforge.recipes.definition import Recipe
+from onnxforge.wording import listed
 
 DEFAULT_SEED = 42
+LAYOUTS = ("nested", "onnx")
 _FIRST_IR_WITH_OPSETS = 3
 
 
@@ -27,8 +29,14 @@ class Settings:
     external_data: ExternalData | None = None
     external_data_dir: Path | None = None
     """Where the data of ready models lies, if not beside them or their recipe file."""
+    layout: str = "nested"
+    """One of `LAYOUTS`."""
 
     def __post_init__(self) -> None:
+        if self.layout not in LAYOUTS:
+            raise ForgeError(f"There is no layout {self.layout!r}; choose {listed(LAYOUTS, 'or')}.")
+        if self.layout == "onnx" and not self.test_data:
+            raise ForgeError("The layout onnx is one of test cases, so it needs --test-data.")
         if self.external_data_dir is not None:
             folder = self.external_data_dir.absolute()  # A recipe may change the working folder.
             if not folder.is_dir():

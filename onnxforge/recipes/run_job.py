@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 from onnxforge.errors import TooNewError, UnsupportedError
 from onnxforge.model.index import Index
 from onnxforge.recipes.check_expected import Reports, blamed_on, make_checked
+from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.errors import BuildError, MissingModuleError
 from onnxforge.recipes.folder.drift import case_drift, find_drift, index_drift
-from onnxforge.recipes.folder.planned_files import Artifact, lay_out
+from onnxforge.recipes.folder.planned_files import Artifact, PlannedFiles, lay_out
 from onnxforge.recipes.folder.portable_paths import check_no_collision
 from onnxforge.recipes.folder.staging import Staging, Stamp, stamp_of
 from onnxforge.recipes.jobs import Job, Settings
-from onnxforge.recipes.product import MODEL_IN_FOLDER
+from onnxforge.recipes.product import MODEL_IN_FOLDER, Product
 from onnxforge.recipes.results import Built, RecipeResult, Status
 
 if TYPE_CHECKING:
@@ -54,11 +55,7 @@ def run_job(
     try:
         product, reports = make_checked(job, settings)
         with blamed_on(recipe):
-            layout = lay_out(recipe, product, settings)
-            if oracles is not None:
-                from onnxforge.recipes.folder.case_files import add_test_data
-
-                add_test_data(layout, recipe, product, settings.seed, oracles)
+            layout = _planned(recipe, product, settings, oracles)
             check_no_collision(
                 (recipe.name, artifact.path, str(number))
                 for number, artifact in enumerate(layout.artifacts)
@@ -82,6 +79,21 @@ def run_job(
             recipe.name, "refused" if job.by_name else status, messages=(str(error),)
         )
         return Outcome(result, spared=job.by_name or isinstance(error, MissingModuleError))
+
+
+def _planned(
+    recipe: Recipe, product: Product, settings: Settings, oracles: Oracles | None
+) -> PlannedFiles:
+    if oracles is None:
+        return lay_out(recipe, product, settings)
+    from onnxforge.recipes.folder.case_files import add_test_data
+    from onnxforge.recipes.folder.onnx_layout import lay_out_for_onnx
+
+    if settings.layout == "onnx":
+        return lay_out_for_onnx(recipe, product, settings, oracles)
+    layout = lay_out(recipe, product, settings)
+    add_test_data(layout, recipe, product, settings.seed, oracles)
+    return layout
 
 
 def failure(name: str, message: str) -> Outcome:

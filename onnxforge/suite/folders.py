@@ -11,7 +11,7 @@ from pathlib import Path
 
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model.index import INDEX_NAME, Case, Entry, read_index
-from onnxforge.recipes.folder.portable_paths import check_name
+from onnxforge.recipes.folder.portable_paths import check_name, onnx_test_name
 from onnxforge.testdata.case_folders import (
     MODEL_FILE,
     TOLERANCES_FILE,
@@ -107,6 +107,7 @@ def _stem(model: str, recipe: str) -> str:
     if model.startswith(f"{recipe}/"):
         return posixpath.splitext(model.removeprefix(f"{recipe}/"))[0]
     folder, file = posixpath.split(model)
+    folder = folder.removeprefix(f"{onnx_test_name(recipe)}_")
     return folder if file == MODEL_FILE else posixpath.splitext(file)[0]
 
 

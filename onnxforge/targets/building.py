@@ -12,6 +12,7 @@ from onnxforge.model import ExternalData
 from onnxforge.model.index import read_index
 from onnxforge.recipes import BuildResult, Built
 from onnxforge.recipes.folder.building import build_folder, check_folder
+from onnxforge.recipes.folder.portable_paths import onnx_test_name
 from onnxforge.recipes.jobs import DEFAULT_SEED, Job, Settings
 from onnxforge.recipes.product import MODEL_IN_FOLDER
 from onnxforge.recipes.run_job import build_in_memory
@@ -49,6 +50,7 @@ def build(
     jobs: int = 1,
     operators: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
+    layout: str = "nested",
 ) -> BuildResult: ...
 
 
@@ -68,6 +70,7 @@ def build(
     jobs: int = 1,
     operators: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
+    layout: str = "nested",
 ) -> Built | BuildResult:
     """Build recipes into the folder `output`, or one recipe in memory if there is none.
 
@@ -79,7 +82,7 @@ def build(
         UnsupportedError: A recipe that was asked for by name does not support these options.
     """
     data_dir = None if external_data_dir is None else Path(external_data_dir)
-    settings = Settings(seed, opset, ir_version, test_data, external_data, data_dir)
+    settings = Settings(seed, opset, ir_version, test_data, external_data, data_dir, layout)
     if output is None:
         if test_data or check or prune or external_data:
             raise ForgeError("test_data, external_data, check and prune need an output folder.")
@@ -125,10 +128,9 @@ def _refuse_to_harm_models(
         return
     listed = read_index(folder).models.values() if prune else ()
     at_risk = [path for entry in listed for path in (*entry.files, *entry.stale)]
-    at_risk += [
-        f"{job.recipe.name}/{MODEL_IN_FOLDER}" if settings.test_data else f"{job.recipe.name}.onnx"
-        for job in jobs
-    ]
+    for name in (job.recipe.name for job in jobs):
+        place = onnx_test_name(name) if settings.layout == "onnx" else name
+        at_risk.append(f"{place}/{MODEL_IN_FOLDER}" if settings.test_data else f"{name}.onnx")
     resolved = {os.path.realpath(folder / path) for path in at_risk if "\0" not in path}
     for job in given:
         if os.path.realpath(str(job.file)) in resolved:

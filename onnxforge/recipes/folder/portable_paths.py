@@ -54,6 +54,11 @@ def parents(path: str) -> Iterable[str]:
         yield path
 
 
+def onnx_test_name(name: str) -> str:
+    """The folder of a case in onnx's layout. Its runner names a Python method after it."""
+    return "test_" + re.sub(r"\W", "_", name)
+
+
 def is_glob(pattern: str) -> bool:
     """Whether `pattern` can match more than one name."""
     return any(character in pattern for character in "*?[")
