@@ -82,10 +82,11 @@ def judge(
             result = runner.run(data_set.inputs, fetch=bool(data_set.outputs), last=last)
             if not result.ok:
                 return _failed(result, number, lead)
-            comparison = compare_outputs(data_set.outputs, result.outputs, **rules)
+            outputs = _expected_ones(result.outputs, data_set, model)
+            comparison = compare_outputs(data_set.outputs, outputs, **rules)
             if not comparison.matches:
                 message = _one_line(lead + comparison.message)
-                if gap := _dtype_gap(runner.backend, data_set, result.outputs, rules):
+                if gap := _dtype_gap(runner.backend, data_set, outputs, rules):
                     return Verdict("unsupported", "compare", f"{gap}: {message}", None, number)
                 return Verdict(
                     "wrong", "compare", message, comparison.max_error, number, comparison
@@ -107,6 +108,18 @@ def _loaded(runner: Runner, model: Model | str | os.PathLike[str]) -> Iterator[R
 
 def _as_model(model: Model | str | os.PathLike[str]) -> Model:
     return model if isinstance(model, Model) else load_model(model)
+
+
+def _expected_ones(
+    outputs: Sequence[RuntimeValue], data_set: DataSet, model: Model | str | os.PathLike[str]
+) -> Sequence[RuntimeValue]:
+    """A data set may lack some outputs, and has one value for an output that is listed twice."""
+    if len(outputs) <= len(data_set.outputs):
+        return outputs
+    names = [info.name for info in _as_model(model).proto.graph.output]
+    if len(names) != len(outputs) or not data_set.outputs.keys() <= set(names):
+        return outputs
+    return [outputs[names.index(name)] for name in data_set.outputs]
 
 
 def _failed(result: RunResult, data_set: int | None = None, lead: str = "") -> Verdict:

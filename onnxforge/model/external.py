@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Literal
 
@@ -67,13 +68,21 @@ class DataFiles:
     def __init__(self, label: str, model_path: Path | None, data_dir: Path | None) -> None:
         self._label = label
         self._data_dir = data_dir
-        folders = [] if data_dir is None else [data_dir]
-        if model_path is not None:
-            # The Hugging Face cache links both the model and its data into one folder of blobs.
-            folders += [model_path.parent, Path(os.path.realpath(model_path)).parent]
-        self._search = folders
-        self._allowed = [Path(os.path.realpath(folder)) for folder in folders]
+        self._model_path = model_path
         self._files: dict[str, FileSpan] = {}
+
+    @cached_property
+    def _search(self) -> list[Path]:
+        """Resolving links takes longer than reading a small model, and most have no data files."""
+        folders = [] if self._data_dir is None else [self._data_dir]
+        if self._model_path is not None:
+            # The Hugging Face cache links both the model and its data into one folder of blobs.
+            folders += [self._model_path.parent, Path(os.path.realpath(self._model_path)).parent]
+        return folders
+
+    @cached_property
+    def _allowed(self) -> list[Path]:
+        return [Path(os.path.realpath(folder)) for folder in self._search]
 
     def prefer_own_folder(self) -> None:
         """Look beside the model first, since the folder of data may be meant for another model."""

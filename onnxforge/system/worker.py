@@ -73,6 +73,7 @@ class Worker:
         """
         self._memory_limit = memory_limit
         self._next_memory_check = 0.0
+        self._first_held = 0
         self._session = session
         self._isolated = isolated
         self._deadline: float | None = None  # None while no answer is due.
@@ -139,12 +140,13 @@ class Worker:
 
     @property
     def is_bloated(self) -> bool:
-        """Whether it holds half of its memory limit, which the next request must not pay for."""
+        """Whether it has grown halfway to its memory limit, which would cost the next request."""
         if self.process is None or time.monotonic() < self._next_memory_check:
             return False
         self._next_memory_check = time.monotonic() + _MEMORY_POLL_SECONDS
         held = memory.held_by_process(self.process.pid)
-        return 2 * held > (self._memory_limit or memory.default_limit(held))
+        self._first_held = self._first_held or held
+        return 2 * held - self._first_held > (self._memory_limit or memory.default_limit(held))
 
     def _check_memory(self, group: int) -> None:
         held = memory.held_by_group(group)

@@ -5,6 +5,7 @@ A folder holds `model.onnx`, any number of `test_data_set_<n>/` with `input_<i>.
 """
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -142,15 +143,16 @@ def read_data_set(model: Model, folder: Path) -> DataSet:
 
 def _read_side(folder: Path, side: str, infos: Sequence[ValueInfoProto]) -> dict[str, RuntimeValue]:
     with file_errors("read", folder):
-        found = [re.fullmatch(rf"{side}_(\d+)\.pb", path.name) for path in folder.iterdir()]
+        found = [re.fullmatch(rf"{side}_(\d+)\.pb", name) for name in os.listdir(folder)]
     by_kind: dict[Any, dict[str, ValueInfoProto]] = {}
     for info in infos:
         by_kind.setdefault(message_type_of(info.type), {})[info.name] = info
     values: dict[str, RuntimeValue] = {}
     for position, name in sorted((int(match[1]), match[0]) for match in found if match):
-        with file_errors("read", folder / name):
-            content = (folder / name).read_bytes()
-        with labelled(str(folder / name)):
+        path = os.path.join(folder, name)  # pathlib would double the cost of a small file.
+        with file_errors("read", path), open(path, "rb", buffering=0) as file:
+            content = file.read()
+        with labelled(path):
             at_position = infos[position] if position < len(infos) else None
             if (owner := _named_in(content, by_kind) or at_position) is None:
                 raise ForgeError(f"the model has only {count_of(len(infos), side)}")

@@ -16,6 +16,7 @@ import pytest
 from onnxforge import ForgeError
 from onnxforge.backends.choice import choose_runtime, choose_runtimes
 from onnxforge.backends.verdict import judge
+from onnxforge.model import Model
 from onnxforge.system.memory import held_by_process
 from onnxforge.testdata.runtime_values import DataSet
 
@@ -194,3 +195,11 @@ def test_a_kill_leaves_no_program_and_no_folder(tmp_path):
     while any(scratch.glob("onnxforge-*")):
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def test_a_data_set_may_lack_an_output():
+    text = "g (float[2] x) => (float[2] a, float[2] y) { a = Abs(x) y = Neg(x) }"
+    model = Model(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'))
+    with choose_runtime("reference").runner() as runner:
+        statuses = [judge(runner, model, [case]).status for case in (NEGATED, SAME)]
+    assert statuses == ["pass", "wrong"]
