@@ -137,6 +137,7 @@ def _open_session(model: str | bytes, options: Mapping[str, str] | None = None) 
 
 def _refusal(error: Exception) -> BackendError:
     words = " ".join(_NOISE.sub("", str(error)).split())
+    words = words or " ".join(str(error).split()) or type(error).__name__
     nodes = [name for found in _NODE_NAME.findall(str(error)) for name in found if name]
     is_lacking = type(error).__name__ in _NO_KERNEL
     return BackendError(words, "unsupported" if is_lacking else "error", nodes)

@@ -27,8 +27,11 @@ RunStage = Literal["read", "load", "run"]
 LoadedModel = Callable[[Mapping[str, "RuntimeValue"]], Sequence["RuntimeValue"]]
 """From the inputs by name to the outputs, in the order of the graph."""
 
+LOADED_NOTE = "loaded"
+"""A file with the number of the last request that got past loading. It survives a crash."""
+
 _SAYS_UNSUPPORTED = re.compile(
-    r"\b(?:unsupported|unimplemented|not (?:yet |currently )?(?:supported|implemented)"
+    r"\b(?:unsupported|unimplemented|not (?:yet |currently )?(?:registered or )?(?:supported|implemented)"
     r"|only supports?|supports? only|only .{1,80} supported|supported only)\b"
     r"|(?:n't|not) (?:yet |currently )?support\b",
     re.IGNORECASE,
@@ -114,13 +117,16 @@ def hosting(
     """The worker's side of a `Runner`. A request is the name of a method, and its arguments."""
     if scratch is not None:  # A crash would leave the runtime's temporary files behind.
         os.environ["TMPDIR"] = tempfile.tempdir = scratch
-    host = _Host(backend, options)
+    host = _Host(backend, options, scratch)
     yield lambda request: getattr(host, request[0])(*request[1:])
 
 
 class _Host:
-    def __init__(self, backend: Backend, options: Mapping[str, str]) -> None:
+    def __init__(self, backend: Backend, options: Mapping[str, str], scratch: str | None) -> None:
         self._backend = backend
+        self._note = None
+        if scratch is not None:
+            self._note = os.open(os.path.join(scratch, LOADED_NOTE), os.O_WRONLY | os.O_CREAT)
         self._options = options
         self._model: LoadedModel | None = None
 
@@ -153,6 +159,14 @@ class _Host:
             if last:
                 self.unload()
         return RunResult("ok", "run", outputs=outputs if fetch else ())
+
+    def load_and_run(self, path: str, number: int, *arguments: Any) -> RunResult:
+        if not (loading := self.load(path)).ok:
+            return loading
+        assert self._note is not None
+        os.lseek(self._note, 0, os.SEEK_SET)
+        os.write(self._note, str(number).encode())
+        return self.run(*arguments)
 
     def unload(self) -> None:
         self._model = None

@@ -10,12 +10,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
 
-from onnxforge.backends.protocol import Backend, RunResult, RunStage, hosting
+from onnxforge.backends.protocol import LOADED_NOTE, Backend, RunResult, RunStage, hosting
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import ExternalDataError, Model, write_model
 from onnxforge.model.external import is_external
@@ -85,6 +86,7 @@ class Runner:
         self._worker = self._new_worker(None)
         self._guard: CleanupGuard | None = None
         self._is_loaded = False
+        self._requests = 0
         self._scratch = scratch
         self._version: str | None = None
         self._path: str | None = None
@@ -107,14 +109,22 @@ class Runner:
 
     def load(self, path: str | os.PathLike[str]) -> RunResult:
         """Load a binary model for `run`, in place of the last one."""
+        self.load_with_next_run(path)
+        result = self._request("load", self._path)
+        self._is_loaded = result.ok
+        return result
+
+    def load_with_next_run(self, path: str | os.PathLike[str]) -> None:
+        """As `load`, but in one request with the next run, and under one time limit.
+
+        For a small model, a request costs as much as a run.
+        """
+        self.unload()
         if self._worker.is_bloated:
             self._worker.stop()
         self._start()
         # The worker keeps its first working folder.
         self._path = os.fspath(path if os.path.isabs(path) else Path(path).absolute())
-        result = self._request("load", self._path)
-        self._is_loaded = result.ok
-        return result
 
     def run(
         self, inputs: Mapping[str, RuntimeValue], *, fetch: bool = True, last: bool = False
@@ -123,12 +133,29 @@ class Runner:
 
         The `last` run also frees the model, so a crash in that is not blamed on the next one.
         """
-        assert self._path is not None
-        is_ready = self._is_loaded and self._worker.process is not None
-        if not is_ready and not (reloaded := self.load(self._path)).ok:
-            return reloaded
-        self._is_loaded = not last
-        return self._request("run", dict(inputs), fetch, last)
+        arguments = dict(inputs), fetch, last
+        if self._is_loaded and self._worker.process is not None:
+            result = self._request("run", *arguments)
+        else:
+            result = self._load_and_run(arguments)
+        self._is_loaded = result.stage == "run" and not last
+        return result
+
+    def _load_and_run(self, arguments: tuple[object, ...]) -> RunResult:
+        self._start()
+        assert self._path is not None and self._guard is not None
+        if self._guard.folder is None:
+            loading = self.load(self._path)
+            return self._request("run", *arguments) if loading.ok else loading
+        self._requests += 1
+        result = self._request(
+            "load", self._path, self._requests, *arguments, method="load_and_run"
+        )
+        if self._worker.process is None:
+            with suppress(FileNotFoundError):  # The runtime may have emptied its folder.
+                if Path(self._guard.folder, LOADED_NOTE).read_text() == str(self._requests):
+                    return replace(result, stage="run")
+        return result
 
     def unload(self) -> None:
         """Free the loaded model, if there is one."""

@@ -69,7 +69,7 @@ def judge(
     """
     if not data_sets and not invalid:
         return Verdict("skipped", message="it has no test data")
-    with _loaded(runner, model) as loading:
+    with _loaded(runner, model, at_once=invalid) as loading:
         if invalid:
             return _judge_invalid(runner, model, data_sets, loading)
         if not loading.ok:
@@ -81,7 +81,7 @@ def judge(
             last = number == len(data_sets) - 1
             result = runner.run(data_set.inputs, fetch=bool(data_set.outputs), last=last)
             if not result.ok:
-                return _failed(result, number, lead)
+                return _failed(result, number, lead) if result.stage == "run" else _failed(result)
             outputs = _expected_ones(result.outputs, data_set, model)
             comparison = compare_outputs(data_set.outputs, outputs, **rules)
             if not comparison.matches:
@@ -97,13 +97,18 @@ def judge(
 
 
 @contextmanager
-def _loaded(runner: Runner, model: Model | str | os.PathLike[str]) -> Iterator[RunResult]:
+def _loaded(
+    runner: Runner, model: Model | str | os.PathLike[str], *, at_once: bool
+) -> Iterator[RunResult]:
     if isinstance(model, Model) or text_format_of(Path(model)) is not None:
         with runner.loaded(_as_model(model)) as loading:
             yield loading
-    else:
+    elif at_once:
         yield runner.load(model)
-        runner.unload()
+    else:
+        runner.load_with_next_run(model)
+        yield RunResult("ok", "load")
+    runner.unload()
 
 
 def _as_model(model: Model | str | os.PathLike[str]) -> Model:

@@ -23,6 +23,8 @@ class CrashesWhenFreed:
 def load(path, fault=""):
     if fault == "refuse":
         raise ValueError("bad\nmodel")
+    if fault == "crash early":
+        os.abort()
     if fault == "free":
         return CrashesWhenFreed()
     return lambda inputs: run(inputs["x"], fault if inputs["x"].any() else "")

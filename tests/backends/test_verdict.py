@@ -68,9 +68,13 @@ def test_a_hang_is_a_timeout(model):
         assert judge(runner, model, [NEGATED]).status == "timeout"
 
 
-def test_a_crash_in_freeing_a_model_belongs_to_that_model(model):
-    with planted("free") as runner:
-        assert judge(runner, model, [NEGATED]).status == "crash"
+@pytest.mark.parametrize(
+    ("fault", "stage"), [("crash early", "load"), ("crash", "run"), ("free", "run")]
+)
+def test_a_crash_names_its_own_model_and_stage(model, fault, stage):
+    with planted(fault) as runner:
+        verdicts = [judge(runner, model, [NEGATED]) for _ in range(2)]
+    assert {(verdict.status, verdict.stage) for verdict in verdicts} == {("crash", stage)}
 
 
 @pytest.mark.parametrize(
