@@ -31,7 +31,8 @@ LOADED_NOTE = "loaded"
 """A file with the number of the last request that got past loading. It survives a crash."""
 
 _SAYS_UNSUPPORTED = re.compile(
-    r"\b(?:unsupported|unimplemented|not (?:yet |currently )?(?:registered or )?(?:supported|implemented)"
+    r"\b(?:unsupported|unimplemented"
+    r"|not (?:yet |currently )?(?:registered or )?(?:supported|implemented)"
     r"|only supports?|supports? only|only .{1,80} supported|supported only)\b"
     r"|(?:n't|not) (?:yet |currently )?support\b",
     re.IGNORECASE,
