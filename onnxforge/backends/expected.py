@@ -138,7 +138,7 @@ class _CaseMaker:
 
     def _tolerance(self, runs: Sequence[_Draft]) -> Tolerance:
         tolerance = case_tolerance(run.tolerance for run in runs)
-        return replace(tolerance, atol=0) if self._random else tolerance
+        return replace(tolerance, atol=0.0) if self._random else tolerance
 
     def _planned(self, request: DataRequest) -> list[_Draft]:
         given, values = request.outputs, request.spec.values

@@ -80,7 +80,8 @@ _APPROXIMATED = OperatorTable(
 # Any other operator is taken to sum terms of the size of its results.
 _MAGNITUDES: OperatorTable[_Magnitude] = OperatorTable(
     {
-        "Add Cast CastLike Cosh DequantizeLinear Div Exp LeakyRelu Mod Mul Pow PRelu Reciprocal "
+        "Add Cast CastLike Cosh DequantizeLinear Div Exp Expm1 LeakyRelu Log1p LRN Mod Mul Pow "
+        "PRelu Reciprocal "
         "ReduceL1 ReduceL2 ReduceProd ReduceSumSquare Softmax Sqrt Sub Tan": lambda *_: 0,
         "AveragePool GlobalAveragePool ReduceMean": _of_mean,
         "ReduceSum": _of_sum,

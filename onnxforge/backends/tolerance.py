@@ -28,9 +28,9 @@ _ASSUMED_ROUNDINGS = 16
 class Tolerance:
     """A value is right if it is within `atol + rtol * |expected|`."""
 
-    rtol: float = 0
-    atol: float = 0
-    peak: float = 0
+    rtol: float = 0.0
+    atol: float = 0.0
+    peak: float = 0.0
     """The largest finite size among the expected floats."""
     steady: bool = True
     """False if rounding alone can change a shape, a whole number, or which values are finite."""
@@ -64,9 +64,10 @@ def measure_tolerance(
         return replace(assumed, steady=False)
     atol = 0.0
     for sizes, gaps in _gaps(outputs, shaken):
-        # The median stands in where the few items that there are all lie far from zero.
         uncovered = float((_MARGIN * gaps - assumed.rtol / 2 * sizes).max())
-        atol = max(atol, uncovered, 2 * _MARGIN * float(np.median(gaps)))
+        # One run may by chance spare the items near zero, so their typical gap counts too.
+        typical = float(np.median(gaps[sizes <= np.median(sizes)]))
+        atol = max(atol, uncovered, 2 * _MARGIN * typical)
     steady = compare_outputs(outputs, shaken, rtol=assumed.rtol, atol=atol).matches
     return replace(assumed, atol=atol, steady=steady)
 
