@@ -24,6 +24,7 @@ AREAS = (
     "suite",
     "validate",
     "mutants",
+    "planted",
     "weights",
     "bundles",
     "architectures",

@@ -9,9 +9,9 @@ import numpy as np
 
 from onnxforge import inference
 from onnxforge.backends.protocol import RunResult
-from onnxforge.backends.randomness import is_random
+from onnxforge.backends.randomness import is_random, seeded
 from onnxforge.backends.reach import Reach
-from onnxforge.backends.runner import DEFAULT_TIME_LIMIT, Runner, is_installed
+from onnxforge.backends.runner import DEFAULT_TIME_LIMIT, MissingRuntimeError, Runner, is_installed
 from onnxforge.backends.smoke_run import try_model
 from onnxforge.backends.tolerance import (
     Tolerance,
@@ -114,6 +114,8 @@ class _CaseMaker:
     def make(self) -> ExpectedData:
         runs = [run for request in self._required for run in self._planned(request)]
         self._random = any(is_random(self._model, run.inputs.values) for run in runs)
+        if self._random:
+            self._model = seeded(self._model)
         is_given = all(self._is_given(run.given) for run in runs)
         try:
             runs = self._by_reference(runs)
@@ -122,7 +124,7 @@ class _CaseMaker:
             oracle = [] if is_given else ["onnxruntime"]
         else:
             oracle = [] if is_given else ["reference"]
-            if not is_given and is_installed(self._oracles.onnxruntime.backend):
+            if not is_given and self._has_second_witness():
                 runs, agrees = self._witnessed(runs)
                 oracle += ["onnxruntime"] if agrees else []
         return ExpectedData(
@@ -227,6 +229,14 @@ class _CaseMaker:
             if (self._random or is_fair) and (_is_finite(run) or not _is_finite(required[0])):
                 return run
         return None
+
+    def _has_second_witness(self) -> bool:
+        runner = self._oracles.onnxruntime
+        try:
+            return is_installed(runner.backend) and bool(runner.version)
+        except MissingRuntimeError as error:
+            self._warnings.append(f"only the reference gave its outputs: {error}")
+            return False
 
     def _witnessed(self, runs: Sequence[_Draft]) -> tuple[list[_Draft], bool]:
         """Return the runs that may be stored, and whether onnxruntime agrees on all of them."""

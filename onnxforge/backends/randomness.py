@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from onnx.helper import make_attribute
 
 from onnxforge.inference import ValueFacts
 from onnxforge.inference.propagate import propagate
@@ -27,6 +28,20 @@ def is_random(model: Model, inputs: Mapping[str, RuntimeValue]) -> bool:
             return True
         may_drop |= key.is_standard("Dropout") and any(node.input[2:])
     return may_drop and _drops_at_random(model, inputs)
+
+
+def seeded(model: Model) -> Model:
+    """Return a copy in which every random node has a seed, so that each build stores one draw."""
+    twin = model.copy()
+    nodes = (node for scope in scopes(twin.proto) for node in scope.body.node)
+    for number, node in enumerate(nodes, start=1):
+        key = OperatorKey.of(node)
+        if all(attribute.name != "seed" for attribute in node.attribute):
+            if key.is_standard(*_RANDOM_OPERATORS):
+                node.attribute.append(make_attribute("seed", float(number)))
+            elif key.is_standard("Dropout") and any(node.input[2:]):
+                node.attribute.append(make_attribute("seed", number))
+    return twin
 
 
 def _drops_at_random(model: Model, inputs: Mapping[str, RuntimeValue]) -> bool:

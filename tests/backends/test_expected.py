@@ -134,3 +134,15 @@ def test_further_data_overrides_a_default_unless_it_is_fed_by_position(oracles):
     x, w, y = (column(expected, name)[1] for name in "xwy")
     assert w.tolist() == [1, 2] and (y == x * w).all()
     assert column(data_of(oracles, text, by_position=True), "w") == [None]
+
+
+class Unimportable(OnnxRuntimeBackend):
+    def version(self):
+        raise ImportError("a library is missing")
+
+
+def test_an_onnxruntime_that_cannot_start_leaves_one_witness(oracles):
+    with Runner(Unimportable()) as broken:
+        expected = data_of(replace(oracles, onnxruntime=broken), SINE)
+    assert expected.oracle == ("reference",)
+    assert "a library is missing" in expected.warnings[0]
