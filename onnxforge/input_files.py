@@ -87,7 +87,8 @@ def _declared(model: Model) -> dict[str, ValueFacts]:
     return {info.name: ValueFacts.from_type(info.type) for info in model.proto.graph.input}
 
 
-def _required(model: Model) -> list[str]:
+def required_inputs(model: Model) -> list[str]:
+    """Return the inputs that have no initializer to fall back on."""
     graph = model.proto.graph
     stored = {tensor.name for tensor in graph.initializer}
     stored.update(sparse.values.name for sparse in graph.sparse_initializer)
@@ -123,7 +124,7 @@ def _by_name(value: Any, model: Model) -> Mapping[str, Any]:
         declared = _declared(model)
         return dict(pair for key in value for pair in _leaves(str(key), value[key], declared))
     values = value if isinstance(value, list | tuple) else [value]
-    names = _required(model)
+    names = required_inputs(model)
     if len(values) != len(names):
         raise ForgeError(
             f"it holds {count_of(len(values), 'value')} without a name, "
@@ -143,7 +144,7 @@ def _leaves(name: str, value: Any, declared: Mapping[str, object]) -> Iterator[t
 
 def _check_names(values: Mapping[str, Any], model: Model) -> None:
     declared = _declared(model)
-    missing = [name for name in _required(model) if name not in values]
+    missing = [name for name in required_inputs(model) if name not in values]
     for name in values:
         if name not in declared:
             known = [as_text(other) for other in missing or declared]
