@@ -12,7 +12,7 @@ from types import ModuleType
 
 from onnxforge.architectures.architecture import Architecture
 
-FAMILIES = ("encoders", "decoders", "seq2seq", "vision", "audio", "multimodal", "diffusion")
+FAMILIES = ("encoders", "decoders", "seq2seq", "vision", "audio", "multimodal", "diffusion", "timm")
 
 
 def find_architecture(name: str) -> Architecture | None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from onnxforge.recipes import Recipe
 from onnxforge.recipes.discovery import recipes_in
 
-FAMILIES = ("basic", "weights", "invalid", "dtypes", "ops", "arch")
+FAMILIES = ("basic", "weights", "invalid", "dtypes", "ops", "arch", "timm")
 
 SLOW_FAMILIES = {"ops": "onnx's own operator cases; list 'ops/*' to name them all."}
 """Families that take seconds to enumerate, with the line that stands for each in a summary."""

@@ -27,6 +27,7 @@ onnxforge build 'dtypes/int4.*' ops/add_bcast --test-data -o suite
 | [`dtypes/`](#dtypes) | Every dtype as an input, an initializer and an attribute |
 | [`ops/`](#ops) | onnx's own operator cases |
 | [`arch/`](#arch) | Tiny versions of real architectures |
+| [`timm/`](#timm) | Tiny versions of timm's convolutional nets |
 
 Outside `ops/`, a model's bytes are the same with every supported version of onnx, numpy and
 protobuf. Golden hashes hold them, and `python -m scripts.golden` rewrites those of the first four
@@ -80,6 +81,10 @@ ARCH = """\
 Each writes a folder. [Architectures](architectures.md) has the tasks and the parameters.
 """
 
+TIMM = """\
+Each writes a folder. [timm's nets](timm.md) has the checkpoints and their arguments.
+"""
+
 
 def files() -> dict[str, str]:
     """Give the page."""
@@ -90,6 +95,7 @@ def files() -> dict[str, str]:
         "dtypes": [DTYPES, _dtypes()],
         "ops": [OPS],
         "arch": [ARCH, _table(["Name", "Model"], ([_name(r), r.summary] for r in _in("arch")))],
+        "timm": [TIMM, _table(["Name", "Model"], ([_name(r), r.summary] for r in _in("timm")))],
     }
     parts = [INTRODUCTION]
     for family, paragraphs in sections.items():

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from onnxforge.architectures.registry import all_architectures
-from tests.architectures.helpers import built, contents
+from tests.architectures.helpers import TIMM_NETS, built, contents
 
 FOLDER = Path(__file__).with_name("golden")
 
@@ -29,11 +29,11 @@ def recorded(name):
 
 
 def rewrite(name):
-    tasks = all_architectures()[name].tasks
+    tasks = all_architectures()["default-timm-config" if name in TIMM_NETS else name].tasks
     hashes = {task: digest(contents(built(name, task=task))) for task in tasks}
     (FOLDER / f"{name}.json").write_text(json.dumps(hashes, indent=2, sort_keys=True) + "\n")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or all_architectures():
+    for name in sys.argv[1:] or [*all_architectures(), *TIMM_NETS]:
         rewrite(name)

@@ -8,11 +8,19 @@ import onnx
 import onnxruntime
 
 import onnxforge
+from onnxforge.architectures.timm.default_timm_config import NET_NAMES
+
+TIMM_NETS = [f"timm/{name}" for name in NET_NAMES]
+
+
+def recipe_name(key):
+    """The recipe of an architecture's name. One with a family, such as `timm/dla102`, stays."""
+    return key if "/" in key else f"arch/{key}"
 
 
 def built(key, **parameters):
     """A key built in memory."""
-    return onnxforge.build(f"arch/{key}", parameters=parameters)
+    return onnxforge.build(recipe_name(key), parameters=parameters)
 
 
 def contents(result):

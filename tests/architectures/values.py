@@ -60,10 +60,10 @@ def assert_near(actual, expected, label):
     )
 
 
-def check(name):
-    """Build an architecture, and check each of its model files against the recorded values."""
+def check(name, files=None):
+    """Check each model file of an architecture, built unless given, against the recorded values."""
     record = recorded(name)
-    files = contents(built(name, **record["parameters"]))
+    files = files or contents(built(name, **record["parameters"]))
     for file, run in record["models"].items():
         inputs = {tensor: _input(tensor, **entry) for tensor, entry in run["inputs"].items()}
         for first, later in _routes(file, files):

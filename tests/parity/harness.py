@@ -18,7 +18,7 @@ import transformers
 import onnxforge
 from onnxforge.architectures.registry import all_architectures
 from onnxforge.model.walk import scopes
-from tests.architectures.helpers import open_session
+from tests.architectures.helpers import open_session, recipe_name
 from tests.architectures.values import with_places
 
 TOLERANCE = 1e-4
@@ -102,8 +102,8 @@ def for_each(cases):
 
 def build(key, into, **parameters):
     """Build a key, and give its folder."""
-    onnxforge.build([f"arch/{key}"], into, parameters=parameters)
-    return Path(into, "arch", key)
+    onnxforge.build([recipe_name(key)], into, parameters=parameters)
+    return Path(into, recipe_name(key))
 
 
 def load_reference(case, folder, **options):

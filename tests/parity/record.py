@@ -12,6 +12,7 @@ import json
 import re
 import sys
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from onnxforge.architectures.registry import all_architectures
 from tests.architectures import values
+from tests.architectures.helpers import TIMM_NETS
 from tests.parity import harness, seq2seq
 
 
@@ -34,7 +36,9 @@ def all_cases():
 
 def compute(name, scratch):
     """The content of an architecture's file of values."""
-    case, module = _default_case(name)
+    case, module = _default_case("default-timm-config" if name in TIMM_NETS else name)
+    parameters = harness.recipe_parameters(case)
+    case = replace(case, key=name)
     runs = getattr(module, "reference_runs", reference_runs)(case, scratch)
     models = {
         file: {
@@ -43,7 +47,7 @@ def compute(name, scratch):
         }
         for file, (inputs, outputs) in runs.items()
     }
-    return {"parameters": harness.recipe_parameters(case), "models": models}
+    return {"parameters": parameters, "models": models}
 
 
 def reference_runs(case, scratch):
@@ -133,5 +137,5 @@ def rewrite(name):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for name in sys.argv[1:] or all_architectures():
+    for name in sys.argv[1:] or [*all_architectures(), *TIMM_NETS]:
         rewrite(name)

@@ -4,10 +4,11 @@ import pytest
 
 from onnxforge.architectures.registry import all_architectures
 from tests.architectures import values
+from tests.architectures.helpers import TIMM_NETS
 from tests.parity import record
 
 
-@pytest.mark.parametrize("name", all_architectures())
+@pytest.mark.parametrize("name", [*all_architectures(), *TIMM_NETS])
 def test_transformers_computes_the_recorded_values(name, tmp_path):
     recorded, fresh = values.recorded(name), record.compute(name, tmp_path)
     for file, run in fresh["models"].items():

@@ -36,7 +36,10 @@ def test_a_family_name_stands_for_the_family():
 @pytest.mark.parametrize(
     ("arguments", "unused"),
     [
-        (["build", "weights/*", "-o", "out"], ["basic", "invalid", "dtypes", "ops", "arch"]),
+        (
+            ["build", "weights/*", "-o", "out"],
+            ["basic", "invalid", "dtypes", "ops", "arch", "timm"],
+        ),
         (["list"], ["ops"]),
     ],
 )

@@ -128,9 +128,9 @@ def act(net: Net, x: Value) -> Value:
         return function(net, x)
 
 
-def activated(net: Net, x: Value) -> Value:
+def activated(net: Net, x: Value, variance: float = BEFORE_RECTIFIER) -> Value:
     """A batch norm and the activation."""
-    return act(net, normed(net, x, BEFORE_RECTIFIER))
+    return act(net, normed(net, x, variance))
 
 
 def conv_norm(
