@@ -22,6 +22,7 @@ AREAS = (
     "builder",
     "catalog",
     "suite",
+    "runtimes",
     "validate",
     "mutants",
     "planted",
