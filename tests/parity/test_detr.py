@@ -79,6 +79,16 @@ def test_the_processor_finds_boxes_in_the_outputs(key, tmp_path):
     harness.assert_close("boxes", ours.numpy(), theirs.detach().numpy())
 
 
+def test_optimum_gives_the_masks(tmp_path):
+    pair = prepare(masks(), tmp_path)
+    inputs = transformers.AutoImageProcessor.from_pretrained(pair.folder)(
+        picture(), return_tensors="pt"
+    )
+    model = optimum.ORTModelForCustomTasks.from_pretrained(pair.folder)
+    ours, theirs = (run(**inputs).pred_masks.detach().numpy() for run in (model, pair.reference))
+    harness.assert_close("pred_masks", ours, theirs)
+
+
 def test_the_backbone_as_transformers_5_describes_it_is_the_same(tmp_path):
     section = {"backbone": "resnet18", "out_indices": [1, 2, 3, 4], "output_stride": 16}
     ways = {

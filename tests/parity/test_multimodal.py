@@ -218,6 +218,15 @@ def test_a_pipeline_of_clip_scores_as_it_does_with_transformers(task, options, t
     assert len({round(item["score"], 3) for item in ours}) == len(ours)
 
 
+def test_optimum_scores_texts_and_images_with_groupvit(tmp_path):
+    pair = prepare(Case("groupvit", parameters=DEFAULT_SIZES), tmp_path)
+    processor = transformers.AutoProcessor.from_pretrained(pair.folder)
+    inputs = processor(images=picture(), text=["a cat", "rain"], padding=True, return_tensors="pt")
+    model = optimum.ORTModelForCustomTasks.from_pretrained(pair.folder)
+    ours, theirs = (run(**inputs).logits_per_image.detach() for run in (model, pair.reference))
+    harness.assert_close("logits_per_image", ours.numpy(), theirs.numpy())
+
+
 @pytest.mark.parametrize("key", ["clip", "trocr"])
 def test_one_processor_takes_both_images_and_text(key, tmp_path):
     processor = transformers.AutoProcessor.from_pretrained(build(key, tmp_path))
