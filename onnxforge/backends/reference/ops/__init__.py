@@ -16,4 +16,5 @@ from onnxforge.backends.reference.ops import (  # noqa: F401
     reshaping,
     resize,
     signals,
+    text,
 )

@@ -50,7 +50,7 @@ def _grid_taps(node: KernelNode, grid: Array, length: int) -> _Taps:
 
     x = low + (grid + 1) / 2 * (high - low)
     if node["mode"] == "nearest":
-        return [(np.rint(padded(x)), np.ones_like(x))]
+        return [(padded(np.rint(x)), np.ones_like(x))]
     if node["mode"].endswith("linear"):
         return _linear_taps(padded(x))
     places = [np.floor(x) + step for step in range(-1, 3)]

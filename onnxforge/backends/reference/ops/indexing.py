@@ -53,6 +53,12 @@ def _scattered(node: KernelNode, x: Array, index: tuple[Array, ...], updates: Ar
         result[(*index, ...)] = updates
     elif reduction in _COMBINE:
         _COMBINE[reduction].at(result, (*index, ...), updates)
+    elif reduction == "mean":
+        # Python's integers, since the sum may not fit the dtype.
+        total, counts = x.astype(x.dtype if is_float(x) else object), np.ones(x.shape, np.int64)
+        np.add.at(total, (*index, ...), updates.astype(total.dtype))
+        np.add.at(counts, (*index, ...), 1)
+        result = total / counts if is_float(x) else total // counts.astype(object)
     else:
         raise NotImplementedError(f"it has no reduction '{reduction}'")
     return result

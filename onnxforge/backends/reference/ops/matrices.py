@@ -86,7 +86,7 @@ def _attention(
     scale = node.get("scale", query.shape[3] ** -0.5)
     raw = query @ key.repeat(group, 1).swapaxes(2, 3) * scale
     capped = node["softcap"] * np.tanh(raw / node["softcap"]) if node["softcap"] > 0 else raw
-    bias = _attention_bias(node, mask, lengths, offset, raw.shape)
+    bias = attention_bias(node, mask, lengths, offset, raw.shape)
     biased = capped + bias
     weights = np.where(np.isneginf(bias).all(-1, keepdims=True), 0, softmax(biased, -1))
     result = weights @ value.repeat(group, 1)
@@ -94,9 +94,10 @@ def _attention(
     return merge_heads(result) if is_flat else result, key, value, stage
 
 
-def _attention_bias(
+def attention_bias(
     node: KernelNode, mask: Array | None, lengths: Array | None, offset: Any, shape: Sequence[int]
 ) -> Array:
+    """Return what Attention adds to its scores: minus infinity where a key is hidden."""
     keys = np.arange(shape[3])
     ahead = keys - (np.arange(shape[2])[:, None] + offset)
     visible = np.ones(ahead.shape, bool)

@@ -28,7 +28,8 @@ def _highest(dtype: np.dtype[Any]) -> Any:
 
 
 def _log_sum_exp(x: Array, axes: tuple[int, ...]) -> Any:
-    x = x.astype(np.float64, copy=False)
+    if not is_float(x):
+        raise NotImplementedError("the spec does not say where integers are rounded")
     top = x.max(axes, keepdims=True, initial=-np.inf)
     top = np.where(np.isfinite(top), top, 0)
     return np.log(_sum(np.exp(x - top), axes)) + top

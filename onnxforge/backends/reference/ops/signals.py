@@ -23,6 +23,10 @@ def _dft(node: KernelNode, x: Array, length: Any = None, given: Any = None) -> A
     if not node["onesided"]:
         return _pairs((np.fft.ifft if node["inverse"] else np.fft.fft)(signal, size, axis))
     if node["inverse"]:
+        if size is not None and x.shape[axis] > size // 2 + 1:
+            raise NotImplementedError(
+                "the spec does not say which frequencies a short length drops"
+            )
         return np.fft.irfft(signal, size, axis)[..., None]
     if x.shape[-1] == 2:
         raise ValueError("a one-sided transform takes a real signal")
