@@ -11,6 +11,7 @@ from onnxforge.backends.reference.ops import (  # noqa: F401
     ml_models,
     normalization,
     quantization,
+    random,
     recurrent,
     reductions,
     reshaping,

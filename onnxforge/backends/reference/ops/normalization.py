@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxforge.backends.reference.kernels import Array, KernelNode, along, axis_in, kernel
+from onnxforge.backends.reference.ops.random import generator
 from onnxforge.tensors.dtypes import dtype_of
 
 
@@ -102,5 +103,5 @@ def _dropout(node: KernelNode, x: Array, ratio: Any = None, training: Any = None
         if node.opset < 12 and node.wants(1):
             raise NotImplementedError("before opset 12, the mask of inference is not defined")
         return x, np.ones(x.shape, bool)
-    mask = np.random.RandomState(node.get("seed", 0) % 2**32).uniform(size=x.shape) >= ratio
+    mask = generator(node).uniform(size=x.shape) >= ratio
     return x.astype(np.float64) * mask / (1 - ratio), mask
