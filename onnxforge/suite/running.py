@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -22,6 +21,7 @@ from onnxforge.suite.gathering import CaseChoice, GatheredCases, gather_cases, i
 from onnxforge.suite.results import CaseScore, RuntimeScore, SuiteResult
 from onnxforge.suite.scoring import UNCHECKED, PassCriteria, as_score, is_unreadable, score_case
 from onnxforge.system.globs import Globs
+from onnxforge.system.guard import temporary_folder
 from onnxforge.system.pool import run_tasks
 from onnxforge.system.worker import WorkerLostError
 from onnxforge.targets import RecipeFilter, Target
@@ -98,7 +98,7 @@ def run_suite(
         for runtime in runtimes:  # One that cannot start says so before the long work.
             with runtime.runner() as runner:
                 _ = runner.version
-    with tempfile.TemporaryDirectory(prefix="onnxforge-") as scratch:
+    with temporary_folder() as scratch:
         gathered = gather_cases(choice, Path(scratch, "models"), jobs)
         scores, interrupted = _score_all(gathered.cases, runtimes, criteria, scratch, jobs)
     untried = [] if interrupted else [text for each in scores for text in _untried(gathered, each)]

@@ -4,8 +4,11 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from weakref import WeakSet
+
+from onnxforge.errors import ForgeError
 
 # Its input ends when we do. A shell starts in a hundredth of the time that Python takes.
 _SCRIPT = """
@@ -59,6 +62,15 @@ class CleanupGuard:
             self._process.stdin.close()
             self._process.returncode = 0  # It is not this process's child.
         self._process = self.folder = None
+
+
+@contextmanager
+def temporary_folder() -> Iterator[str]:
+    """Yield a folder that is removed after the block, or after our death."""
+    with closing(CleanupGuard()) as guard:
+        if guard.folder is None:
+            raise ForgeError("cannot make a temporary folder: set TMPDIR to one that is writable")
+        yield guard.folder
 
 
 def _disown_all() -> None:

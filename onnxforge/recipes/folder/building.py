@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import signal
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
@@ -23,6 +22,7 @@ from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.results import BuildResult, RecipeResult
 from onnxforge.recipes.run_job import Finish, Outcome
 from onnxforge.system.atomic_files import folder_lock
+from onnxforge.system.guard import temporary_folder
 from onnxforge.system.pool import run_tasks
 from onnxforge.system.worker import CrashError, WorkerLostError
 from onnxforge.wording import count_of
@@ -97,7 +97,7 @@ def _run(
     with ExitStack() as stack:
         scratch = None
         if settings.test_data:
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxforge-"))
+            scratch = stack.enter_context(temporary_folder())
         if len(jobs) > 1:  # Otherwise the bar is left to the writing of a large file.
             advance = stack.enter_context(progress.task("Building", len(jobs)))
             stack.enter_context(_ticking(advance))
