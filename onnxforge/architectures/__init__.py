@@ -8,8 +8,8 @@ The modules, from the bottom up:
 - `architecture`: what describes one architecture.
 - `blocks`: the mathematics that architectures share.
 - `tasks`, `preprocessors`: the inputs, outputs and side files that optimum's loaders expect.
-- `encoders`, `decoders`, `seq2seq`, `vision`, `audio`, `multimodal`: the families. Each module
-  lists its `ARCHITECTURES`: the one that it is named after, and the close relatives.
-- `timm`: the convolutional nets of that library.
+- `encoders`, `decoders`, `seq2seq`, `vision`, `audio`, `multimodal`, `diffusion`, `timm`: the
+  families. Each module lists its `ARCHITECTURES`: the one that it is named after, and the close
+  relatives.
 - `registry`: finds the architectures. `onnxforge.catalog.arch` makes a recipe of each.
 """

@@ -66,6 +66,12 @@ def test_what_a_checkpoint_lacks_and_what_is_not_built_is_named(tmp_path):
         assert not any(name.startswith(part) for name in result.files)
 
 
+def test_a_model_that_asks_for_float32_is_named_in_float16(tmp_path):
+    folder = checkpoint(tmp_path, vae={"force_upcast": True})
+    [warning] = built(SD, checkpoint=folder, dtype="float16").warnings
+    assert "vae/config.json: force_upcast" in warning
+
+
 def test_a_refiner_has_one_text_encoder_and_five_time_ids(tmp_path):
     index = {
         "_class_name": "StableDiffusionXLImg2ImgPipeline",

@@ -1,10 +1,15 @@
 """Published checkpoints, and checkpoints in other dtypes, give what transformers gives."""
 
+import shlex
+import subprocess
+import sys
+
 import pytest
 import torch
 import transformers
 from optimum.onnxruntime import ORTModelForCausalLM
 
+import onnxforge
 from tests.parity.harness import (
     Case,
     Pair,
@@ -59,3 +64,13 @@ def test_weights_are_read_in_any_dtype(dtype, tmp_path):
 @for_each([Case(key, parameters={"dtype": "float16"}) for key in ("bloom", "gpt2", "llama")])
 def test_float16_stays_near_float32(case, tmp_path):
     assert_same_outputs(prepare(case, tmp_path), tolerance=0.03)
+
+
+def test_the_command_in_the_caveat_converts_pickled_shards(tmp_path):
+    pair, folder = prepare(Case("gpt2"), tmp_path), tmp_path / "it's pickled"
+    pair.reference.save_pretrained(folder, safe_serialization=False, max_shard_size="100KB")
+    [caveat] = onnxforge.build("arch/gpt2", parameters={"checkpoint": folder}).caveats
+    subprocess.run([sys.executable, *shlex.split(caveat.partition(": python ")[2])], check=True)
+    converted = onnxforge.build("arch/gpt2", parameters={"checkpoint": folder})
+    assert not converted.caveats
+    assert converted.model.SerializeToString() == (pair.folder / "model.onnx").read_bytes()

@@ -8,7 +8,7 @@ import transformers
 from optimum import onnxruntime as optimum
 
 from onnxforge.architectures.architecture import TinySizes
-from onnxforge.architectures.multimodal import clip, groupvit, vision_encoder_decoder
+from onnxforge.architectures.multimodal import clip, groupvit, pix2struct, vision_encoder_decoder
 from onnxforge.architectures.vision import swin
 from tests.parity import harness
 from tests.parity.harness import Case, assert_same_scores, build, every_task, for_each, prepare
@@ -149,14 +149,21 @@ def test_float16_stays_near_float32(case, tmp_path):
         clip.VISION_SCHEMA,
         groupvit.TEXT_SCHEMA,
         groupvit.VISION_SCHEMA,
+        pix2struct.TEXT_SCHEMA,
+        pix2struct.VISION_SCHEMA,
         swin.DONUT_SCHEMA,
         vision_encoder_decoder.TROCR_SCHEMA,
     ],
     ids=lambda schema: schema.model_type,
 )
 def test_absent_settings_of_a_section_take_the_defaults_of_transformers(schema):
-    # transformers does not register the sections of GroupViT.
-    unlisted = (transformers.GroupViTTextConfig, transformers.GroupViTVisionConfig)
+    # transformers does not register the sections of GroupViT and Pix2Struct.
+    unlisted = (
+        transformers.GroupViTTextConfig,
+        transformers.GroupViTVisionConfig,
+        transformers.Pix2StructTextConfig,
+        transformers.Pix2StructVisionConfig,
+    )
     classes = {config_class.model_type: config_class for config_class in unlisted}
     config = (classes.get(schema.model_type) or transformers.CONFIG_MAPPING[schema.model_type])()
     theirs = json.loads(config.to_json_string(use_diff=False))

@@ -60,6 +60,7 @@ def _box_vectors(net: Net, text: Text, size: int) -> Value:
     edge_size, side_size = config.size("coordinate_size"), config.size("shape_size")
     meaning = "4 * coordinate_size + 2 * shape_size"
     family.require_size(config, "hidden_size", 4 * edge_size + 2 * side_size, meaning)
+    assert text.boxes is not None
     edges = [g.Gather(text.boxes, index, axis=2) for index in range(4)]
     parts = [
         embedding(net[f"{axis}_position_embeddings"], edge, rows, edge_size)
@@ -123,6 +124,7 @@ def _read_page(root: Net, inputs: Sequence[str]) -> _Page:
     g, config, net = root.g, root.config, root.base("layoutlmv3")
     text = text_inputs(net, inputs)
     x, mask, boxes, axis = _WORDS(net, text), text.mask, text.boxes, TOKENS[1]
+    assert mask is not None
     assert boxes is not None
     image_boxes = _image_boxes(config) if config.flag("visual_embed") else None
     if image_boxes is not None:

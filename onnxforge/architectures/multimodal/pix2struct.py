@@ -21,7 +21,7 @@ from onnxforge.architectures.blocks.relative_bias import configured_buckets, rel
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config, Schema
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Axes, Net
 from onnxforge.architectures.preprocessors import Tokenizer
 from onnxforge.architectures.seq2seq import family
 from onnxforge.architectures.tasks import seq2seq
@@ -98,7 +98,7 @@ def _example_patches(net: Net, shape: tuple[int, ...]) -> NDArray[Any]:
 def _encode(root: Net) -> seq2seq.Encoded:
     g, net = root.g, root["encoder"].with_config(_vision_config(root.job.config))
     size, values = net.config.size("hidden_size"), net.config.size("patch_embed_hidden_size")
-    axes = [*seq2seq.SOURCE, len(_PLACES) + values]
+    axes: Axes = [*seq2seq.SOURCE, len(_PLACES) + values]
     patches = net.input("flattened_patches", net.dtype, axes, partial(_example_patches, net))
     mask = token_input(net, "attention_mask", seq2seq.SOURCE)
 

@@ -31,6 +31,7 @@ _WEIGHT_STEMS = {"diffusers": "diffusion_pytorch_model", "transformers": "model"
 # The parts that are no models, and the file of each that is no tokenizer.
 _SETTINGS_FILES = {"scheduler": "scheduler_config.json", "feature_extractor": PREPROCESSOR}
 _COPIED = (*_SETTINGS_FILES, "tokenizer", "tokenizer_2")
+_NEEDS_FLOAT32 = ("force_upcast", "upcast_attention")
 # Pipelines that start from an image have the models of the one without this in its name.
 _FROM_IMAGE = re.compile("Img2Img|Inpaint")
 
@@ -103,10 +104,9 @@ def _write_component(
 ) -> None:
     """Write one model's files, each with a `config.json` that states every setting that we read."""
     schema = component.schema
-    if isinstance(origin, Checkpoint):
-        stored, settings, source = origin, origin.config, str(origin.folder / "config.json")
-    else:
-        stored, settings, source = None, origin, TINY_SOURCE
+    stored = origin if isinstance(origin, Checkpoint) else None
+    settings = origin.config if isinstance(origin, Checkpoint) else origin
+    source = str(stored.folder / "config.json") if stored else TINY_SOURCE
     # A setting of the whole pipeline may decide a model's inputs, as that of SDXL's refiner does.
     config = schema.read({**index, **settings}, source)
     job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph)
@@ -120,6 +120,9 @@ def _write_component(
     describe_test_data(ctx, job, models)
     if stored:
         warn_of_weights(ctx, stored, job.weights)
+    for name in _NEEDS_FLOAT32:
+        if dtype == "float16" and settings.get(name) is True:
+            ctx.warn(f"{source}: {name} asks for float32, so this model may overflow in float16")
 
 
 def _published(
