@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 100
 """How deep calls and subgraphs are followed."""
+MAX_FOLLOWED_RANK = 1024
+"""A few nodes can double a rank at each step. Past this, the shape counts as unknown."""
 _SPARE_VISITS = 300_000
 _VISITS_PER_NODE = 10
 
@@ -101,6 +103,10 @@ class Propagator:
         self._visits = 0
         self.cut_short = False
         """Whether a limit kept some call or branch from being followed."""
+        self.lost_a_rank = False
+        """Whether some value has more axes than are followed."""
+        self._last_run = WalkState({})
+        self._varied: set[Hashable] = set()
 
     def may_go_on(self, depth: int = 0) -> bool:
         """Whether the limits allow one more walk. If they do not, that is remembered."""
@@ -121,12 +127,38 @@ class Propagator:
             for body in group
             if body is not main and body not in self._own_problems
         ]
-        states.append(self._state_for(main))
+        self._last_run = self._state_for(main)
+        states.append(self._last_run)
         self._walk(main, self._main_inputs(states[-1]) | dict(inputs), states[-1])
         return ModelFacts(
             {body: values for state in states for body, values in state.values.items()},
             [problem for state in states for problem in state.problems],
         )
+
+    def vary(self, inputs: Mapping[str, ValueFacts]) -> list[PlacedProblem]:
+        """Change some inputs of the last `run`, and infer again only what follows from them.
+
+        The problems are those of the nodes that are reached. The walk ends where it would only
+        repeat the rest of an earlier one, as in a chain of Ifs with a condition each.
+        """
+        main, before = self._outline.main, self._last_run.values[self._outline.main]
+        state = replace(self._state_for(main), disputed=set(self._last_run.disputed))
+        values = state.values[main] = dict(before)
+        distrusted = self._distrusted.get(main, ())
+        for name, value in inputs.items():
+            if name not in distrusted:
+                is_declared = name in self._stated[main].declared and name not in main.redefined
+                values[name] = self._as_declared(main, name, value, state) if is_declared else value
+        for node, is_only in main.affected_by(
+            inputs, lambda name: values.get(name) != before.get(name)
+        ):
+            if is_only:
+                rest = (node, *(values.get(name) for name in node.reads))
+                if rest in self._varied:
+                    break
+                self._varied.add(rest)
+            self._visit(main, [node], state)
+        return state.problems
 
     def _state_for(self, root: Body, binding: Binding | None = None, depth: int = 0) -> WalkState:
         return WalkState(usable_imports(self._outline.proto, root), binding, depth)
@@ -160,7 +192,6 @@ class Propagator:
 
     def _walk(self, body: Body, known: FactsByName, state: WalkState) -> Sequence[ValueFacts]:
         """Infer the outputs of `body` from its inputs and the outer values that it reads."""
-        self._visits += len(body.nodes)
         stated = self._stated_in(body)
         declared, redefined = stated.declared, body.redefined
         distrusted = self._distrusted.get(body, ())
@@ -168,7 +199,18 @@ class Propagator:
         for name in dict.fromkeys([*body.inputs, *body.initializers]):
             if name in declared and name not in distrusted and name not in redefined:
                 values[name] = self._as_declared(body, name, values.get(name, UNKNOWN), state)
-        for node in self._nodes_of(body):
+        self._visit(body, self._nodes_of(body), state)
+        return tuple(values.get(name, UNKNOWN) for name in body.outputs)
+
+    def _visit(self, body: Body, nodes: Iterable[Node], state: WalkState) -> None:
+        values, declared, redefined = (
+            state.values[body],
+            self._stated[body].declared,
+            body.redefined,
+        )
+        distrusted = self._distrusted.get(body, ())
+        for node in nodes:
+            self._visits += 1
             proto = state.binding.resolve(node) if state.binding else node.proto
             inputs = [values.get(name, UNKNOWN) for name in node.inputs]
             results = self._results(node, proto, inputs, state)
@@ -179,13 +221,14 @@ class Propagator:
             for name, value in zip(node.outputs, results, strict=False):
                 if name in distrusted:
                     continue
+                if value.shape and len(value.shape) > MAX_FOLLOWED_RANK:
+                    value, self.lost_a_rank = value.without_shape(), True
                 if name in redefined:
                     values[name] = union(values.get(name, value), value)
                 elif name in declared:
                     values[name] = self._as_declared(body, name, value, state)
                 else:
                     values[name] = value
-        return tuple(values.get(name, UNKNOWN) for name in body.outputs)
 
     def _nodes_of(self, body: Body) -> Sequence[Node]:
         return body.order

@@ -6,8 +6,9 @@ objects. An outline is read-only, and holds for invalid models too. After an edi
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -266,6 +267,33 @@ class Body:
             for body in node.bodies:
                 if name in body.free:
                     yield from body.readers(name)
+
+    def affected_by(
+        self, names: Iterable[str], has_changed: Callable[[str], bool]
+    ) -> Iterator[tuple[Node, bool]]:
+        """Yield in order the nodes that read `names`, or an output of those that `has_changed`.
+
+        That is asked once the caller has dealt with the node. With each node comes whether it is
+        the only one that is waiting, so that all further changes pass through it.
+        """
+        waiting: list[int] = []
+        queued: set[int] = set()
+        place = -1
+        while True:
+            readers = (node for name in names for node in self._direct_readers.get(name, ()))
+            for later in {self._places[node] for node in readers} - queued:
+                if later > place:
+                    queued.add(later)
+                    heapq.heappush(waiting, later)
+            if not waiting:
+                return
+            node = self.order[place := heapq.heappop(waiting)]
+            yield node, not waiting
+            names = filter(has_changed, node.outputs)
+
+    @cached_property
+    def _places(self) -> dict[Node, int]:
+        return {node: place for place, node in enumerate(self.order)}
 
     def producer(self, name: str) -> Node | None:
         """Return the node that makes what `name` means here, if a node does."""

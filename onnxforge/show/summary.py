@@ -4,19 +4,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from onnx import TensorProto, ValueInfoProto
+from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from onnxforge.model import Model, walk
 from onnxforge.model.descriptions import operator_name, quote
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import is_stripped
 from onnxforge.model.opsets import opsets
+from onnxforge.model.outline import Outline
 from onnxforge.tensors.dtypes import DTYPES, describe_dtype
 from onnxforge.tensors.encoding import element_count
 from onnxforge.tensors.type_text import describe_type
 from onnxforge.weights import sparse_weights
 from onnxforge.wording import as_text, count_of, describe_size, first_few
 
+_MAX_CALLED_NODES = 200_000
 _NAMES_SHOWN = 5
 _LARGEST_SIZE = 2**63
 
@@ -53,6 +55,8 @@ class Summary:
     weights: tuple[WeightTotal, ...]
     sparse: tuple[str, ...]
     """The weights that follow the 2:4 pattern."""
+    sparse_searched: bool
+    """False if the model's calls unfold to too many nodes to look for those."""
     sparse_tensors: tuple[str, ...]
     """The tensors that are stored as indices and values."""
     stripped: tuple[str, ...]
@@ -78,6 +82,8 @@ class Summary:
         )
 
     def _special_weights(self) -> Iterator[tuple[str, str]]:
+        if not self.sparse_searched:
+            yield "2:4 sparse", "not searched for, because the calls unfold too far"
         for title, names in (
             ("2:4 sparse", self.sparse),
             ("stored sparse", self.sparse_tensors),
@@ -86,6 +92,13 @@ class Summary:
         ):
             if names:
                 yield title, first_few(names, _NAMES_SHOWN)
+
+
+def _called_nodes(proto: ModelProto) -> int:
+    if not proto.functions:
+        return 0
+    outline = Outline.of(proto)
+    return outline.call_graph.inlined(outline.main, *outline.functions.values())[0]
 
 
 def _weight_row(total: WeightTotal) -> tuple[str, str]:
@@ -107,6 +120,8 @@ def summarize(model: Model) -> Summary:
     operators = Counter(operator_name(node) for scope in scopes for node in scope.body.node)
     values = [site for site in sites if not site.is_indices]
     external = (external_entries(site.tensor) for site in sites if is_external(site.tensor))
+    searched = _called_nodes(proto) <= _MAX_CALLED_NODES
+    patterns = sparse_weights(model) if searched else ()
     return Summary(
         ir_version=proto.ir_version,
         opsets={domain or "ai.onnx": version for domain, version in opsets(proto).items()},
@@ -116,7 +131,8 @@ def summarize(model: Model) -> Summary:
         outputs=_ports(proto.graph.output),
         operators=dict(sorted(operators.items(), key=lambda item: (-item[1], item[0]))),
         weights=_totals(site.tensor for site in sites),
-        sparse=tuple(report.name for report in sparse_weights(model) if report.action == "sparse"),
+        sparse=tuple(report.name for report in patterns if report.action == "sparse"),
+        sparse_searched=searched,
         sparse_tensors=tuple(site.name for site in values if site.sparse is not None),
         stripped=tuple(site.name for site in values if is_stripped(site.tensor)),
         data_files=tuple(sorted({entries.get("location", "") for entries in external})),

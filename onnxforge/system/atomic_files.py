@@ -49,7 +49,7 @@ class StagedFile:
         A file keeps the permissions of the one that it replaces. A new one that is `part_of` an
         existing file, as data is of a model, takes those of that file.
         """
-        self._replaced = _file_status(path) or (part_of and _file_status(part_of))
+        self._replaced = _file_status(path) or _file_status(part_of or path)
         self.path = path
         self._slot = slot
         self._temporary: Path | None = None

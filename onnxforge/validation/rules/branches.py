@@ -51,7 +51,7 @@ _Choices = tuple[_Choice, ...]
     once=True,
 )
 def branch_mismatch(main: Body, context: CheckContext) -> Iterator[Finding]:
-    """Walk the model again for each choice, and report what fails only then.
+    """Infer again what each choice changes, and report what fails only then.
 
     Fixing the input rather than one If keeps Ifs on the same input in step.
     """
@@ -68,7 +68,7 @@ def branch_mismatch(main: Body, context: CheckContext) -> Iterator[Finding]:
         if not propagator.may_go_on():
             return
         assumed = {choice.input: _holding(inputs[choice.input], choice.value) for choice in path}
-        for finding in findings_of(propagator.run({**fixed, **assumed})):
+        for finding in findings_of(propagator.vary(assumed)):
             if finding.severity == "error" and _site(finding) not in blamed:
                 blamed.add(_site(finding))
                 message = f"when {', and '.join(map(str, path))}: {finding.message}"

@@ -5,10 +5,10 @@ The pass also finds the faults against an operator's schema, whose rules are in 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from onnxforge.inference.propagate import ModelFacts
+from onnxforge.inference.placed_problems import PlacedProblem
 from onnxforge.model.outline import Body
 from onnxforge.validation.checks import CheckContext, Phase, check
 from onnxforge.validation.findings import Finding, Rule, make_finding
@@ -74,12 +74,12 @@ _RULES = {item.name: item for item in (vars(nodes) | globals()).values() if isin
 @check(Phase.INFERENCE, once=True)
 def _inferred_problems(main: Body, context: CheckContext) -> Iterator[Finding]:
     assert context.facts
-    return findings_of(context.facts)
+    return findings_of(context.facts.problems)
 
 
-def findings_of(facts: ModelFacts) -> Iterator[Finding]:
+def findings_of(problems: Iterable[PlacedProblem]) -> Iterator[Finding]:
     """Yield each problem that inference met as a finding of the rule that it names."""
-    for problem in facts.problems:
+    for problem in problems:
         finding = make_finding(_RULES[problem.rule], problem.message, problem.at, problem.value)
         if calls := problem.calls:
             route = "".join(f"{call.body.path}/{call.label}/" for call in calls)

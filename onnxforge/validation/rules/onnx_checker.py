@@ -11,7 +11,7 @@ from google.protobuf.message import EncodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from onnxforge.inference import ValueFacts
-from onnxforge.inference.propagate import MAX_DEPTH
+from onnxforge.inference.propagate import MAX_DEPTH, MAX_FOLLOWED_RANK
 from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.edits import remove_entries
 from onnxforge.model.external import is_external
@@ -99,7 +99,7 @@ def check_skipped(main: Body, context: CheckContext) -> Iterator[Issue]:
 def checker_rejected(main: Body, context: CheckContext) -> Iterator[Issue]:
     broken = {error.rule for error in context.errors}
     if broken <= _HARMLESS | _SEEN_BY_INFERENCE:
-        yield from _ask_checker(context.model, context.outline, broken)
+        yield from _ask_checker(context, broken)
     if not broken <= _HARMLESS and broken.issubset(context.ignored):
         yield _skipped(
             "onnx's checker was not run in full, because it would stop at an ignored error"
@@ -110,20 +110,22 @@ def _skipped(message: str, at: Node | None = None) -> Issue:
     return Issue(message, at, rule=check_skipped)
 
 
-def _ask_checker(model: Model, outline: Outline, broken: set[str]) -> Iterator[Issue]:
+def _ask_checker(context: CheckContext, broken: set[str]) -> Iterator[Issue]:
     """Report the first objection of onnx's checker to a model that breaks the rules `broken`."""
-    proto, has_operands = _checkable_copy(model, outline)
+    outline = context.outline
+    proto, has_operands = _checkable_copy(context.model, outline)
     added_nodes, depth = outline.call_graph.inlined(outline.main)
-    can_inline = added_nodes <= _MAX_INLINED_NODES and depth <= MAX_DEPTH
+    obstacle = None
+    if added_nodes > _MAX_INLINED_NODES or depth > MAX_DEPTH:
+        obstacle = "the calls are too many or too deep"
+    elif context.propagator and context.propagator.lost_a_rank:
+        obstacle = f"a value has more than {MAX_FOLLOWED_RANK:,} axes"
+    elif not has_operands:
+        obstacle = "a constant's values are missing"
     may_infer = broken <= _HARMLESS
-    full = may_infer and has_operands and can_inline
-    if may_infer and not full:
-        cause = (
-            "a constant's values are missing"
-            if can_inline
-            else "the calls are too many or too deep"
-        )
-        yield _skipped(f"onnx's own inference was not run, because {cause}")
+    full = may_infer and not obstacle
+    if may_infer and obstacle:
+        yield _skipped(f"onnx's own inference was not run, because {obstacle}")
     try:
         if declarations.MISSING_SHAPE.name in broken:
             _check_without_ranks(proto, full=full)
