@@ -13,7 +13,7 @@ _NOISE = re.compile(r"Caused by:|^\s+\d+: ", re.MULTILINE)
 # By design, it takes shapes, axes and scales only from constants.
 _LACKS = re.compile(
     r"(?:be|as) (?:an? )?(?:const|known|determined)|Expect constant|is variable|is a const"
-    r"|Neither sizes nor scales|can not be typed|are not const"
+    r"|Neither sizes nor scales|can not be typed|are not const|unknown ONNX TensorProto.DataType"
 )
 
 
