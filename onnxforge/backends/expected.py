@@ -205,28 +205,34 @@ class _CaseMaker:
         for inputs in self._further_inputs(first):
             if is_heavy and _item_count(inputs) >= _item_count(first):
                 continue
-            if tried := self._tried(inputs, required):
+            if (tried := self._tried(inputs, required)) and _keeps_strict(tried, required):
                 reach.add(tried.reach)
                 yield tried
         if is_heavy or self._random or not self._vary:
             return
         for variation in further_inputs.VARIATIONS:
-            for inputs in further_inputs.varied_values(first, variation):
-                if not reach.wants(variation) or not (tried := self._tried(inputs, required)):
-                    break
-                if tried.reach.reached - reach.reached:
+            yield from self._rescaled_runs(variation, required, reach)
+
+    def _rescaled_runs(
+        self, variation: further_inputs.Variation, required: Sequence[_Draft], reach: Reach
+    ) -> Iterator[_Draft]:
+        for inputs in further_inputs.varied_values(required[0].inputs, variation):
+            if not (missed := reach.missed(variation)):
+                return
+            tried = self._tried(inputs, required)
+            new = tried.reach.reached - reach.reached if tried else set()
+            if tried and _keeps_strict(tried, required, any(goal.is_sharp for goal in new)):
+                if new:
                     reach.add(tried.reach)
                     yield tried
+            elif not any(goal.is_sharp for goal in missed):
+                return  # Larger factors would fare worse.
 
     def _tried(self, inputs: InputSet, required: Sequence[_Draft]) -> _Draft | None:
-        """Return a further run, unless it fails or would make the case less fair or less strict."""
+        """Return a further run, unless it fails, is decided by rounding, or brings NaN."""
         with suppress(_NoOutputsError):
             run = self._observed(_Draft(inputs, further=True))
-            own = run.tolerance
-            atol = max(each.tolerance.atol for each in required)
-            peak = max(each.tolerance.peak for each in required) or own.peak
-            is_fair = own.steady and own.atol <= _MAX_WIDENING * max(atol, own.rtol * peak / 32)
-            if (self._random or is_fair) and (_is_finite(run) or not _is_finite(required[0])):
+            if run.tolerance.steady and (_is_finite(run) or not _is_finite(required[0])):
                 return run
         return None
 
@@ -310,6 +316,15 @@ class _CaseMaker:
                 outputs = dict(zip(self._output_names, result.outputs, strict=True))
                 runs.append(_Draft(inputs, {}, outputs, assumed_tolerance(result.outputs)))
         return [run for run in runs if _is_finite(run)]
+
+
+def _keeps_strict(run: _Draft, required: Sequence[_Draft], is_valuable: bool = False) -> bool:
+    """Tell whether a further run leaves the case's one tolerance strict enough for the first."""
+    own = run.tolerance
+    atol = max(each.tolerance.atol for each in required)
+    peak = max(each.tolerance.peak for each in required) or own.peak
+    negligible = own.rtol * peak * (1 if is_valuable else 1 / 32)
+    return own.atol <= _MAX_WIDENING * max(atol, negligible)
 
 
 def _unmeasured(outputs: Mapping[str, RuntimeValue]) -> Tolerance:

@@ -25,6 +25,11 @@ class Goal(NamedTuple):
     reached_by: Variation
     """How inputs most likely have to change to get there."""
 
+    @property
+    def is_sharp(self) -> bool:
+        """Whether the node does something else past this point, and not just more of the same."""
+        return self.side not in ("low tail", "high tail", "overflow", "epsilon")
+
 
 _Sides = Iterator[tuple[str, Variation, Any]]
 """Each side's name, its variation, and whether any item lies there."""
@@ -49,10 +54,10 @@ def _hard_sigmoid(inputs: Sequence[Any], output: Any) -> _Sides:
     yield "high", "large", (output == 1).any()
 
 
-def _past(bound: float, variation: Variation) -> _SidesOf:
+def _past(bound: float, variation: Variation, name: str = "bound") -> _SidesOf:
     def sides(inputs: Sequence[Any], output: Any) -> _Sides:
-        yield "low", variation, (inputs[0] < -bound).any()
-        yield "high", variation, (inputs[0] > bound).any()
+        yield f"low {name}", variation, (inputs[0] < -bound).any()
+        yield f"high {name}", variation, (inputs[0] > bound).any()
 
     return sides
 
@@ -92,7 +97,8 @@ _SIDES: OperatorTable[_SidesOf] = OperatorTable(
         "Greater GreaterOrEqual Less LessOrEqual": _comparison,
         "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization": _epsilon,
         "Abs Celu Elu LeakyRelu PRelu Relu Selu Sign": _past(0, "signed"),
-        "Erf Gelu HardSwish Mish Shrink Sigmoid Swish Tanh ThresholdedRelu": _past(3, "large"),
+        "HardSwish Shrink ThresholdedRelu": _past(3, "large"),
+        "Erf Gelu Mish Sigmoid Swish Tanh": _past(3, "large", "tail"),
     }
 )
 
@@ -122,6 +128,6 @@ class Reach:
         self.goals |= other.goals
         self.reached |= other.reached
 
-    def wants(self, variation: Variation) -> bool:
-        """Whether a goal that was missed may be reached by this variation."""
-        return any(goal.reached_by == variation for goal in self.goals - self.reached)
+    def missed(self, variation: Variation) -> list[Goal]:
+        """Return the goals that no run has reached, and that this variation may."""
+        return [goal for goal in self.goals - self.reached if goal.reached_by == variation]

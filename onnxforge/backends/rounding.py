@@ -11,10 +11,10 @@ from onnx import NodeProto
 
 from onnxforge.operators import KEEPS_VALUES, OperatorKey, OperatorTable, traits
 
-#: By dtype, the largest relative noise. The wide types get several times their real rounding, which
-#: leaves room for approximate kernels and keeps the measurement clear of the processor's own
-#: rounding. float64 kernels often hold float32 constants.
-NOISE = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-20, "float64": 2**-27}
+#: By dtype, the largest relative noise. It is several times the real rounding, which leaves room
+#: for approximate kernels and keeps the measurement clear of the processor's own rounding.
+#: float64 kernels often hold float32 constants.
+NOISE = {"float16": 2**-9, "bfloat16": 2**-6, "float32": 2**-20, "float64": 2**-27}
 
 # Runtimes quantize values that they have computed in another order, or in integers.
 _ONE_STEP_OFF = 0.03

@@ -19,7 +19,6 @@ _RTOL = {"float16": 5e-3, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-6}
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 # A recipe's outputs may be typed with few digits. This is what onnx's own runner allows.
 _RECIPE_RTOL = 1e-3
-_MARGIN = 2
 # Where the conditioning cannot be measured, this many roundings are assumed to add up.
 _ASSUMED_ROUNDINGS = 16
 
@@ -64,10 +63,11 @@ def measure_tolerance(
         return replace(assumed, steady=False)
     atol = 0.0
     for sizes, gaps in _gaps(outputs, shaken):
-        uncovered = float((_MARGIN * gaps - assumed.rtol / 2 * sizes).max())
-        # One run may by chance spare the items near zero, so their typical gap counts too.
-        typical = float(np.median(gaps[sizes <= np.median(sizes)]))
-        atol = max(atol, uncovered, 2 * _MARGIN * typical)
+        if (moved := gaps > 0).any():
+            sizes, gaps = sizes[moved], gaps[moved]
+            # One run may by chance spare the items near zero, so their typical gap counts too.
+            typical = float(np.median(gaps[sizes <= np.median(sizes)]))
+            atol = max(atol, float((gaps - assumed.rtol / 4 * sizes).max()), 3 * typical)
     steady = compare_outputs(outputs, shaken, rtol=assumed.rtol, atol=atol).matches
     return replace(assumed, atol=atol, steady=steady)
 
@@ -93,7 +93,7 @@ def recipe_tolerance(
     # A larger error is no rounding, and no tolerance should hide it.
     if compare_outputs(given, computed, rtol=rtol, atol=2 * rtol * own.peak):
         for sizes, gaps in _gaps(given, computed):
-            atol = max(atol, measured.atol + float((_MARGIN * gaps - rtol * sizes).max()))
+            atol = max(atol, measured.atol + float((2 * gaps - rtol * sizes).max()))
     return replace(measured, rtol=rtol, atol=atol, peak=max(measured.peak, own.peak))
 
 

@@ -25,7 +25,7 @@ def test_moving_values_needs_no_absolute_tolerance():
 
 def test_cancellation_widens_it_by_what_float32_loses():
     # Near 1000, float32 has steps of 2**-14.
-    assert 2**-14 < tolerance_of("a = Add(x, big) y = Sub(a, big)").atol < 0.01
+    assert 2**-14 <= tolerance_of("a = Add(x, big) y = Sub(a, big)").atol < 0.01
 
 
 def test_it_shrinks_with_the_values():
