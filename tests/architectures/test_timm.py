@@ -103,6 +103,7 @@ def test_a_file_that_cannot_be_followed_is_refused_by_name(net, document, messag
         ("mobilenetv3_small_050", {"output_stride": 16}, "model_args.output_stride"),
         ("regnetx_002", {"depth": 2}, "2 stages"),
         ("regnetx_002", {"w0": 3}, "model_args.w0"),
+        ("tresnet_l", {"width_factor": 1e308}, "model_args.width_factor"),
         ("xception41", {"block_cfg": [{"in_chs": 5}]}, r"model_args.block_cfg\[0\].in_chs"),
     ],
 )

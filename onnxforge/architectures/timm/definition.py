@@ -17,6 +17,7 @@ _COMMON_FIXED: Mapping[str, Any] = {
     "pad_type": "",
     "width_divisor": 1,
 }
+_LARGEST_SCALE = 10_000
 _TRAINING_ONLY = frozenset(
     {
         "bn_momentum",
@@ -105,3 +106,10 @@ def sizes_of(config: Config, name: str, count: int) -> tuple[int, ...]:
     if len(sizes) != count:
         config.refuse(name, f"it must have {count} numbers")
     return sizes
+
+
+def width_scale(config: Config, name: str) -> float:
+    """A number from which widths are worked out, small enough for those to be sizes."""
+    if config.number(name) > _LARGEST_SCALE:
+        config.refuse(name, f"it must be at most {_LARGEST_SCALE:,}")
+    return config.number(name)

@@ -162,7 +162,8 @@ def max_pool(net: Net, x: Value, kernel: int = 3, stride: int = 2, padded: bool 
     """The largest value of each window."""
     window = [kernel, kernel]
     padding = padding_attribute(_padding(net, window, stride) if padded else 0, rank=2)
-    return net.g.MaxPool(x, kernel_shape=window, strides=[stride] * 2, **padding)
+    largest: Value = net.g.MaxPool(x, kernel_shape=window, strides=[stride] * 2, **padding)
+    return largest
 
 
 def average_pool(net: Net, x: Value, stride: int = 1, counts_padding: bool = False) -> Value:

@@ -6,7 +6,7 @@ from onnxforge.architectures.blocks.exact_math import log
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
-from onnxforge.architectures.timm.definition import TimmNet
+from onnxforge.architectures.timm.definition import TimmNet, width_scale
 from onnxforge.architectures.timm.layers import (
     ENDING_BRANCH,
     Pace,
@@ -25,7 +25,7 @@ _WIDTH_STEP = 8
 
 def _depths_by_width(config: Config) -> Counter[int]:
     """Widths grow by `wa` a block from `w0`, each rounded to `w0` times a power of `wm`."""
-    first, slope, factor = config.size("w0"), config.number("wa"), config.number("wm")
+    first, slope, factor = config.size("w0"), width_scale(config, "wa"), width_scale(config, "wm")
     if first % _WIDTH_STEP:
         config.refuse("w0", f"it must be a multiple of {_WIDTH_STEP}")
     if factor <= 1:
@@ -47,7 +47,7 @@ def _block(net: Net, x: Value, planned: int, pace: Pace) -> Value:
     update = conv_norm_act(
         net["conv2"], update, size, 3, pace.stride, dilation=pace.first_dilation, groups=groups
     )
-    if ratio := config.number("se_ratio"):
+    if ratio := width_scale(config, "se_ratio"):
         update = squeeze_excite(net["se"], update, round(inputs * ratio), act)
     update = conv_norm(net["conv3"], update, size, variance=ENDING_BRANCH)
     if inputs != size or pace.stride > 1 or pace.first_dilation != pace.dilation:

@@ -4,7 +4,7 @@ import numpy as np
 
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.net import Net
-from onnxforge.architectures.timm.definition import TimmNet, sizes_of
+from onnxforge.architectures.timm.definition import TimmNet, sizes_of, width_scale
 from onnxforge.architectures.timm.layers import (
     BEFORE_RECTIFIER,
     ENDING_BRANCH,
@@ -61,7 +61,7 @@ def _patches(net: Net, image: Value) -> Value:
 
 
 def _body(root: Net, image: Value) -> Value:
-    net, planes = root["body"], int(64 * root.config.number("width_factor"))
+    net, planes = root["body"], int(64 * width_scale(root.config, "width_factor"))
     x = _leaky(net["conv1"], _patches(net, image), planes, 3, _STEM_SLOPE)
     for stage, depth in enumerate(sizes_of(net.config, "layers", len(_BRANCHES))):
         for index in range(depth):
