@@ -89,10 +89,13 @@ def windows(node: KernelNode, lengths: Sequence[int], sizes: Sequence[int]) -> l
     return result
 
 
-def _offsets(axes: Sequence[Window]) -> Iterator[tuple[tuple[int, ...], tuple[Any, ...]]]:
-    """Yield each offset within the window, and the index that takes it from every window."""
+def _offsets(axes: Sequence[Window]) -> Iterator[tuple[Any, Any]]:
+    """For each offset in the window: its index in a weight, and in the padded input."""
     for offset in itertools.product(*(range(axis.size) for axis in axes)):
-        yield offset, (..., *(axis.taken(at) for axis, at in zip(axes, offset, strict=True)))
+        yield (
+            (..., *offset),
+            (..., *(axis.taken(at) for axis, at in zip(axes, offset, strict=True))),
+        )
 
 
 def _padded(x: Array, axes: Sequence[Window], fill: Any = 0) -> Array:
@@ -109,7 +112,7 @@ def _interior(axes: Sequence[Window]) -> tuple[Any, ...]:
 
 
 @kernel("Conv", wide=True)
-def convolve(node: KernelNode, x: Array, weight: Array, bias: Array | None = None) -> Array:
+def convolve(node: KernelNode, x: Array, weight: Array, bias: Array | None = None) -> Any:
     """Return the convolution that the node's attributes describe."""
     axes, groups = windows(node, x.shape[2:], weight.shape[2:]), node.get("group", 1)
     maps, channels = weight.shape[:2]
@@ -119,7 +122,7 @@ def convolve(node: KernelNode, x: Array, weight: Array, bias: Array | None = Non
     padded, count = _padded(x, axes), math.prod(shape)
     total = np.zeros((len(x), groups, maps // groups, count), x.dtype)
     for offset, index in _offsets(axes):
-        taps = np.ascontiguousarray(weight[(..., *offset)]).reshape(groups, -1, channels)
+        taps = np.ascontiguousarray(weight[offset]).reshape(groups, -1, channels)
         columns = np.ascontiguousarray(padded[index]).reshape(len(x), groups, channels, count)
         total += taps * columns if channels == 1 else taps @ columns
     result = total.reshape(len(x), maps, *shape)
@@ -127,13 +130,13 @@ def convolve(node: KernelNode, x: Array, weight: Array, bias: Array | None = Non
 
 
 @kernel("ConvTranspose", wide=True)
-def _transposed(node: KernelNode, x: Array, weight: Array, bias: Array | None = None) -> Array:
+def _transposed(node: KernelNode, x: Array, weight: Array, bias: Array | None = None) -> Any:
     axes, groups = transposed_windows(node, x.shape[2:], weight.shape[2:]), node["group"]
     maps, channels = weight.shape[1] * groups, len(weight) // groups
     columns = x.reshape(len(x), groups, channels, math.prod(x.shape[2:]))
     padded = _padded(np.zeros((len(x), maps, *(axis.length for axis in axes))), axes)
     for offset, index in _offsets(axes):
-        taps = weight[(..., *offset)].reshape(groups, channels, -1).swapaxes(1, 2)
+        taps = weight[offset].reshape(groups, channels, -1).swapaxes(1, 2)
         padded[index] += (taps @ columns).reshape(len(x), maps, *x.shape[2:])
     result = padded[_interior(axes)]
     return result if bias is None else result + along(bias, 1, x.ndim)
@@ -163,13 +166,14 @@ def transposed_windows(
 
 
 @kernel("Col2Im", wide=True)
-def _columns_to_image(node: KernelNode, x: Array, image: Array, block: Array) -> Array:
+def _columns_to_image(node: KernelNode, x: Array, image: Array, block: Array) -> Any:
     axes = windows(node, integers(image), integers(block))
     channels = x.shape[1] // math.prod(integers(block))
     columns = x.reshape(len(x), channels, *integers(block), *(axis.steps for axis in axes))
+    by_window = np.moveaxis(columns, range(-len(axes), 0), range(len(axes)))
     padded = _padded(np.zeros((len(x), channels, *integers(image)), x.dtype), axes)
     for offset, index in _offsets(axes):
-        padded[index] += columns[(slice(None), slice(None), *offset)]
+        padded[index] += by_window[offset].transpose(-2, -1, *range(len(axes)))
     return padded[_interior(axes)]
 
 

@@ -32,11 +32,12 @@ def _sample(image: Array, taps: Sequence[_Taps]) -> Any:
     """Return the weighted sum for an image of [channels, ...], with zeros around it."""
     total: Any = 0
     for corner in itertools.product(*taps):
-        index, weight, inside = [], 1.0, True
+        index: Any = [slice(None)]
+        weight, inside = 1.0, True
         for (places, weights), length in zip(corner, image.shape[1:], strict=True):
             index.append(np.clip(places, 0, length - 1).astype(np.int64))
             weight, inside = weight * weights, inside & (places >= 0) & (places < length)  # type: ignore[assignment]
-        total = total + np.where(inside, image[(slice(None), *index)] * weight, 0)
+        total = total + np.where(inside, image[tuple(index)] * weight, 0)
     return total
 
 

@@ -28,7 +28,7 @@ def _gather(node: KernelNode, x: Array, indices: Array) -> Array:
 
 
 def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return tuple(index)
 
@@ -41,23 +41,24 @@ def _gather_elements(node: KernelNode, x: Array, indices: Array) -> Any:
 @kernel("GatherND")
 def _gather_nd(node: KernelNode, x: Array, indices: Array) -> Any:
     grid = np.indices(indices.shape[:-1], sparse=True)
-    index = (*grid[: node.get("batch_dims", 0)], *np.moveaxis(indices, -1, 0))
+    index: Any = (*grid[: node.get("batch_dims", 0)], *np.moveaxis(indices, -1, 0))
     shape = indices.shape[:-1] + x.shape[len(index) :]
     picked = x[(*index, ...)]
     return np.broadcast_to(picked, shape)
 
 
-def _scattered(node: KernelNode, x: Array, index: tuple[Array, ...], updates: Array) -> Array:
+def _scattered(node: KernelNode, x: Array, index: Any, updates: Array) -> Array:
     result, reduction = x.copy(), node.get("reduction", "none")
+    index = (*index, ...)
     if reduction == "none":
-        result[(*index, ...)] = updates
+        result[index] = updates
     elif reduction in _COMBINE:
-        _COMBINE[reduction].at(result, (*index, ...), updates)
+        _COMBINE[reduction].at(result, index, updates)
     elif reduction == "mean":
         # Python's integers, since the sum may not fit the dtype.
         total, counts = x.astype(x.dtype if is_float(x) else object), np.ones(x.shape, np.int64)
-        np.add.at(total, (*index, ...), updates.astype(total.dtype))
-        np.add.at(counts, (*index, ...), 1)
+        np.add.at(total, index, updates.astype(total.dtype))
+        np.add.at(counts, index, 1)
         result = total / counts if is_float(x) else total // counts.astype(object)
     else:
         raise NotImplementedError(f"it has no reduction '{reduction}'")

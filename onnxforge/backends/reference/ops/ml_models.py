@@ -150,7 +150,7 @@ class _Forest:
                 yield key, rows
                 continue
             values = x[rows, branch.feature]
-            is_true = _BRANCHES.get(branch.mode, np.isin)(values, branch.split)  # type: ignore[operator]
+            is_true = _BRANCHES.get(branch.mode, np.isin)(values, branch.split)
             is_true = np.where(np.isnan(values), branch.missing_is_true, is_true)
             sides = zip(branch.children, (rows[is_true], rows[~is_true]), strict=True)
             pending += [(child, side, depth + 1) for child, side in sides if len(side)]

@@ -95,11 +95,10 @@ def _local_response(node: KernelNode, x: Array) -> Any:
 
 @kernel("Dropout", wide=True)
 def _dropout(node: KernelNode, x: Array, ratio: Any = None, training: Any = None) -> Any:
-    ratio = node.get("ratio", 0.5 if ratio is None else float(ratio.item()))
-    is_training = (
-        not node["is_test"] if node.opset < 7 else training is not None and training.item()
-    )
-    if not is_training or ratio == 0:
+    ratio = 0.5 if ratio is None else float(ratio.item())
+    if node.opset < 7 and not node["is_test"]:
+        raise NotImplementedError("without `is_test` it trains, which runtimes ignore")
+    if training is None or not training.item() or ratio == 0:
         if node.opset < 12 and node.wants(1):
             raise NotImplementedError("before opset 12, the mask of inference is not defined")
         return x, np.ones(x.shape, bool)

@@ -30,7 +30,7 @@ def _limits(dtype: DType) -> tuple[int, int]:
     return low, low + 2**dtype.bits - 1
 
 
-def _to_power_of_two(x: Array, mode: str, saturate: bool) -> Array:
+def _to_power_of_two(x: Array, mode: str, saturate: bool) -> Any:
     """Return the float8e8m0 of each magnitude."""
     x = np.abs(x.astype(np.float64))
     fraction, exponent = np.frexp(x)
@@ -140,7 +140,7 @@ def _integer_convolution(
     node: KernelNode, x: Array, weight: Array, x_zero: Any = None, weight_zero: Any = None
 ) -> Array:
     result = convolve(node, _centered(x, x_zero, 1), _centered(weight, weight_zero, 0))
-    return result.astype(np.int64)
+    return np.asarray(result, np.int64)
 
 
 def _requantized(x: Any, scale: Array, zero: Array, axis: int) -> Array:

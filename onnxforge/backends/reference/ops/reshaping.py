@@ -129,13 +129,13 @@ def _split(node: KernelNode, x: Array, given: Array | None = None) -> tuple[Arra
 def _slice(node: KernelNode, x: Array, *given: Array | None) -> Array:
     operands = given or [node["starts"], node["ends"], node.get("axes")]
     starts, ends, axes, steps = map(integers, [*operands, None, None][:4])
-    index = [slice(None)] * x.ndim
+    index: Any = [slice(None)] * x.ndim + [...]
     for start, end, axis, step in zip(
         starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
     ):
         # Going backwards, a start before the first element is the first element.
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return x[(*index, ...)]
+        index[axis_in(x.ndim, axis)] = slice(max(start, -x.shape[axis]), end, step)
+    return np.asarray(x[tuple(index)])
 
 
 @kernel("Pad")
@@ -151,14 +151,14 @@ def _pad(node: KernelNode, x: Array, given: Any = None, value: Any = None, axes:
     return x
 
 
-def _pad_axis(x: Array, axis: int, pads: Sequence[int], mode: str, value: Array) -> Array:
+def _pad_axis(x: Array, axis: int, pads: Sequence[int], mode: Any, value: Array) -> Any:
     (before, after), length = pads, x.shape[axis]
     if before + length + after < 0:
         raise ValueError("it removes more than there is")
     if mode != "constant":
         # Elements are removed first, and those that stay are the ones repeated.
         kept = np.arange(max(-before, 0), length - max(-after, 0))
-        return x.take(np.pad(kept, (max(before, 0), max(after, 0)), mode), axis)  # type: ignore[call-overload]
+        return x.take(np.pad(kept, (max(before, 0), max(after, 0)), mode), axis)
     sources = np.arange(-before, length + after)
     filler = np.full([*x.shape[:axis], 1, *x.shape[axis + 1 :]], value.reshape(()), x.dtype)
     inside = (sources >= 0) & (sources < length)

@@ -1,6 +1,7 @@
 """Operators on strings and n-grams."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnxforge.backends.reference.kernels import Array, KernelNode, kernel
 
 # What Python's `re` lacks, or reads in another way than RE2.
 _RE2_ONLY = re.compile(r"\[:\^?\w+:\]|\\[pPQCz]|\\x\{|\(\?\w*U|\{,")
+_CASES: dict[str, Callable[[str], str]] = {"LOWER": str.lower, "UPPER": str.upper, "NONE": str}
 
 
 @kernel("StringConcat")
@@ -30,7 +32,7 @@ def _split(node: KernelNode, x: Array) -> tuple[Array, Array]:
 @kernel("StringNormalizer")
 def _normalize(node: KernelNode, x: Array) -> Array:
     fold = str if node["is_case_sensitive"] else str.lower
-    change = {"LOWER": str.lower, "UPPER": str.upper, "NONE": str}[node["case_change_action"]]
+    change = _CASES[node["case_change_action"]]
     dropped = set(map(fold, node.get("stopwords", ())))
     kept = [text for text in x.ravel() if fold(text) not in dropped]
     if any(len(change(text)) != len(text) for text in kept):
