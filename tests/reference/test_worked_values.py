@@ -108,6 +108,8 @@ DEPARTED = [
     ("Loop-16", [np.array(3), None, f(1)], {"body": DOUBLING}, [8]),
     ("Resize-19", [f([1, 2]), None, None, i(2, 9)],
      {"axes": [-2, -1], "keep_aspect_ratio_policy": "not_larger"}, [[1, 1, 2, 2]] * 2),
+    ("Resize-19", [f(0, 4, 8), f(0, 0.5), None, i(3)],
+     {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}, [0, 2, 4]),
     ("SplitToSequence-11", [f(1, 2), np.array(1)], {"keepdims": 0}, [[1], [2]]),
     ("Attention-23", [ONE[None], ONE[None], ONE[None], np.array([[False]])], {}, [[[[0]]]]),
     ("TreeEnsembleClassifier-3", [f([np.nan])], STUMP | {"classlabels_int64s": [0, 1]}, [0]),

@@ -15,6 +15,7 @@ from onnx import AttributeProto, ModelProto, NodeProto
 from onnxforge.backends.reference.attributes import attribute_value
 from onnxforge.backends.reference.kernels import Array, KernelNode, integers
 from onnxforge.backends.reference.ops.matrices import attention_bias
+from onnxforge.backends.reference.ops.resize import resized_axes
 from onnxforge.model import Model
 from onnxforge.operators import ML_DOMAIN, OperatorKey, OperatorTable
 from onnxforge.operators.schemas import find_operator
@@ -109,6 +110,14 @@ def _ignored_condition(node: KernelNode, limit: Any = None, condition: Any = Non
 def _negative_axes(node: KernelNode, *_: Any) -> Any:
     keeps_ratio = node.get("keep_aspect_ratio_policy", "stretch") != "stretch"
     return keeps_ratio and min(node.get("axes", [0])) < 0
+
+
+@_departs("Resize", "it does not crop an axis that keeps its length")
+def _crop_of_same_length(node: KernelNode, x: Array, *operands: Any) -> Any:
+    return node.get("coordinate_transformation_mode") == "tf_crop_and_resize" and any(
+        axis.size == axis.length and tuple(axis.roi) != (0, 1)
+        for axis in resized_axes(node, x, *operands)
+    )
 
 
 @_departs("SplitToSequence", "it obeys `keepdims`, which a given `split` overrides")
