@@ -21,6 +21,7 @@ AREAS = (
     "startup",
     "builder",
     "catalog",
+    "lowering",
     "suite",
     "runtimes",
     "validate",

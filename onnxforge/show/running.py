@@ -26,7 +26,7 @@ from onnxforge.wording import first_few, quoted
 
 # From fine to coarse, each with what its assumed tolerance is multiplied by: the two models may
 # round differently at every node, and nothing has measured how far that carries.
-_PRECISIONS = {
+_PRECISIONS: dict[int, int] = {
     TensorProto.DOUBLE: 1,
     TensorProto.FLOAT: 10,
     TensorProto.FLOAT16: 2,

@@ -64,7 +64,8 @@ class RecipeFilter:
         """The error for operators that nothing uses, where `seen` are those that are used."""
         asked = list(self.operators.patterns)
         named = first_few([quoted(pattern) for pattern in asked])
-        return ForgeError(f"No target uses an operator {named}.{suggest(asked[0], seen)}")
+        which = "any of the operators" if asked[1:] else "the operator"
+        return ForgeError(f"No target uses {which} {named}.{suggest(asked[0], seen)}")
 
 
 def _operators_of(job: Job, settings: Settings) -> frozenset[str] | None:
