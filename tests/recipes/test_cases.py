@@ -49,7 +49,7 @@ def test_a_random_model_builds_to_the_same_bytes(build):
 
 def test_each_model_file_has_a_case(build):
     write_recipes(LINEAR)
-    build("models.py", "invalid/shape-mismatch")
+    build("models.py", "invalid/shape-mismatch", "basic/empty")
     (case,) = index()["linear"]["cases"]
     assert 0 < case.pop("atol") <= 1e-5
     assert case.pop("opset") >= 13
@@ -62,7 +62,8 @@ def test_each_model_file_has_a_case(build):
         "operators": ["MatMul"],
         "dtypes": ["float32"],
     }
-    assert index()["invalid/shape-mismatch"]["cases"][0]["data"] == []
+    for name in ("invalid/shape-mismatch", "basic/empty"):
+        assert index()[name]["cases"][0]["data"] == []
 
 
 @pytest.mark.parametrize(("factor", "status"), [(2.5, 0), (100, 1)])

@@ -60,6 +60,8 @@ def add_test_data(
 def _add_data(
     layout: PlannedFiles, folder: str, model: Model, case: Case, data: ExpectedData
 ) -> Case:
+    if not (files := data_files(model, data.data_sets)):
+        return case  # It has neither inputs nor outputs.
     case = replace(
         case,
         data=tuple(posixpath.join(folder, name) for name in data_set_names(len(data.data_sets))),
@@ -68,7 +70,6 @@ def _add_data(
         random=data.random,
         oracle=data.oracle,
     )
-    files = data_files(model, data.data_sets)
     tolerances = folded(posixpath.join(folder, TOLERANCES_FILE))
     if all(folded(artifact.path) != tolerances for artifact in layout.artifacts):
         files[TOLERANCES_FILE] = tolerances_file(case)  # A recipe's own file of that name stays.
