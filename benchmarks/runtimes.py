@@ -2,7 +2,7 @@
 
 The cases follow the installed onnx, which may be newer than a runtime. tract, OpenVINO and OpenCV
 load a model of an opset that they do not know, so the results that are wrong are also counted up
-to opset 24. One disputed case is left out, and so is tinygrad, which is slow without clang.
+to opset 24. Four disputed cases are left out, as is tinygrad, which is slow without clang.
 [How to read the scores](runtimes.md#the-scores).
 """
 
@@ -18,7 +18,12 @@ TITLE = "The scoreboard"
 RUNTIMES = ("onnxruntime", "opencv", "openvino", "tract")
 STATUSES = ("pass", "unsupported", "error", "wrong", "crash", "timeout", "skipped")
 OLDER_OPSET = 24
-DISPUTED = "ops/averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+DISPUTED = (
+    "ops/averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "ops/dynamicquantizelinear",
+    "ops/dynamicquantizelinear_expanded",
+    "ops/roialign_mode_max",
+)
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
@@ -31,7 +36,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
 
 def figure_of(runtime: dict[str, Any]) -> Figure:
     """Return the row for one runtime of the JSON report."""
-    cases = [case for case in runtime["cases"] if case["name"] != DISPUTED]
+    cases = [case for case in runtime["cases"] if case["name"] not in DISPUTED]
     counts = Counter(case["status"] for case in cases)
     older = [case for case in cases if (case["opset"] or 0) <= OLDER_OPSET]
     wrong = sum(case["status"] == "wrong" for case in older)
