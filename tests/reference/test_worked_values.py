@@ -79,6 +79,7 @@ WORKED = [
     ("RNN-14", [f([[1]], [[2]], [[4]]), ONE, ONE, None, i(2)], RELU, [[[3]]], 2),
     ("RNN-14", [f([[5]]), ONE, ONE], RELU | {"clip": 2.0}, [[[2]]], 2),
     ("DequantizeLinear-10", [np.uint8([3, 0]), f(0.5), np.uint8(1)], {}, [1, -0.5]),
+    ("Resize-10", [f(1, np.inf), f(2)], {"mode": "linear"}, [1, np.inf, np.inf, np.inf]),
     ("Normalizer-1", [f([-4, 2])], {"norm": "MAX"}, [[-2, 1]]),
     ("RegexFullMatch-20", [s("é", "e")], {"pattern": r"\w"}, [False, True]),
     ("StringNormalizer-10", [s("é", "")], {"case_change_action": "UPPER"}, s("É", "")),
@@ -110,6 +111,8 @@ DEPARTED = [
      {"axes": [-2, -1], "keep_aspect_ratio_policy": "not_larger"}, [[1, 1, 2, 2]] * 2),
     ("Resize-19", [f(0, 4, 8), f(0, 0.5), None, i(3)],
      {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}, [0, 2, 4]),
+    # 2726.67 lies between the float16 values 2726 and 2728.
+    ("QuantizeLinear-23", [np.float16([2045]), np.float16([0.75]), np.int16([0])], {}, [2726]),
     ("SplitToSequence-11", [f(1, 2), np.array(1)], {"keepdims": 0}, [[1], [2]]),
     ("Attention-23", [ONE[None], ONE[None], ONE[None], np.array([[False]])], {}, [[[[0]]]]),
     ("TreeEnsembleClassifier-3", [f([np.nan])], STUMP | {"classlabels_int64s": [0, 1]}, [0]),
@@ -122,6 +125,8 @@ UNDEFINED = [
     ("ReduceMean-18", [f()], {}),
     ("MaxPool-12", [ONE], {"kernel_shape": [1], "pads": [1, 0]}),
     ("Gemm-13", [i([1]), i([1])], {"alpha": 0.5}),
+    ("ArgMax-13", [f(1, np.nan)], {}),
+    ("ReduceSumSquare-18", [np.int32([2**16])], {}),
     ("Gelu-17", [ONE], {}),
 ]
 # fmt: on

@@ -15,6 +15,7 @@ from onnx import AttributeProto, ModelProto, NodeProto
 from onnxforge.backends.reference.attributes import attribute_value
 from onnxforge.backends.reference.kernels import Array, KernelNode, integers
 from onnxforge.backends.reference.ops.matrices import attention_bias
+from onnxforge.backends.reference.ops.quantization import quantize
 from onnxforge.backends.reference.ops.resize import resized_axes
 from onnxforge.model import Model
 from onnxforge.operators import ML_DOMAIN, OperatorKey, OperatorTable
@@ -118,6 +119,13 @@ def _crop_of_same_length(node: KernelNode, x: Array, *operands: Any) -> Any:
         axis.size == axis.length and tuple(axis.roi) != (0, 1)
         for axis in resized_axes(node, x, *operands)
     )
+
+
+@_departs("QuantizeLinear", "it divides in float32, not in the dtype of the scale")
+def _half_division(node: KernelNode, x: Array, scale: Array, zero: Any = None) -> Any:
+    wider = KernelNode(node.op_type, node.opset, node.attributes | {"precision": 1}, node.outputs)
+    with np.errstate(all="ignore"):
+        return quantize(node, x, scale, zero).tobytes() != quantize(wider, x, scale, zero).tobytes()
 
 
 @_departs("SplitToSequence", "it obeys `keepdims`, which a given `split` overrides")

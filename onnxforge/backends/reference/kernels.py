@@ -111,6 +111,12 @@ def along(values: Array, axis: int, rank: int) -> Array:
     return values.reshape([values.size if index == axis else 1 for index in range(rank)])
 
 
+def refuse_nan(*values: Any) -> None:
+    """Refuse NaN, for an operator that orders or rounds its values and says nothing of NaN."""
+    if any(value is not None and np.any(value != value) for value in values):
+        raise NotImplementedError("the spec does not say what it makes of NaN")
+
+
 def is_float(array: Array) -> bool:
     """Tell whether an array holds floats that can be computed with."""
     return array.dtype in ARITHMETIC_FLOATS

@@ -15,6 +15,7 @@ from onnxforge.backends.reference.kernels import (
     along,
     integers,
     kernel,
+    refuse_nan,
 )
 from onnxforge.backends.reference.ops.reductions import lowest
 
@@ -208,6 +209,7 @@ def _lp_pool(node: KernelNode, x: Array) -> Any:
 @kernel("MaxPool", wide=True)
 def _max_pool(node: KernelNode, x: Array) -> Any:
     axes = _pool_windows(node, x, needs_values=True)
+    refuse_nan(x)
     padded = _padded(x, axes, lowest(x.dtype))
     largest = reduce(np.maximum, (padded[index] for _, index in _offsets(axes)))
     if not node.wants(1):
@@ -219,7 +221,7 @@ def _max_pool(node: KernelNode, x: Array) -> Any:
     )
     indices = np.full(largest.shape, -1)
     for _, index in _offsets(axes):
-        is_largest = (padded[index] == largest) | np.isnan(padded[index])
+        is_largest = padded[index] == largest
         indices = np.where((indices < 0) & is_largest, numbers[index], indices)
     return largest, indices
 
@@ -228,6 +230,7 @@ def _max_pool(node: KernelNode, x: Array) -> Any:
 def _global_pool(node: KernelNode, x: Array) -> Any:
     axes = tuple(range(2, x.ndim))
     if node.op_type == "GlobalMaxPool":
+        refuse_nan(x)
         return x.max(axes, keepdims=True)
     if node.op_type == "GlobalLpPool":
         return (np.abs(x) ** node["p"]).sum(axes, keepdims=True) ** (1 / node["p"])

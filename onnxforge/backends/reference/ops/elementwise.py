@@ -8,7 +8,15 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnxforge.backends.reference.kernels import Array, KernelNode, along, axis_in, is_float, kernel
+from onnxforge.backends.reference.kernels import (
+    Array,
+    KernelNode,
+    along,
+    axis_in,
+    is_float,
+    kernel,
+    refuse_nan,
+)
 
 _erf = np.frompyfunc(math.erf, 1, 1)
 _erfc = np.frompyfunc(math.erfc, 1, 1)
@@ -46,7 +54,10 @@ def _refuse_zero(a: Array, divisor: Array) -> None:
 
 def _power(base: Array, exponent: Array) -> Array:
     if is_float(base) or is_float(exponent):
-        return np.asarray(np.power(base.astype(np.float64), exponent.astype(np.float64)))
+        real = np.asarray(np.power(base.astype(np.float64), exponent.astype(np.float64)))
+        if not is_float(base) and not np.all(np.abs(real) < np.iinfo(base.dtype).max + 1):
+            raise NotImplementedError(f"its result does not fit {base.dtype}")
+        return real
     exponent = exponent.astype(np.int64)
     if np.any((base == 0) & (exponent < 0)):
         raise ValueError("it raises the integer zero to a negative power")
@@ -193,6 +204,7 @@ def _clip(node: KernelNode, x: Array, low: Any = None, high: Any = None) -> Any:
     elif is_float(x):
         largest = float(ml_dtypes.finfo(node.dtypes[0]).max)  # type: ignore[no-untyped-call]
         low, high = -largest if low is None else low, largest if high is None else high
+    refuse_nan(low, high)
     x = x if low is None else np.maximum(x, np.reshape(low, ()))
     return x if high is None else np.minimum(x, np.reshape(high, ()))
 

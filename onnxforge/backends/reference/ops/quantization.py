@@ -5,7 +5,14 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnxforge.backends.reference.kernels import Array, KernelNode, along, axis_in, kernel
+from onnxforge.backends.reference.kernels import (
+    Array,
+    KernelNode,
+    along,
+    axis_in,
+    kernel,
+    refuse_nan,
+)
 from onnxforge.backends.reference.ops.convolution import convolve
 from onnxforge.tensors.dtypes import DType, dtype_of
 
@@ -79,11 +86,13 @@ def _spread(node: KernelNode, values: Array | None, x: Array) -> Any:
 
 def saturated(x: Any, target: DType) -> Array:
     """Return whole numbers in an integer dtype, clipped to its range."""
+    refuse_nan(x)
     return convert(np.asarray(np.clip(x, *_limits(target))), target)
 
 
 @kernel("QuantizeLinear")
-def _quantize(node: KernelNode, x: Array, scale: Array, zero: Array | None = None) -> Array:
+def quantize(node: KernelNode, x: Array, scale: Array, zero: Array | None = None) -> Array:
+    """Return `x` quantized as the node's attributes say."""
     target = dtype_of(node.get("output_dtype") or np.uint8 if zero is None else zero.dtype)
     precision = dtype_of(node.get("precision") or scale.dtype)
     if precision.kind != "float" or precision.bits < 16:

@@ -14,6 +14,7 @@ from onnxforge.backends.reference.kernels import (
     integers,
     is_float,
     kernel,
+    refuse_nan,
 )
 from onnxforge.backends.reference.ops.elementwise import truncating_divide
 
@@ -66,14 +67,18 @@ def _reduce(node: KernelNode, x: Array, given: Array | None = None) -> Any:
     if not axes and not node.get("noop_with_empty_axes"):
         axes = tuple(range(x.ndim))
     result = np.asarray(_REDUCTIONS[node.op_type](x, axes))
-    if not is_float(x) and not np.isfinite(result).all():
-        raise NotImplementedError("its result is no integer")
+    if not is_float(x) and node.op_type not in ("ReduceMax", "ReduceMin"):
+        # Runtimes wrap or saturate, and the spec says neither.
+        real, limits = _REDUCTIONS[node.op_type](x.astype(np.float64), axes), np.iinfo(x.dtype)
+        if not np.all((real >= limits.min) & (real < limits.max + 1)):
+            raise NotImplementedError(f"its result does not fit {x.dtype}")
     return result if node["keepdims"] else result.squeeze(axes)
 
 
 @kernel("ArgMax ArgMin", wide=True)
 def _arg_extreme(node: KernelNode, x: Array) -> Any:
     axis, keepdims = axis_in(x.ndim, node["axis"]), bool(node["keepdims"])
+    refuse_nan(x)
     find = np.argmax if node.op_type == "ArgMax" else np.argmin
     if node.get("select_last_index"):
         return x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=keepdims)
@@ -101,6 +106,7 @@ def _top_k(node: KernelNode, x: Array, count: Array | None = None) -> tuple[Arra
     axis, k = axis_in(x.ndim, node["axis"]), integer(node.get("k", count))
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"it takes {k} of {x.shape[axis]} elements")
+    refuse_nan(x)
     if node.get("largest", 1):
         # Sorted backwards, so that of equal values the first stays first.
         order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, "stable"), axis)
@@ -126,6 +132,7 @@ def softmax(x: Array, axis: int) -> Array:
 
 
 def _hardmax(x: Array, axis: int) -> Array:
+    refuse_nan(x)
     result = np.zeros_like(x)
     if x.size:
         np.put_along_axis(result, x.argmax(axis, keepdims=True), 1, axis)

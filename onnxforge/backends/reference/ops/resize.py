@@ -105,10 +105,12 @@ def _interpolate(node: KernelNode, x: Array, resized: ResizedAxis, coordinates: 
     if node.get("exclude_outside"):
         weights = np.where((taps >= 0) & (taps < resized.length), weights, 0)
     weights = weights / weights.sum(0)
-    return sum(
-        x.take(tap, resized.axis, mode="clip") * along(weight, resized.axis, x.ndim)
-        for tap, weight in zip(taps, weights, strict=True)
-    )
+    total: Any = 0
+    for tap, row in zip(taps, weights, strict=True):
+        weight = along(row, resized.axis, x.ndim)
+        # A sample without weight has no effect, even if it is infinite.
+        total = total + np.where(weight == 0, 0, x.take(tap, resized.axis, mode="clip") * weight)
+    return total
 
 
 def _resample(node: KernelNode, x: Array, axes: Sequence[ResizedAxis]) -> Array:
