@@ -94,10 +94,20 @@ _MAGNITUDES: OperatorTable[_Magnitude] = OperatorTable(
 
 
 @cache
-def _is_exact(key: OperatorKey) -> bool:
+def is_exact(key: OperatorKey) -> bool:
+    """Tell whether an operator gives floats that no runtime rounds."""
     if key.is_standard("Cast", "CastLike"):
         return False
     return bool(_EXACT.get(key)) or traits(key).operand(0).passes in KEEPS_VALUES
+
+
+def noise_floor(
+    key: OperatorKey, inputs: Sequence[Any], output: NDArray[Any], noise: float
+) -> float:
+    """Return the noise that reaches every item of an output, however small the item is."""
+    if _APPROXIMATED.get(key):
+        return min(noise, NOISE["float32"]) / 2
+    return noise * (_MAGNITUDES.get(key) or _of_output)(inputs, output)
 
 
 class RoundingNoise:
@@ -111,7 +121,7 @@ class RoundingNoise:
         self, key: OperatorKey, node: NodeProto, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Any] | None:
         """Return the node's outputs as another runtime might give them."""
-        if _is_exact(key):
+        if is_exact(key):
             return None
         if key.is_standard("QuantizeLinear", "DynamicQuantizeLinear"):
             return [self._stepped(outputs[0]), *outputs[1:]] if self._has_rounded else None
@@ -127,10 +137,7 @@ class RoundingNoise:
         self._has_rounded = True
         values = output if output.itemsize > 2 else output.astype(np.float32)
         magnitude = _MAGNITUDES.get(key) or _of_output
-        if _APPROXIMATED.get(key):
-            floor = min(noise, NOISE["float32"]) / 2
-        else:
-            floor = noise * magnitude(inputs, values)
+        floor = noise_floor(key, inputs, values, noise)
         flat, shaken = values.ravel(), np.empty(output.size, output.dtype)
         for start in range(0, flat.size, _BLOCK):
             block = flat[start : start + _BLOCK]

@@ -1,0 +1,1 @@
+"""Random models, and the faults that they find in a runtime."""

@@ -1,0 +1,3 @@
+"""The proposers, by family. Importing this package files them."""
+
+from onnxforge.fuzz.ops import elementwise  # noqa: F401

@@ -1,0 +1,235 @@
+"""How a proposer draws one node: its operands from the graph so far, and its attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import helper
+
+from onnxforge.fuzz.draft import Draft, DraftValue
+from onnxforge.fuzz.settings import Refused
+from onnxforge.operators import OperatorTable
+from onnxforge.operators.schemas import Formal
+from onnxforge.tensors.dtypes import DTYPES, DType
+
+_Item = TypeVar("_Item")
+Proposer = Callable[["Proposal"], Sequence[Any] | None]
+"""Sets attributes and returns the operands, or adds the node itself and returns None."""
+
+PROPOSERS: OperatorTable[Proposer] = OperatorTable()
+
+_SIZES = (1, 2, 2, 3, 3, 4, 4, 5, 6)
+# Vector kernels treat long rows, and their last items, in another way.
+_LONG_SIZES = (8, 9, 16, 17, 33)
+# Before this, axes and indices could not count from the end.
+_FIRST_SIGNED_OPSET = 11
+
+
+def proposes(names: str) -> Callable[[Proposer], Proposer]:
+    """File a function as the proposer of the named operators."""
+
+    def file(proposer: Proposer) -> Proposer:
+        PROPOSERS.add(names, proposer)
+        return proposer
+
+    return file
+
+
+@cache
+def dtypes_of(formal: Formal) -> tuple[DType, ...]:
+    """Return the dtypes that an input or output may have."""
+    return tuple(DTYPES[number] for number in formal.dtypes if number in DTYPES)
+
+
+class Proposal:
+    """One node being drawn. The draft refuses it if it is wrong, so a proposer may guess."""
+
+    def __init__(self, draft: Draft, name: str) -> None:
+        self.draft, self.name, self.opset = draft, name, draft.opset
+        self.operator = draft.operator(name)
+        self.pick, self.chance = draft.pick, draft.chance
+        self.attributes: dict[str, Any] = {}
+        self.outputs = 1
+        self._bound: dict[str | int, DType] = {}
+
+    def between(self, low: int, high: int) -> int:
+        """Return a whole number, bounds included."""
+        if high < low:
+            raise Refused("the operand is too small")
+        return self.draft.random.randint(low, high)
+
+    def several(self, count: int, low: int, high: int) -> list[int]:
+        """Return `count` whole numbers, bounds included."""
+        return [self.between(low, high) for _ in range(count)]
+
+    def maybe(self, value: _Item) -> _Item | None:
+        """Return the value or None."""
+        return value if self.chance(0.55) else None
+
+    def shuffled(self, items: Sequence[_Item]) -> list[_Item]:
+        """Return the items in any order."""
+        return self.draft.random.sample(items, len(items))
+
+    def shape(self, low: int = 0, high: int = 5, empty: bool = False) -> list[int]:
+        """Return a shape with a rank in this range."""
+        rank = min(max(self.pick(0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5), low), high)
+        shape = [self.pick(*_SIZES) for _ in range(rank)]
+        if 0 < rank < 4 and self.chance(0.15):
+            shape[-1] = self.pick(*_LONG_SIZES)
+        if shape and empty and self.chance(0.06):
+            shape[self.between(0, rank - 1)] = 0
+        return shape
+
+    def narrower(self, shape: Sequence[int]) -> list[int]:
+        """Return a shape that broadcasts to this one."""
+        if self.chance(0.35):
+            return list(shape)
+        return [self.pick(size, size, 1) for size in shape[self.between(0, len(shape)) :]]
+
+    def compatible(self, shape: Sequence[int]) -> list[int]:
+        """Return a shape that broadcasts with this one, in either direction."""
+        if self.chance(0.75):
+            return self.narrower(shape)
+        wider = [self.between(1, 3) if size == 1 else self.pick(size, 1) for size in shape]
+        return self.several(self.between(0, 1), 1, 2) + wider
+
+    def signed(self, index: int, count: int) -> int:
+        """Count an axis or index from either end."""
+        return self.pick(index, index - count) if self.opset >= _FIRST_SIGNED_OPSET else index
+
+    def axis(self, rank: int) -> int:
+        """Return an axis."""
+        return self.signed(self.between(0, rank - 1), rank)
+
+    def axes(self, rank: int) -> list[int]:
+        """Return at least one axis, in any order."""
+        return [self.signed(a, rank) for a in self.shuffled(range(rank))[: self.between(1, rank)]]
+
+    def has(self, attribute: str) -> bool:
+        """Tell whether this version of the operator has an attribute."""
+        return attribute in self.operator.attribute_types
+
+    def set(self, attribute: str, value: Any) -> Any:
+        """Set an attribute, if this version has it. Return the value that is then in force."""
+        if value is not None and self.has(attribute):
+            self.attributes[attribute] = value
+            return value
+        default = self.operator.defaults.get(attribute)
+        value = None if default is None else helper.get_attribute_value(default)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def vary(self, attribute: str, *choices: Any) -> Any:
+        """Set an attribute to one of the choices, or sometimes leave it to its default."""
+        is_set = attribute in self.operator.required_attributes or self.chance(0.6)
+        return self.set(attribute, self.pick(*choices) if is_set else None)
+
+    def dtype(self, index: int = 0) -> DType:
+        """Return the dtype of an input. Inputs that must share a type get the same."""
+        formal = self.operator.input(index)
+        key = formal.variable or index
+        if key not in self._bound:
+            allowed = dtypes_of(formal)
+            wanted = self.draft.settings.dtypes
+            if index and wanted and not any(dtype.name in wanted for dtype in allowed):
+                self._bound[key] = self.pick(*allowed)
+            else:
+                self._bound[key] = self.draft.pick_dtype(allowed)
+        return self._bound[key]
+
+    def bind(self, index: int, dtype: DType) -> None:
+        """Decide the dtype of an input."""
+        self._bound[self.operator.input(index).variable or index] = dtype
+
+    def first(
+        self,
+        low: int = 0,
+        high: int = 5,
+        *,
+        empty: bool = False,
+        within: tuple[float, float] | None = None,
+        fits: Callable[[DraftValue], Any] | None = None,
+        shape: Sequence[int] | None = None,
+        index: int = 0,
+    ) -> DraftValue:
+        """Return the operand that decides the others: one of the graph, or else a new input.
+
+        Its rank is from `low` to `high`, and its items are `within` a range. A new input has
+        `shape`, which a proposer gives if few shapes pass `fits`.
+        """
+        formal = self.operator.input(index)
+        bound = self._bound.get(formal.variable or index)
+        allowed = (bound.number,) if bound else formal.dtypes
+        wanted = self.draft.settings.dtypes
+
+        def is_fit(value: DraftValue) -> Any:
+            return (
+                value.facts.dtype in allowed
+                and low <= value.data.ndim <= high
+                and (empty or value.data.size)
+                and (not wanted or value.dtype.name in wanted)
+                and (fits is None or fits(value))
+                and (within is None or _is_within(value.data, *within))
+            )
+
+        value = self.draft.existing(is_fit) if self.chance(0.93) else None
+        if value is None:
+            shape = self.shape(low, high, empty) if shape is None else shape
+            array = self.draft.array(self.dtype(index), shape, *_drawn_range(within))
+            value = self.draft.constant(array) if self.chance(0.08) else self.draft.input(array)
+        self.bind(index, value.dtype)
+        return value
+
+    def tensor(
+        self, index: int, shape: Sequence[int], within: tuple[float, float] | None = None
+    ) -> DraftValue:
+        """Return an operand of this shape: one of the graph, a new input or a constant."""
+        dtype, sizes = self.dtype(index), tuple(shape)
+
+        def is_fit(value: DraftValue) -> bool:
+            is_like = value.facts.dtype == dtype.number and value.facts.shape == sizes
+            return is_like and (within is None or _is_within(value.data, *within))
+
+        if self.chance(0.6) and (value := self.draft.existing(is_fit)):
+            return value
+        return self.given(self.draft.array(dtype, shape, *_drawn_range(within)), 0.35)
+
+    def given(self, array: NDArray[Any], fed: float = 0.15) -> DraftValue:
+        """Return these very values: as a constant or, with the chance `fed`, as an input."""
+        if self.chance(fed):
+            return self.draft.input(array, static=array.dtype.kind in "iu")
+        return self.draft.constant(array)
+
+    def integers(self, values: Any, index: int | None = None) -> DraftValue | None:
+        """Return sizes, axes or indices as an operand: int64, or a dtype of the input `index`."""
+        if values is None:
+            return None
+        return self.given(np.array(values, np.int64 if index is None else self.dtype(index).numpy))
+
+    def listed(self, attribute: str, values: Any) -> list[DraftValue | None]:
+        """Give integers as an attribute or, in a version without it, as one more operand."""
+        if self.has(attribute):
+            self.set(attribute, values)
+            return []
+        return [self.integers(values)]
+
+    def add(self, operands: Sequence[Any]) -> list[DraftValue]:
+        """Add the node to the draft."""
+        return self.draft.add_node(self.name, operands, self.attributes, self.outputs)
+
+
+def _is_within(array: NDArray[Any], low: float, high: float) -> bool:
+    if not array.size or array.dtype.kind in "bO":
+        return True
+    real = array.astype(np.float64)
+    return bool(low <= real.min() and real.max() <= high)
+
+
+def _drawn_range(within: tuple[float, float] | None) -> tuple[float, float]:
+    """An open side of a range ends near the other, for new values."""
+    low, high = within or (-np.inf, np.inf)
+    low = -3 if low == -np.inf else low
+    return low, max(3, low + 3) if high == np.inf else high
