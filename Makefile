@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
+# Without cached bytecode, each process that a test or a benchmark starts compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: models test lint generate benchmarks
 

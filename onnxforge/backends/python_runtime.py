@@ -55,8 +55,8 @@ class PythonBackend:
                 f"{self.name} is neither a function load(path) nor a backend with prepare(model)"
             )
         if inspect.isclass(runtime) and _needs_instance(runtime):
-            runtime = runtime()
-            entry = runtime.prepare
+            instance: Any = runtime()
+            runtime, entry = instance, instance.prepare
         self._runtime, self._parameters = runtime, _keywords(entry)
         found = getattr(runtime, "__version__", None) or getattr(module, "__version__", "")
         return self._version or str(found)
@@ -152,7 +152,7 @@ def _prepared(backend: Any, path: str, keywords: Mapping[str, str]) -> Any:
 def _writable(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Many bindings refuse an array that is read-only."""
     return {
-        name: np.require(value, requirements="CW") if isinstance(value, np.ndarray) else value
+        name: np.require(value, requirements=["C", "W"]) if isinstance(value, np.ndarray) else value
         for name, value in inputs.items()
     }
 
