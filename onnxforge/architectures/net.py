@@ -5,15 +5,17 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from onnxforge.architectures.config import Config
+from onnxforge.architectures.forms.form import Form
 from onnxforge.architectures.weight_names import Weights
 from onnxforge.graph import Graph, Value
 
+_Made = TypeVar("_Made")
 Axes = Sequence[int | str]
 # Gives the test data of one input, from its shape.
 Example = Callable[[tuple[int, ...]], NDArray[Any]]
@@ -44,6 +46,7 @@ class ModelBuild:
         dtype: The type of its weights and activations.
         weights: Where the weights come from.
         new_graph: Makes an empty graph with the build's seed and opset.
+        form: How the graphs are written.
         axes: The size of each symbolic axis in test data. A task adds those that it introduces.
         examples: The test data of each input, by name, for which seeded noise will not do.
     """
@@ -52,6 +55,7 @@ class ModelBuild:
     dtype: np.dtype[Any]
     weights: Weights
     new_graph: Callable[[], Graph]
+    form: Form = field(default_factory=Form)
     axes: dict[str, int] = field(default_factory=_EXAMPLE_AXES.copy)
     examples: dict[str, Example] = field(default_factory=dict)
 
@@ -73,15 +77,34 @@ class Net:
     config: Config
     prefix: str = ""
     _made: dict[str, Value] = field(default_factory=dict)
+    notes: dict[object, Any] = field(default_factory=dict)
+    """What the blocks of one model file remember between layers."""
 
     def __getitem__(self, name: str | int) -> "Net":
         prefix = self.prefix if name == "" else f"{self.prefix}{name}."
-        return Net(self.job, self.g, self.config, prefix, self._made)
+        return Net(self.job, self.g, self.config, prefix, self._made, self.notes)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the weights and activations."""
         return self.job.dtype
+
+    @property
+    def style(self) -> str:
+        """Which operators to write. Only the blocks ask, never an architecture."""
+        return self.job.form.style
+
+    def use_style(self) -> None:
+        """Note that the style has made a difference. One that makes none is refused."""
+        self.job.form.applied.add("style")
+
+    def once(self, key: object, make: Callable[[], _Made]) -> _Made:
+        """What `make` gives, which is called only the first time that this graph sees `key`."""
+        place = (id(self.g), key)
+        if place not in self.notes:
+            self.notes[place] = make()
+        made: _Made = self.notes[place]
+        return made
 
     def base(self, name: str) -> "Net":
         """The base model, whose prefix a checkpoint that was saved without a head lacks."""

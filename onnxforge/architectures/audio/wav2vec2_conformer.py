@@ -12,13 +12,12 @@ from onnxforge.architectures.blocks import exact_math
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.attention import (
     attend,
-    merge_heads,
     project_query,
     project_separate,
     scores,
     self_attention,
-    split_heads,
 )
+from onnxforge.architectures.blocks.head_layout import merge_heads, split_heads
 from onnxforge.architectures.blocks.images import batch_norm
 from onnxforge.architectures.blocks.layers import (
     Block,
@@ -29,7 +28,8 @@ from onnxforge.architectures.blocks.layers import (
     linear_unbiased,
 )
 from onnxforge.architectures.blocks.norms import TORCH_EPSILON, cast, layer_norm
-from onnxforge.architectures.blocks.positions import frequencies, rotary
+from onnxforge.architectures.blocks.positions import frequencies
+from onnxforge.architectures.blocks.rotation import rotary
 from onnxforge.architectures.blocks.shapes import length, swap_axes, width
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value

@@ -5,7 +5,8 @@ from functools import partial
 from onnxforge.architectures.architecture import Architecture
 from onnxforge.architectures.audio import wav2vec2, waveform
 from onnxforge.architectures.audio.feature_extractor import PROCESSOR
-from onnxforge.architectures.blocks.attention import BART_NAMES, self_attention, split_heads
+from onnxforge.architectures.blocks.attention import BART_NAMES, self_attention
+from onnxforge.architectures.blocks.head_layout import split_heads
 from onnxforge.architectures.blocks.layers import linear
 from onnxforge.architectures.blocks.relative_bias import configured_buckets, relative_bias
 from onnxforge.architectures.blocks.shapes import width

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
+from onnxforge.architectures.blocks.fusion import microsoft, without_bias
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
@@ -12,14 +15,37 @@ _FIRST_OPSET_WITH_HARD_SWISH = 14
 def gelu(net: Net, x: Value) -> Value:
     """x times the normal distribution's probability of a value below x."""
     g = net.g
+    if net.style == "fused":
+        net.use_style()
+        return g.Gelu(x)
+    if net.style == "onnxruntime":
+        product, bias = without_bias(x)
+        return microsoft(net, "Gelu" if bias is None else "BiasGelu", product, bias, like=x)
     return g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, math.sqrt(2))), 1.0)), 0.5)
 
 
 def gelu_tanh(net: Net, x: Value) -> Value:
     """The approximation of `gelu` by a hyperbolic tangent."""
     g = net.g
-    cubic = g.Add(x, g.Mul(g.Mul(g.Mul(x, x), x), 0.044715))
+    if net.style == "fused":
+        net.use_style()
+        return g.Gelu(x, approximate="tanh")
+    if net.style == "onnxruntime":
+        return microsoft(net, "FastGelu", *without_bias(x), like=x)
+    if net.style == "export":
+        net.use_style()
+        cube = g.Pow(x, np.array(3, net.dtype))
+    else:
+        cube = g.Mul(g.Mul(x, x), x)
+    cubic = g.Add(x, g.Mul(cube, 0.044715))
     return g.Mul(g.Mul(x, 0.5), g.Add(g.Tanh(g.Mul(cubic, math.sqrt(2 / math.pi))), 1.0))
+
+
+def quick_gelu(net: Net, x: Value) -> Value:
+    """The approximation of `gelu` by a sigmoid."""
+    if net.style == "onnxruntime":
+        return microsoft(net, "QuickGelu", x, like=x, alpha=1.702)
+    return net.g.Mul(x, net.g.Sigmoid(net.g.Mul(x, 1.702)))
 
 
 def silu(net: Net, x: Value) -> Value:
@@ -50,7 +76,7 @@ ACTIVATIONS: Mapping[str, Callable[[Net, Value], Value]] = {
     "leaky_relu": lambda net, x: net.g.LeakyRelu(x, alpha=0.01),
     "linear": lambda net, x: x,
     "mish": lambda net, x: net.g.Mul(x, net.g.Tanh(net.g.Softplus(x))),
-    "quick_gelu": lambda net, x: net.g.Mul(x, net.g.Sigmoid(net.g.Mul(x, 1.702))),
+    "quick_gelu": quick_gelu,
     "relu": lambda net, x: net.g.Relu(x),
     "relu2": lambda net, x: net.g.Mul(net.g.Relu(x), x),
     "relu6": lambda net, x: net.g.Clip(x, 0.0, 6.0),

@@ -2,8 +2,20 @@
 
 import math
 
+from onnxforge.architectures.blocks.fused_attention import (
+    AttentionOperands,
+    onnxruntime_attention,
+    standard_attention,
+)
+from onnxforge.architectures.blocks.fusion import made_by
+from onnxforge.architectures.blocks.head_layout import (
+    SWAP_HEADS_AND_TOKENS,
+    merge_heads,
+    repeat_heads,
+    split_heads,
+)
 from onnxforge.architectures.blocks.layers import Linear, linear
-from onnxforge.architectures.blocks.shapes import width
+from onnxforge.architectures.blocks.shapes import sizes, width
 from onnxforge.architectures.blocks.text_inputs import KeyValue, KeyValueCache, Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
@@ -16,6 +28,8 @@ Heads = tuple[Value, Value, Value]
 BERT_NAMES = ("query", "key", "value")
 BART_NAMES = ("q_proj", "k_proj", "v_proj")
 
+_FUSED = {"fused": standard_attention, "onnxruntime": onnxruntime_attention}
+
 
 def key_value_heads(config: Config) -> int:
     """How many heads the keys and values have. Groups of query heads may share one."""
@@ -23,17 +37,6 @@ def key_value_heads(config: Config) -> int:
         config.quotient("num_attention_heads", "num_key_value_heads")
         return config.size("num_key_value_heads")
     return config.size("num_attention_heads")
-
-
-def split_heads(net: Net, x: Value, heads: int, size: int | None = None) -> Value:
-    """From [batch, tokens, ...] to heads of `size`, which by default share the last axis."""
-    shape = [0, 0, heads, size or width(x) // heads]
-    return net.g.Transpose(net.g.Reshape(x, shape), perm=[0, 2, 1, 3])
-
-
-def merge_heads(net: Net, x: Value, size: int) -> Value:
-    """From heads back to [batch, tokens, size]."""
-    return net.g.Reshape(net.g.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, size])
 
 
 def linear_but_keys_unbiased(net: Net, x: Value, size: int) -> Value:
@@ -81,16 +84,36 @@ def project_fused(
 
 def scores(net: Net, query: Value, key: Value, scale: float | None = None) -> Value:
     """Each query's product with each key, times `scale`: by default 1 / sqrt(head size)."""
-    scale = 1 / math.sqrt(width(query)) if scale is None else scale
-    keys = net.g.Transpose(_shared(net, key, width(query, 1)), perm=[0, 1, 3, 2])
+    g, root = net.g, math.sqrt(width(query))
+    key = repeat_heads(net, key, width(query, 1))
+    if net.style == "export":
+        net.use_style()
+        split = made_by(key, "Transpose", perm=SWAP_HEADS_AND_TOKENS)
+        keys = (
+            g.Transpose(split[0], perm=[0, 2, 3, 1])
+            if split
+            else g.Transpose(key, perm=[0, 1, 3, 2])
+        )
+        if scale is None:
+            return g.Div(g.MatMul(query, keys), root)
+    else:
+        keys = g.Transpose(key, perm=[0, 1, 3, 2])
+    scale = 1 / root if scale is None else scale
     # Scaling before the product keeps float16 in range.
-    return net.g.MatMul(query if scale == 1 else net.g.Mul(query, scale), keys)
+    return g.MatMul(query if scale == 1 else g.Mul(query, scale), keys)
 
 
-def weigh(net: Net, logits: Value, value: Value, heads: int) -> Value:
+def weigh(net: Net, logits: Value, value: Value, heads: int, sinks: Value | None = None) -> Value:
     """The values averaged by the softmax of `logits`, with the heads merged."""
-    mixed = net.g.MatMul(net.g.Softmax(logits, axis=3), _shared(net, value, heads))
-    return merge_heads(net, mixed, heads * width(value))
+    g = net.g
+    if sinks is None:
+        shares = g.Softmax(logits, axis=3)
+    else:
+        column = g.Expand(
+            g.Reshape(sinks, [-1, 1, 1]), g.Concat(sizes(net, logits, 0, 3), [1], axis=0)
+        )
+        shares = g.Slice(g.Softmax(g.Concat(logits, column, axis=3), axis=3), [0], [-1], [3])
+    return merge_heads(net, g.MatMul(shares, repeat_heads(net, value, heads)), heads * width(value))
 
 
 def attend(
@@ -100,13 +123,30 @@ def attend(
     value: Value,
     bias: Value | None = None,
     scale: float | None = None,
+    *,
+    softcap: float | None = None,
+    sinks: Value | None = None,
+    cache: KeyValueCache | None = None,
 ) -> Value:
-    """Scaled dot-product attention, giving [batch, queries, heads * head size]."""
+    """Scaled dot-product attention, giving [batch, queries, heads * head size].
+
+    `softcap` bounds the scores by a tanh, before the bias. `sinks` has a further score for each
+    head, which takes its share of the softmax and has no value. `cache` is extended by the keys
+    and values, and its past ones are attended to as well.
+    """
+    g = net.g
+    parts = AttentionOperands(query, key, value, bias, scale, softcap, sinks, cache)
+    if fused := _FUSED.get(net.style):
+        with net.scope():
+            return fused(net, parts)
+    parts = parts.with_past_joined(net)
     with net.scope():
-        logits = scores(net, query, key, scale)
+        logits = scores(net, query, parts.key, scale)
+        if softcap is not None:
+            logits = g.Mul(g.Tanh(g.Div(logits, softcap)), softcap)
         if bias is not None:
-            logits = net.g.Add(logits, bias)
-        return weigh(net, logits, value, width(query, 1))
+            logits = g.Add(logits, bias)
+        return weigh(net, logits, parts.value, parts.heads, sinks)
 
 
 def self_attention(
@@ -119,10 +159,7 @@ def self_attention(
     scale: float | None = None,
 ) -> Value:
     """Attention of `x` to itself and its past, up to but not including the output projection."""
-    query, key, value = project_separate(net, x, names, project)
-    if cache is not None:
-        key, value = cache.extend(net, key, value)
-    return attend(net, query, key, value, bias, scale)
+    return attend(net, *project_separate(net, x, names, project), bias, scale, cache=cache)
 
 
 def cross_attention(
@@ -144,11 +181,3 @@ def memory_of(text: Text) -> Value:
     if text.memory is None or text.memory.states is None:
         raise ValueError("cross-attention needs the encoder's states or their cache")
     return text.memory.states
-
-
-def _shared(net: Net, x: Value, heads: int) -> Value:
-    """Repeat each key or value head for the query heads of its group."""
-    own = width(x, 1)
-    if own in (1, heads):
-        return x
-    return net.g.Gather(x, [head * own // heads for head in range(heads)], axis=1)

@@ -1,5 +1,7 @@
 """Masks, as a bias to add to attention scores of [batch, heads, queries, keys]."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from onnxforge.architectures.blocks.text_inputs import Text
@@ -7,7 +9,33 @@ from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
 # In float16 the lowest number would overflow when a score is added, and make a row of NaN.
-_HIDDEN = {"float32": float(np.finfo(np.float32).min), "float16": -30000.0}
+_HIDDEN = {"float32": float(np.finfo(np.float32).min), "float16": -30000.0, "bfloat16": -3e38}
+
+
+@dataclass(frozen=True)
+class MaskMeaning:
+    """What a bias hides, for the operators that can hide it themselves.
+
+    Attributes:
+        padding: The mask of [batch, keys], if the bias hides its padding and does nothing else.
+        is_causal: Whether it is the mask of a decoder that has no encoder.
+        window: How many tokens a query of that decoder sees, itself included.
+    """
+
+    padding: Value | None = None
+    is_causal: bool = False
+    window: int | None = None
+
+
+def meaning_of(net: Net, bias: Value | None) -> MaskMeaning:
+    """What is known of a bias, if this module made it."""
+    meaning: MaskMeaning = net.notes.get(("mask", id(bias)), MaskMeaning())
+    return meaning
+
+
+def _meaning(net: Net, bias: Value, meaning: MaskMeaning) -> Value:
+    net.notes["mask", id(bias)] = meaning
+    return bias
 
 
 def hide(net: Net, visible: Value, bias: Value | None = None) -> Value:
@@ -23,7 +51,15 @@ def real_tokens(net: Net, mask: Value) -> Value:
 
 def padding_bias(net: Net, mask: Value | None, bias: Value | None = None) -> Value | None:
     """Hide the keys that are padding. `bias`, if any, is what the others get."""
-    return bias if mask is None else hide(net, real_tokens(net, mask), bias)
+    if mask is None:
+        return bias
+    if bias is not None:
+        return hide(net, real_tokens(net, mask), bias)
+    if net.style == "export":
+        g = net.g
+        real = g.Cast(g.Unsqueeze(g.Unsqueeze(mask, axes=[1]), axes=[2]), to=net.dtype)
+        return g.Mul(g.Sub(1.0, real), _HIDDEN[net.dtype.name])
+    return _meaning(net, hide(net, real_tokens(net, mask)), MaskMeaning(padding=mask))
 
 
 def causal_bias(
@@ -40,4 +76,5 @@ def causal_bias(
         visible = g.And(visible, g.Greater(keys, g.Sub(queries, window)))
     if text.mask is not None:
         visible = g.And(visible, real_tokens(net, text.mask))
-    return hide(net, visible, bias)
+    meaning = MaskMeaning(is_causal=text.memory is None, window=window)
+    return _meaning(net, hide(net, visible, bias), meaning)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from onnxforge.architectures.blocks.fusion import given, made_by, without_bias
 from onnxforge.architectures.blocks.shapes import width
+from onnxforge.architectures.forms.form import MICROSOFT
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
 
@@ -26,6 +28,8 @@ def layer_norm(net: Net, x: Value, epsilon: float | None = None, bias: bool = Tr
     scale = net.scale("weight", [width(x)])
     offset = net.bias("bias", [width(x)]) if bias else None
     with net.scope():
+        if _follows_residual(net, x):
+            return _skip_norm(net, "SkipLayerNormalization", x, [scale, offset], epsilon)
         if g.opset >= _FIRST_OPSET_WITH_LAYER_NORM:
             return g.LayerNormalization(x, scale, offset, axis=-1, epsilon=epsilon)
         scaled = g.Mul(standardise(net, x, [-1], epsilon), scale)
@@ -34,12 +38,55 @@ def layer_norm(net: Net, x: Value, epsilon: float | None = None, bias: bool = Tr
 
 def rms_norm(net: Net, x: Value, epsilon: float | None = None, scale_offset: float = 0.0) -> Value:
     """Bring the mean square to one, then scale by the weight plus `scale_offset`."""
+    g = net.g
     epsilon = net.config.number("layer_norm_eps") if epsilon is None else epsilon
     scale = net.scale("weight", [width(x)])
     with net.scope():
         if scale_offset:
-            scale = net.g.Add(scale, scale_offset)
-        return net.g.Mul(_unit_mean_square(net, cast(net, x, np.float32), [-1], epsilon), scale)
+            scale = g.Add(scale, scale_offset)
+        if net.style == "fused":
+            net.use_style()
+            return g.RMSNormalization(x, scale, axis=-1, epsilon=epsilon)
+        if _follows_residual(net, x):
+            return _skip_norm(net, "SkipSimplifiedLayerNormalization", x, [scale], epsilon)
+        wide = cast(net, x, np.float32)
+        if net.style == "plain":
+            return g.Mul(_unit_mean_square(net, wide, [-1], epsilon), scale)
+        # onnxruntime's own operator for this is not valid ONNX. It makes one of these nodes.
+        net.use_style()
+        mean_square = g.ReduceMean(g.Pow(wide, np.float32(2)), axes=[-1])
+        inverse = g.Div(1.0, g.Sqrt(g.Add(mean_square, epsilon)))
+        return g.Mul(scale, cast(net, g.Mul(wide, inverse), net.dtype))
+
+
+def _follows_residual(net: Net, x: Value) -> bool:
+    """Whether the style fuses the Add that made `x` into its norm, which must read it first."""
+    terms = made_by(x, "Add") if net.style == "onnxruntime" else None
+    if not terms or x.outputs or len(x.shape) != 3:
+        return False
+    is_local = any(node is x.inputs[0] for node in reversed(net.g.nodes))
+    return is_local and all(term.shape == x.shape for term in terms)
+
+
+def _skip_norm(
+    net: Net, op_type: str, x: Value, weights: Sequence[Value | None], epsilon: float
+) -> Value:
+    """Add and normalise in one node, which from now on is what gives the sum `x`."""
+    g, add = net.g, x.inputs[0]
+    net.use_style()
+    skip, update = add.inputs
+    if without_bias(update)[1] is None:
+        skip, update = update, skip
+    update, bias = without_bias(update)
+    inputs = given([update, skip, *weights, bias])
+    normed, *_ = g.node(op_type, *inputs, outputs=4, domain=MICROSOFT, epsilon=epsilon)
+    fused = normed.inputs[0]
+    unused = fused.outputs[3]
+    add.outputs.clear()
+    fused.outputs[3] = x
+    add.outputs.append(unused)
+    g.declare(x, x.dtype, x.shape)
+    return g.declare(normed, x.dtype, x.shape)
 
 
 def standardise(net: Net, x: Value, axes: Sequence[int], epsilon: float = TORCH_EPSILON) -> Value:

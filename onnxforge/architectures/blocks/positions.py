@@ -1,60 +1,16 @@
 """Ways to tell attention where tokens are: rotation of the heads, and a bias by distance."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 
-import numpy as np
-
 from onnxforge.architectures.blocks import exact_math
-from onnxforge.architectures.blocks.norms import cast
 from onnxforge.architectures.config import Config, Schema
-from onnxforge.architectures.net import Net
-from onnxforge.graph import Value
 
 
 def frequencies(size: int, base: float = 10000.0) -> list[float]:
     """The angle per position of each pair among `size` values, falling from 1 towards 1 / base."""
     return [exact_math.power(base, Fraction(-index, size)) for index in range(0, size, 2)]
-
-
-@dataclass(frozen=True)
-class Rotary:
-    """Turns pairs of a head's values by an angle that grows with the position."""
-
-    cos: Value
-    sin: Value
-    partners: Sequence[int]
-
-    def __call__(self, net: Net, x: Value) -> Value:
-        """Rotate heads of [batch, heads, tokens, head size]."""
-        g = net.g
-        with net.scope():
-            swapped = g.Gather(x, list(self.partners), axis=3)
-            return g.Add(g.Mul(x, self.cos), g.Mul(swapped, self.sin))
-
-
-def rotary(
-    net: Net, positions: Value, speeds: Sequence[float], interleaved: bool = False
-) -> Rotary:
-    """The rotation for positions of [batch or 1, tokens], with one pair for each of `speeds`.
-
-    A pair is two neighbours if `interleaved`, and otherwise one value from each half of the
-    rotated part. The rest of a head stays as it is.
-    """
-    g, pairs = net.g, len(speeds)
-    partners = list(range(net.config.head_size))
-    # The first of a pair takes the negative angle, which gives its sine the rotation's minus sign.
-    signed = np.zeros(len(partners), np.float32)
-    for pair, speed in enumerate(speeds):
-        first, second = (2 * pair, 2 * pair + 1) if interleaved else (pair, pair + pairs)
-        partners[first], partners[second] = second, first
-        signed[first], signed[second] = -speed, speed
-    angles = g.Mul(g.Unsqueeze(g.Cast(positions, to=np.float32), axes=[1, 3]), signed)
-    return Rotary(
-        cast(net, g.Cos(angles), net.dtype), cast(net, g.Sin(angles), net.dtype), partners
-    )
 
 
 def configured_speeds(config: Config) -> list[float]:

@@ -24,6 +24,11 @@ def length(net: Net, x: Value, axis: int) -> Value:
     return net.g.Gather(net.g.Shape(x), axis, axis=0)
 
 
+def sizes(net: Net, x: Value, start: int, stop: int) -> Value:
+    """The sizes of a run of axes at run time, as an int64 vector."""
+    return net.g.Slice(net.g.Shape(x), [start], [stop])
+
+
 def swap_axes(net: Net, x: Value) -> Value:
     """From [batch, tokens, channels] to the layout of a convolution, or back."""
     return net.g.Transpose(x, perm=[0, 2, 1])

@@ -28,10 +28,13 @@ class KeyValueCache:
     present: list[KeyValue] = field(default_factory=list)
     present_cross: list[KeyValue] = field(default_factory=list)
 
+    def next_past(self) -> KeyValue | None:
+        """The past keys and values of the next layer's self-attention."""
+        return self.past[len(self.present)] if self.past else None
+
     def extend(self, net: Net, key: Value, value: Value) -> KeyValue:
         """The next layer's self-attention keys and values: the past ones, then these."""
-        if self.past:
-            past = self.past[len(self.present)]
+        if past := self.next_past():
             key = net.g.Concat(past.key, key, axis=2)
             value = net.g.Concat(past.value, value, axis=2)
         self.present.append(KeyValue(key, value))

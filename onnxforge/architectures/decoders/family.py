@@ -10,7 +10,8 @@ from onnxforge.architectures.blocks.heads import last_token
 from onnxforge.architectures.blocks.layers import Block, embedding, linear_unbiased
 from onnxforge.architectures.blocks.masks import causal_bias, padding_bias
 from onnxforge.architectures.blocks.norms import layer_norm
-from onnxforge.architectures.blocks.positions import Rotary, configured_speeds, rotary
+from onnxforge.architectures.blocks.positions import configured_speeds
+from onnxforge.architectures.blocks.rotation import Rotary, rotary
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
@@ -47,12 +48,23 @@ class LayerContext:
     bias: Value
     memory_bias: Value | None
 
-    def attend(self, net: Net, heads: Heads, scale: float | None = None) -> Value:
+    def attend(
+        self,
+        net: Net,
+        heads: Heads,
+        scale: float | None = None,
+        *,
+        softcap: float | None = None,
+        sinks: Value | None = None,
+    ) -> Value:
         """Causal attention of these queries, keys and values, with positions and the cache."""
         query, key, value = heads
         if self.rotation is not None:
             query, key = self.rotation(net, query), self.rotation(net, key)
-        return attend(net, query, *self.text.cache.extend(net, key, value), self.bias, scale)
+        cache = self.text.cache
+        return attend(
+            net, query, key, value, self.bias, scale, softcap=softcap, sinks=sinks, cache=cache
+        )
 
 
 def rotary_positions(net: Net, text: Text) -> Positions:

@@ -12,8 +12,8 @@ from onnxforge.architectures.blocks.attention import (
     project_fused,
     project_query,
     project_separate,
-    split_heads,
 )
+from onnxforge.architectures.blocks.head_layout import split_heads
 from onnxforge.architectures.blocks.layers import (
     embedding,
     feed_forward,

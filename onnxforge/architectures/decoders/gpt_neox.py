@@ -13,7 +13,8 @@ from onnxforge.architectures.blocks.attention import (
 )
 from onnxforge.architectures.blocks.layers import feed_forward, linear, linear_unbiased
 from onnxforge.architectures.blocks.norms import layer_norm
-from onnxforge.architectures.blocks.positions import frequencies, rotary
+from onnxforge.architectures.blocks.positions import frequencies
+from onnxforge.architectures.blocks.rotation import rotary
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Schema

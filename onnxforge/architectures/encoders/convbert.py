@@ -4,7 +4,8 @@ import numpy as np
 
 from onnxforge.architectures.architecture import Architecture, tiny_with
 from onnxforge.architectures.blocks.activations import activation
-from onnxforge.architectures.blocks.attention import BERT_NAMES, attend, merge_heads, split_heads
+from onnxforge.architectures.blocks.attention import BERT_NAMES, attend
+from onnxforge.architectures.blocks.head_layout import merge_heads, split_heads
 from onnxforge.architectures.blocks.layers import Block, conv, linear
 from onnxforge.architectures.blocks.shapes import swap_axes, width
 from onnxforge.architectures.blocks.text_inputs import Text

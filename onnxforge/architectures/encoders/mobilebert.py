@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from onnxforge.architectures.architecture import Architecture, TinySizes
-from onnxforge.architectures.blocks.attention import BERT_NAMES, attend, split_heads
+from onnxforge.architectures.blocks.attention import BERT_NAMES, attend
+from onnxforge.architectures.blocks.head_layout import split_heads
 from onnxforge.architectures.blocks.heads import first_token
 from onnxforge.architectures.blocks.layers import Block, linear
 from onnxforge.architectures.blocks.norms import TORCH_EPSILON, layer_norm

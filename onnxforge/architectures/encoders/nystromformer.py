@@ -2,12 +2,8 @@
 
 from onnxforge.architectures.architecture import Architecture, TinySizes, tiny_with
 from onnxforge.architectures.blocks.activations import ACTIVATIONS, activation
-from onnxforge.architectures.blocks.attention import (
-    BERT_NAMES,
-    attend,
-    merge_heads,
-    project_separate,
-)
+from onnxforge.architectures.blocks.attention import BERT_NAMES, attend, project_separate
+from onnxforge.architectures.blocks.head_layout import merge_heads
 from onnxforge.architectures.blocks.layers import Block, conv, embedding
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.blocks.text_inputs import Text

@@ -4,7 +4,8 @@ from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.attention import BERT_NAMES, attend, project_separate
 from onnxforge.architectures.blocks.layers import Block
-from onnxforge.architectures.blocks.positions import frequencies, rotary
+from onnxforge.architectures.blocks.positions import frequencies
+from onnxforge.architectures.blocks.rotation import rotary
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.encoders import family, heads
 from onnxforge.architectures.encoders.embeddings import Embeddings, token_types, words

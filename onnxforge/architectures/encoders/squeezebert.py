@@ -6,7 +6,8 @@ from typing import Any
 
 from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import activation
-from onnxforge.architectures.blocks.attention import BERT_NAMES, attend, split_heads
+from onnxforge.architectures.blocks.attention import BERT_NAMES, attend
+from onnxforge.architectures.blocks.head_layout import split_heads
 from onnxforge.architectures.blocks.layers import Block, conv
 from onnxforge.architectures.blocks.norms import layer_norm
 from onnxforge.architectures.blocks.shapes import swap_axes, width

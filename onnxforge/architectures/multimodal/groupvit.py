@@ -11,8 +11,8 @@ from onnxforge.architectures.blocks.attention import (
     project_key_value,
     project_query,
     scores,
-    split_heads,
 )
+from onnxforge.architectures.blocks.head_layout import split_heads
 from onnxforge.architectures.blocks.images import batch_norm, to_tokens
 from onnxforge.architectures.blocks.layers import feed_forward, linear
 from onnxforge.architectures.blocks.norms import cast, layer_norm

@@ -9,7 +9,8 @@ import numpy as np
 
 from onnxforge.architectures.architecture import Architecture, FolderFiles, TinySizes, tiny_with
 from onnxforge.architectures.blocks.activations import activation
-from onnxforge.architectures.blocks.attention import attend, split_heads
+from onnxforge.architectures.blocks.attention import attend
+from onnxforge.architectures.blocks.head_layout import split_heads
 from onnxforge.architectures.blocks.heads import first_token
 from onnxforge.architectures.blocks.images import batch_norm, grid_of, to_tokens
 from onnxforge.architectures.blocks.layers import Block, conv, embedding, linear

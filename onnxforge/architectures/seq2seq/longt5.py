@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxforge.architectures.architecture import tiny_with
-from onnxforge.architectures.blocks.attention import attend, split_heads
+from onnxforge.architectures.blocks.attention import attend
+from onnxforge.architectures.blocks.head_layout import split_heads
 from onnxforge.architectures.blocks.layers import linear_unbiased
 from onnxforge.architectures.blocks.masks import hide
 from onnxforge.architectures.blocks.norms import rms_norm

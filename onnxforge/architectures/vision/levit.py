@@ -7,7 +7,8 @@ import numpy as np
 
 from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import hard_swish
-from onnxforge.architectures.blocks.attention import attend, split_heads
+from onnxforge.architectures.blocks.attention import attend
+from onnxforge.architectures.blocks.head_layout import split_heads
 from onnxforge.architectures.blocks.images import Features, Window, batch_norm
 from onnxforge.architectures.blocks.layers import linear, linear_unbiased
 from onnxforge.architectures.blocks.shapes import swap_axes, width
