@@ -2,7 +2,7 @@
 
 The cases follow the installed onnx, which may be newer than a runtime. tract, OpenVINO and OpenCV
 load a model of an opset that they do not know, so the results that are wrong are also counted up
-to opset 24. Four disputed cases are left out, as is tinygrad, which is slow without clang.
+to opset 24. Three disputed cases are left out, as is tinygrad, which is slow without clang.
 [How to read the scores](runtimes.md#the-scores).
 """
 
@@ -19,7 +19,6 @@ RUNTIMES = ("onnxruntime", "opencv", "openvino", "tract")
 STATUSES = ("pass", "unsupported", "error", "wrong", "crash", "timeout", "skipped")
 OLDER_OPSET = 24
 DISPUTED = (
-    "ops/averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "ops/dynamicquantizelinear",
     "ops/dynamicquantizelinear_expanded",
     "ops/roialign_mode_max",

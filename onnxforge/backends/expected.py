@@ -60,7 +60,7 @@ class ExpectedData:
 
 
 @dataclass(frozen=True)
-class _Draft:
+class _PlannedRun:
     """A data set in the making."""
 
     inputs: InputSet
@@ -138,19 +138,19 @@ class _CaseMaker:
     def _is_given(self, outputs: Mapping[str, RuntimeValue]) -> bool:
         return bool(outputs) and all(name in outputs for name in self._output_names)
 
-    def _tolerance(self, runs: Sequence[_Draft]) -> Tolerance:
+    def _tolerance(self, runs: Sequence[_PlannedRun]) -> Tolerance:
         tolerance = case_tolerance(run.tolerance for run in runs)
         return replace(tolerance, atol=0.0) if self._random else tolerance
 
-    def _planned(self, request: DataRequest) -> list[_Draft]:
+    def _planned(self, request: DataRequest) -> list[_PlannedRun]:
         given, values = request.outputs, request.spec.values
         if not self._is_given(given):
-            return [_Draft(inputs, given) for inputs in input_sets(self._model, request.spec)]
+            return [_PlannedRun(inputs, given) for inputs in input_sets(self._model, request.spec)]
         has_all = all(info.name in values for info in self._model.proto.graph.input)
         inputs = InputSet(dict(values)) if has_all else input_sets(self._model, request.spec)[0]
-        return [_Draft(inputs, given, tolerance=_unmeasured(given))]
+        return [_PlannedRun(inputs, given, tolerance=_unmeasured(given))]
 
-    def _by_reference(self, planned: list[_Draft]) -> list[_Draft]:
+    def _by_reference(self, planned: list[_PlannedRun]) -> list[_PlannedRun]:
         if all(self._is_given(run.given) and not run.tolerance.rtol for run in planned):
             return planned  # There is nothing to compute, and no float to measure.
         runner = self._oracles.reference
@@ -161,13 +161,13 @@ class _CaseMaker:
             runs = [self._observed(run) for run in planned]
             return runs + list(self._further_runs(runs))
 
-    def _may_take_hours(self, runs: Sequence[_Draft]) -> bool:
+    def _may_take_hours(self, runs: Sequence[_PlannedRun]) -> bool:
         nodes = (node for scope in scopes(self._model.proto) for node in scope.body.node)
         return any(node.op_type == "Loop" for node in nodes) or any(
             _item_count(run.inputs) > _MAX_UNTIMED_ELEMENTS for run in runs
         )
 
-    def _observed(self, run: _Draft) -> _Draft:
+    def _observed(self, run: _PlannedRun) -> _PlannedRun:
         _check_ok(result := self._oracles.reference.run(run.inputs.values))
         seen = observation_in(result)
         outputs = dict(zip(self._output_names, seen.outputs, strict=True))
@@ -196,7 +196,7 @@ class _CaseMaker:
         if self._vary and not self._by_position:
             yield from further_inputs.overriding_defaults(model, spec)
 
-    def _further_runs(self, required: Sequence[_Draft]) -> Iterator[_Draft]:
+    def _further_runs(self, required: Sequence[_PlannedRun]) -> Iterator[_PlannedRun]:
         """Yield the further shapes, and then the other values that reach something new."""
         first, reach = required[0].inputs, Reach()
         for run in required:
@@ -214,8 +214,8 @@ class _CaseMaker:
             yield from self._rescaled_runs(variation, required, reach)
 
     def _rescaled_runs(
-        self, variation: further_inputs.Variation, required: Sequence[_Draft], reach: Reach
-    ) -> Iterator[_Draft]:
+        self, variation: further_inputs.Variation, required: Sequence[_PlannedRun], reach: Reach
+    ) -> Iterator[_PlannedRun]:
         for inputs in further_inputs.varied_values(required[0].inputs, variation):
             if not (missed := reach.missed(variation)):
                 return
@@ -228,10 +228,10 @@ class _CaseMaker:
             elif not any(goal.is_sharp for goal in missed):
                 return  # Larger factors would fare worse.
 
-    def _tried(self, inputs: InputSet, required: Sequence[_Draft]) -> _Draft | None:
+    def _tried(self, inputs: InputSet, required: Sequence[_PlannedRun]) -> _PlannedRun | None:
         """Return a further run, unless it fails, is decided by rounding, or brings NaN."""
         with suppress(_NoOutputsError):
-            run = self._observed(_Draft(inputs, further=True))
+            run = self._observed(_PlannedRun(inputs, further=True))
             if run.tolerance.steady and (_is_finite(run) or not _is_finite(required[0])):
                 return run
         return None
@@ -244,7 +244,7 @@ class _CaseMaker:
             self._warnings.append(f"only the reference gave its outputs: {error}")
             return False
 
-    def _witnessed(self, runs: Sequence[_Draft]) -> tuple[list[_Draft], bool]:
+    def _witnessed(self, runs: Sequence[_PlannedRun]) -> tuple[list[_PlannedRun], bool]:
         """Return the runs that may be stored, and whether onnxruntime agrees on all of them."""
         runner, tolerance = self._oracles.onnxruntime, self._tolerance(runs)
         with runner.loaded(self._model) as loading:
@@ -272,7 +272,7 @@ class _CaseMaker:
             kept.append(run)
         return kept, agrees
 
-    def _compared(self, run: _Draft, result: RunResult, tolerance: Tolerance) -> Comparison:
+    def _compared(self, run: _PlannedRun, result: RunResult, tolerance: Tolerance) -> Comparison:
         theirs = dict(zip(self._output_names, result.outputs, strict=True))
         return compare_outputs(
             run.computed,
@@ -282,7 +282,7 @@ class _CaseMaker:
             random=self._random,
         )
 
-    def _by_onnxruntime(self, reason: str) -> list[_Draft]:
+    def _by_onnxruntime(self, reason: str) -> list[_PlannedRun]:
         runner, runs = self._oracles.onnxruntime, []
         for request in self._required:
             if self._is_given(request.outputs):
@@ -298,14 +298,18 @@ class _CaseMaker:
             for data in trial.data_sets:
                 tolerance = _unmeasured({**data.outputs, **request.outputs})
                 runs.append(
-                    _Draft(InputSet(dict(data.inputs)), request.outputs, data.outputs, tolerance)
+                    _PlannedRun(
+                        InputSet(dict(data.inputs)), request.outputs, data.outputs, tolerance
+                    )
                 )
         if any(run.computed for run in runs):
             first = input_sets(self._model, self._required[0].spec)[0]
             runs += self._further_by_onnxruntime(runner, list(self._further_inputs(first)))
         return runs
 
-    def _further_by_onnxruntime(self, runner: Runner, sets: Sequence[InputSet]) -> list[_Draft]:
+    def _further_by_onnxruntime(
+        self, runner: Runner, sets: Sequence[InputSet]
+    ) -> list[_PlannedRun]:
         if not sets:
             return []
         with runner.loaded(self._model) as loading:
@@ -314,11 +318,13 @@ class _CaseMaker:
         for inputs, result in zip(sets, results, strict=True):
             if result.ok:
                 outputs = dict(zip(self._output_names, result.outputs, strict=True))
-                runs.append(_Draft(inputs, {}, outputs, assumed_tolerance(result.outputs)))
+                runs.append(_PlannedRun(inputs, {}, outputs, assumed_tolerance(result.outputs)))
         return [run for run in runs if _is_finite(run)]
 
 
-def _keeps_strict(run: _Draft, required: Sequence[_Draft], is_valuable: bool = False) -> bool:
+def _keeps_strict(
+    run: _PlannedRun, required: Sequence[_PlannedRun], is_valuable: bool = False
+) -> bool:
     """Tell whether a further run leaves the case's one tolerance strict enough for the first."""
     own = run.tolerance
     atol = max(each.tolerance.atol for each in required)
@@ -336,7 +342,7 @@ def _item_count(inputs: InputSet) -> int:
     return sum(value.size for value in inputs.values.values() if isinstance(value, np.ndarray))
 
 
-def _is_finite(run: _Draft) -> bool:
+def _is_finite(run: _PlannedRun) -> bool:
     arrays = (value for value in run.computed.values() if isinstance(value, np.ndarray))
     return all(array.dtype == object or np.isfinite(array).all() for array in arrays)
 

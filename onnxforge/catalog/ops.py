@@ -24,6 +24,8 @@ from onnxforge.testdata.given_values import given_value
 from onnxforge.testdata.runtime_values import DataSet
 
 _PACKAGE = "onnx.backend.test.case.node"
+_WRONG_IN_ONNX = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+"""Cases whose stored output breaks the spec. Theirs is computed, as for any other model."""
 
 
 def from_case(
@@ -54,7 +56,7 @@ def from_case(
             raise UnsupportedError("lower=true needs the opset to lower to: give --opset N")
         lower_model(model, ctx.opset)
     for data_set in data_sets:
-        ctx.test_data(data_set.inputs, data_set.outputs)
+        ctx.test_data(data_set.inputs, None if case.name in _WRONG_IN_ONNX else data_set.outputs)
     return model
 
 

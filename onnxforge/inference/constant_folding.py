@@ -16,7 +16,7 @@ from onnxforge.inference.call import Call
 from onnxforge.inference.facts import FLOAT_TYPES, INDEX_TYPES, Item, ValueFacts, is_tracked
 from onnxforge.tensors.dtypes import DTYPES
 
-Array = NDArray[Any]
+FoldedArray = NDArray[Any]
 Sizes = tuple[int, ...]
 #: The items of a node's only output, given its shape; None if they cannot be had.
 Folder = Callable[[Call, Sizes], Any]
@@ -37,7 +37,7 @@ def small_sizes(value: ValueFacts) -> Sizes | None:
     return sizes if sizes == value.shape and is_tracked(value.dtype, sizes) else None
 
 
-def item_array(value: ValueFacts) -> Array | None:
+def item_array(value: ValueFacts) -> FoldedArray | None:
     """The items of a small value in its shape, with None for those that are unknown."""
     sizes = small_sizes(value)
     if sizes is None:

@@ -30,7 +30,7 @@ _ENTRY_SIZES = {"raw_data": 1, "float_data": 4, "double_data": 8}
 
 
 @dataclass(frozen=True)
-class Origin:
+class OriginalBytes:
     """The bytes that a model was read from."""
 
     content: Payload
@@ -57,7 +57,7 @@ class Model:
         *,
         path: Path | None = None,
         external_data_dir: Path | None = None,
-        origin: Origin | None = None,
+        origin: OriginalBytes | None = None,
     ) -> None:
         self.proto = proto
         self.payloads = {} if payloads is None else payloads

@@ -10,7 +10,7 @@ from onnx import ModelProto
 
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import sniff, text_formats, wire
-from onnxforge.model.lazy_model import Model, Origin
+from onnxforge.model.lazy_model import Model, OriginalBytes
 from onnxforge.system.limits import MAX_MESSAGE_DEPTH, MAX_PROTOBUF_BYTES
 from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload, spooled
 from onnxforge.system.text_files import decode_text, read_text_bytes
@@ -108,7 +108,7 @@ def _from_binary(
         if cause is not None or not proto.HasField("graph"):
             raise NotAModelError(label, cause or "it has no graph; it may be truncated")
     payloads = {token: source.part(*span) for token, span in skeleton.spans.items()}
-    origin = Origin(source, skeleton.data)
+    origin = OriginalBytes(source, skeleton.data)
     return Model(proto, payloads, path=path, external_data_dir=data_dir, origin=origin)
 
 

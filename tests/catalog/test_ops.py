@@ -10,6 +10,7 @@ import tract
 from onnx import numpy_helper
 
 from onnxforge import build, catalog
+from onnxforge.model.index import read_index
 
 
 def modules_after(*targets):
@@ -69,3 +70,10 @@ def test_an_older_opset_leaves_out_the_cases_that_need_a_newer_one(tmp_path):
     statuses = {recipe.name: recipe.status for recipe in result.recipes}
     assert (statuses["ops/abs"], statuses["ops/add"]) == ("built", "left-out")
     assert not (tmp_path / "ops/add.onnx").exists()
+
+
+def test_a_case_that_onnx_gets_wrong_has_the_output_of_two_witnesses(forge, tmp_path):
+    name = "ops/averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    assert forge("build", name, "--test-data", "-o", tmp_path).status == 0
+    (case,) = read_index(tmp_path).models[name].cases
+    assert case.oracle == ("reference", "onnxruntime")

@@ -1,5 +1,6 @@
 """Big Transfer: a ResNet that norms before it convolves, by groups, with standardised kernels."""
 
+from onnxforge.architectures.blocks.channels import rounded_channels
 from onnxforge.architectures.blocks.images import group_norm
 from onnxforge.architectures.blocks.norms import standardise
 from onnxforge.architectures.blocks.shapes import width
@@ -12,7 +13,6 @@ from onnxforge.architectures.timm.layers import (
     convolved,
     max_pool,
     narrowed,
-    nearest_multiple,
     paces,
 )
 from onnxforge.graph import Value
@@ -43,7 +43,7 @@ def _activated(net: Net, x: Value) -> Value:
 
 
 def _block(net: Net, x: Value, size: int, pace: Pace, projects: bool) -> Value:
-    inner = narrowed(net, nearest_multiple(size / 4))
+    inner = narrowed(net, rounded_channels(size / 4))
     size, update = narrowed(net, size), _activated(net["norm1"], x)
     if projects:
         x = _conv(net["downsample.conv"], update, size, stride=pace.stride)
@@ -55,7 +55,7 @@ def _block(net: Net, x: Value, size: int, pace: Pace, projects: bool) -> Value:
 def _body(net: Net, image: Value) -> Value:
     config = net.config
     x = _conv(
-        net["stem.conv"], image, narrowed(net, nearest_multiple(config.size("stem_chs"))), 7, 2
+        net["stem.conv"], image, narrowed(net, rounded_channels(config.size("stem_chs"))), 7, 2
     )
     # The pooling sees zeros around the map, which may well be its largest values.
     x = max_pool(net, net.g.Pad(x, [0, 0, 1, 1, 0, 0, 1, 1]), padded=False)
@@ -63,7 +63,7 @@ def _body(net: Net, image: Value) -> Value:
     for stage, pace in enumerate(paces(config, _STRIDES, reduction=4)):
         for index, own_pace in enumerate(pace.over(_DEPTHS[stage])):
             block = net[f"stages.{stage}.blocks.{index}"]
-            x = _block(block, x, nearest_multiple(sizes[stage]), own_pace, projects=not index)
+            x = _block(block, x, rounded_channels(sizes[stage]), own_pace, projects=not index)
     return _activated(net["norm"], x)
 
 

@@ -8,7 +8,7 @@ from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.net import Net
 from onnxforge.architectures.timm.definition import TimmNet
 from onnxforge.architectures.timm.layers import (
-    Kernel,
+    KernelSize,
     average_pool,
     classifier,
     conv_norm_act,
@@ -22,7 +22,7 @@ from onnxforge.graph import Value
 _ROW_3, _COLUMN_3, _ROW_7, _COLUMN_7 = (1, 3), (3, 1), (1, 7), (7, 1)
 
 
-def _conv(size: int, kernel: Kernel = 1, stride: int = 1, padded: bool = True) -> Block:
+def _conv(size: int, kernel: KernelSize = 1, stride: int = 1, padded: bool = True) -> Block:
     return lambda net, x: conv_norm_act(net, x, narrowed(net, size), kernel, stride, padded=padded)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from onnxforge.architectures.blocks.activations import ACTIVATIONS, hard_sigmoid
+from onnxforge.architectures.blocks.channels import rounded_channels
 from onnxforge.architectures.blocks.images import channels
 from onnxforge.architectures.blocks.layers import Block
 from onnxforge.architectures.net import Net
@@ -18,7 +19,6 @@ from onnxforge.architectures.timm.layers import (
     depthwise,
     joined,
     narrowed,
-    nearest_multiple,
     normed,
     paces,
     parted,
@@ -61,7 +61,7 @@ class BlockRun:
 
     def inner_widths(self, inputs: int) -> tuple[int, int]:
         """The width of the depthwise convolution, and that of the gate."""
-        inner = inputs if self.expansion is None else nearest_multiple(inputs * self.expansion)
+        inner = inputs if self.expansion is None else rounded_channels(inputs * self.expansion)
         return self.widths or (inner, round(inputs * self.squeeze))
 
 

@@ -12,7 +12,7 @@ from onnxforge.architectures.net import Net
 from onnxforge.errors import UnsupportedError
 from onnxforge.graph import Value
 
-Kernel = int | tuple[int, int]
+KernelSize = int | tuple[int, int]
 
 # The variances around which a norm's statistics are seeded. A rectifier halves the variance, so
 # the norm before it doubles that, or the image would fade in a deep net. The last norm of a
@@ -58,12 +58,6 @@ def narrowed(net: Net, size: int) -> int:
     return max(size // net.config.size("width_divisor"), min(size, _NARROWEST))
 
 
-def nearest_multiple(size: float, step: int = 8, least_share: float = 0.9) -> int:
-    """The nearest positive multiple of `step`, or the next if that is below a share of `size`."""
-    nearest = max(int(size + step / 2) // step, 1) * step
-    return nearest + step if nearest < least_share * size else nearest
-
-
 def _padding(
     net: Net, kernel: Sequence[int], stride: int, dilation: int = 1
 ) -> list[int] | Literal["same"]:
@@ -78,7 +72,7 @@ def convolved(
     net: Net,
     x: Value,
     size: int,
-    kernel: Kernel = 1,
+    kernel: KernelSize = 1,
     stride: int = 1,
     *,
     dilation: int = 1,
@@ -134,7 +128,7 @@ def activated(net: Net, x: Value, variance: float = BEFORE_RECTIFIER) -> Value:
 
 
 def conv_norm(
-    net: Net, x: Value, size: int, kernel: Kernel = 1, stride: int = 1, variance: float = 1.0
+    net: Net, x: Value, size: int, kernel: KernelSize = 1, stride: int = 1, variance: float = 1.0
 ) -> Value:
     """The convolution `conv` and the norm `bn`."""
     return normed(net["bn"], convolved(net["conv"], x, size, kernel, stride), variance)
@@ -144,7 +138,7 @@ def conv_norm_act(
     net: Net,
     x: Value,
     size: int,
-    kernel: Kernel = 1,
+    kernel: KernelSize = 1,
     stride: int = 1,
     *,
     dilation: int = 1,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from onnxforge.architectures.blocks.channels import rounded_channels
 from onnxforge.architectures.blocks.layers import conv
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.config import Config
@@ -18,7 +19,6 @@ from onnxforge.architectures.timm.layers import (
     convolved,
     halved,
     joined,
-    nearest_multiple,
     normed,
     parted,
     squeeze_excite,
@@ -94,7 +94,7 @@ def _neighbour_gate(net: Net, x: Value) -> Value:
 
 
 def _squeeze_gate(net: Net, x: Value) -> Value:
-    return squeeze_excite(net, x, nearest_multiple(width(x, 1) / _SQUEEZE, least_share=0))
+    return squeeze_excite(net, x, rounded_channels(width(x, 1) / _SQUEEZE, least_share=0))
 
 
 def _gated(net: Net, x: Value) -> Value:
@@ -143,7 +143,7 @@ def _split_attention(net: Net, x: Value, radix: int, pace: Pace) -> Value:
     g, size, groups = net.g, width(x, 1), net.config.size("cardinality")
     x = _spatial(net["conv"], x, size * radix, pace, groups * radix)
     splits = parted(net, g.Relu(normed(net["bn0"], x, BEFORE_RECTIFIER)), [size] * radix)
-    squeezed = max(nearest_multiple(size * radix / 4), _NARROWEST_SPLIT_GATE)
+    squeezed = max(rounded_channels(size * radix / 4), _NARROWEST_SPLIT_GATE)
     x = g.GlobalAveragePool(g.Sum(*splits))
     x = g.Relu(normed(net["bn1"], convolved(net["fc1"], x, squeezed, groups=groups, bias=True)))
     scores = convolved(net["fc2"], x, size * radix, groups=groups, bias=True)

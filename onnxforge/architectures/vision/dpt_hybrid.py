@@ -2,6 +2,7 @@
 
 import json
 
+from onnxforge.architectures.blocks.channels import rounded_channels
 from onnxforge.architectures.blocks.images import channels, group_norm
 from onnxforge.architectures.blocks.layers import conv
 from onnxforge.architectures.blocks.norms import standardise
@@ -75,7 +76,7 @@ def _normed(
 
 def _bottleneck(net: Net, x: Value, shortcut: Value, stride: int) -> Value:
     g, size = net.g, width(shortcut, 1)
-    narrow = stages.rounded_channels(size / 4, 8, least=8)
+    narrow = rounded_channels(size / 4)
     x = g.Relu(_normed(net, ("conv1", "norm1"), x, narrow, 1))
     x = g.Relu(_normed(net, ("conv2", "norm2"), x, narrow, 3, stride))
     return g.Relu(g.Add(_normed(net, ("conv3", "norm3"), x, size, 1), shortcut))
@@ -93,7 +94,7 @@ def stage_maps(net: Net, image: Value) -> list[Value]:
     for index, stage in enumerate(stages.stage_configs(config, len(_STAGES))):
         first, *others = net[f"encoder.stages.{index}.layers"].with_config(stage).layers()
         scaled = stage.size("hidden_size") * config.number("width_factor")
-        size, stride = stages.rounded_channels(scaled, 8, least=8), 2 if index else 1
+        size, stride = rounded_channels(scaled), 2 if index else 1
         x = _bottleneck(
             first, x, _normed(first["downsample"], ("conv", "norm"), x, size, 1, stride), stride
         )

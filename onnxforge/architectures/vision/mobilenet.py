@@ -5,6 +5,7 @@ from typing import Any
 
 from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import activation
+from onnxforge.architectures.blocks.channels import rounded_channels
 from onnxforge.architectures.blocks.images import Features, average, batch_norm
 from onnxforge.architectures.blocks.layers import conv, linear
 from onnxforge.architectures.blocks.shapes import width
@@ -147,7 +148,7 @@ MOBILENET_V1 = Architecture(
 
 def _rounded(config: Config, channels: float) -> int:
     step = config.size("depth_divisible_by")
-    return stages.rounded_channels(round(channels), step, config.size("min_depth", if_null=step))
+    return rounded_channels(round(channels), step, config.size("min_depth", if_null=step))
 
 
 def _v2_width(config: Config, size: int) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 from onnxforge.architectures.architecture import Architecture, TinySizes
 from onnxforge.architectures.blocks.activations import activation
+from onnxforge.architectures.blocks.channels import rounded_channels
 from onnxforge.architectures.blocks.images import (
     Features,
     Window,
@@ -72,9 +73,7 @@ def _activated(net: Net, x: Value, size: int, kernel: int = 1, **options: int) -
 
 
 def _inverted_residual(net: Net, x: Value, size: int, stride: int, dilation: int = 1) -> Value:
-    inner = stages.rounded_channels(
-        round(width(x, 1) * net.config.number("expand_ratio")), 8, least=8
-    )
+    inner = rounded_channels(round(width(x, 1) * net.config.number("expand_ratio")), 8, least=8)
     wide = _activated(net["expand_1x1"], x, inner)
     wide = _activated(
         net["conv_3x3"], wide, inner, 3, stride=stride, dilation=dilation, groups=inner

@@ -58,12 +58,6 @@ def depthwise(net: Net, x: Value, kernel: int) -> Value:
     return conv(net, x, (size, size), [kernel, kernel], padding=kernel // 2, groups=size)
 
 
-def rounded_channels(channels: float, step: int, least: int) -> int:
-    """The nearest multiple of `step`, or the next if that would lose a tenth."""
-    nearest = max(int(channels + step / 2) // step * step, least)
-    return nearest + step if nearest < 0.9 * channels else nearest
-
-
 def widened(config: Config, ratio: str) -> int:
     """The width inside a stage's feed-forward, which is that of the stage times a setting."""
     inner = int(config.size("hidden_size") * config.number(ratio))

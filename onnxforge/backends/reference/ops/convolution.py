@@ -21,7 +21,7 @@ from onnxforge.backends.reference.ops.reductions import lowest
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """How a window slides along one spatial axis."""
 
     length: int
@@ -62,7 +62,7 @@ def _per_axis(node: KernelNode, name: str, default: int, count: int) -> list[int
     return values
 
 
-def windows(node: KernelNode, lengths: Sequence[int], sizes: Sequence[int]) -> list[Window]:
+def windows(node: KernelNode, lengths: Sequence[int], sizes: Sequence[int]) -> list[SlidingWindow]:
     """Return the window of each spatial axis, from the node's attributes."""
     rank, mode = len(lengths), node.get("auto_pad", "NOTSET")
     strides, dilations = _per_axis(node, "strides", 1, rank), _per_axis(node, "dilations", 1, rank)
@@ -86,11 +86,11 @@ def windows(node: KernelNode, lengths: Sequence[int], sizes: Sequence[int]) -> l
                 steps += 1
         if steps < 1 and length:
             raise ValueError("its window is larger than its padded input")
-        result.append(Window(length, size, stride, dilations[axis], before, after, steps))
+        result.append(SlidingWindow(length, size, stride, dilations[axis], before, after, steps))
     return result
 
 
-def _offsets(axes: Sequence[Window]) -> Iterator[tuple[Any, Any]]:
+def _offsets(axes: Sequence[SlidingWindow]) -> Iterator[tuple[Any, Any]]:
     """For each offset in the window: its index in a weight, and in the padded input."""
     for offset in itertools.product(*(range(axis.size) for axis in axes)):
         yield (
@@ -99,7 +99,7 @@ def _offsets(axes: Sequence[Window]) -> Iterator[tuple[Any, Any]]:
         )
 
 
-def _padded(x: Array, axes: Sequence[Window], fill: Any = 0) -> Array:
+def _padded(x: Array, axes: Sequence[SlidingWindow], fill: Any = 0) -> Array:
     lengths = [axis.before + axis.length + max(axis.overhang, 0) for axis in axes]
     if lengths == list(x.shape[2:]):
         return x
@@ -108,7 +108,7 @@ def _padded(x: Array, axes: Sequence[Window], fill: Any = 0) -> Array:
     return padded
 
 
-def _interior(axes: Sequence[Window]) -> tuple[Any, ...]:
+def _interior(axes: Sequence[SlidingWindow]) -> tuple[Any, ...]:
     return (..., *(slice(axis.before, axis.before + axis.length) for axis in axes))
 
 
@@ -145,7 +145,7 @@ def _transposed(node: KernelNode, x: Array, weight: Array, bias: Array | None = 
 
 def transposed_windows(
     node: KernelNode, lengths: Sequence[int], sizes: Sequence[int]
-) -> list[Window]:
+) -> list[SlidingWindow]:
     """Return the windows of the convolution that a ConvTranspose undoes."""
     rank, mode = len(lengths), node["auto_pad"]
     strides, dilations = _per_axis(node, "strides", 1, rank), _per_axis(node, "dilations", 1, rank)
@@ -162,7 +162,9 @@ def transposed_windows(
             before = total // 2 if mode == "SAME_UPPER" else total - total // 2
             after = total - before
         length = full - before - after
-        result.append(Window(length, size, strides[axis], dilations[axis], before, after, steps))
+        result.append(
+            SlidingWindow(length, size, strides[axis], dilations[axis], before, after, steps)
+        )
     return result
 
 
@@ -178,14 +180,14 @@ def _columns_to_image(node: KernelNode, x: Array, image: Array, block: Array) ->
     return padded[_interior(axes)]
 
 
-def _pool_windows(node: KernelNode, x: Array, needs_values: bool) -> list[Window]:
+def _pool_windows(node: KernelNode, x: Array, needs_values: bool) -> list[SlidingWindow]:
     axes = windows(node, x.shape[2:], node["kernel_shape"])
     if needs_values and not all(axis.inside.any(1).all() for axis in axes):
         raise NotImplementedError("a window holds only padding, and has no defined result")
     return axes
 
 
-def _window_sums(x: Array, axes: Sequence[Window]) -> Any:
+def _window_sums(x: Array, axes: Sequence[SlidingWindow]) -> Any:
     padded = _padded(x, axes)
     return sum(padded[index] for _, index in _offsets(axes))
 

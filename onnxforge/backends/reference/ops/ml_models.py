@@ -123,7 +123,7 @@ def _svm_classifier(node: KernelNode, x: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class _Branch:
+class _TreeBranch:
     feature: int
     mode: str
     split: Any
@@ -135,7 +135,7 @@ class _Branch:
 @dataclass(frozen=True)
 class _Forest:
     roots: Sequence[Any]
-    branches: dict[Any, _Branch]
+    branches: dict[Any, _TreeBranch]
     votes: dict[Any, list[tuple[int, float]]]
     """For each leaf: targets, with their weights."""
 
@@ -182,7 +182,9 @@ def _older_forest(node: KernelNode, prefix: str) -> _Forest:
         if (mode := node["nodes_modes"][at]) != "LEAF":
             children = (tree, node["nodes_truenodeids"][at]), (tree, node["nodes_falsenodeids"][at])
             feature = node["nodes_featureids"][at]
-            branches[tree, number] = _Branch(feature, mode, splits[at], bool(missing[at]), children)
+            branches[tree, number] = _TreeBranch(
+                feature, mode, splits[at], bool(missing[at]), children
+            )
     votes: dict[Any, list[tuple[int, float]]] = {}
     columns = [node[f"{prefix}_{name}"] for name in ("treeids", "nodeids", "ids")]
     for tree, number, target, weight in zip(
@@ -227,7 +229,7 @@ def _tree_ensemble(node: KernelNode, x: Array) -> Array:
         )
         split = float(node["nodes_splits"][at]) if mode in _BRANCHES else next(sets)
         feature = node["nodes_featureids"][at]
-        branches[0, at] = _Branch(feature, mode, split, bool(missing[at]), (true, false))
+        branches[0, at] = _TreeBranch(feature, mode, split, bool(missing[at]), (true, false))
     leaves = zip(node["leaf_targetids"], node["leaf_weights"].tolist(), strict=True)
     votes = {(1, at): [vote] for at, vote in enumerate(leaves)}
     forest = _Forest([(0, root) for root in node["tree_roots"]], branches, votes)

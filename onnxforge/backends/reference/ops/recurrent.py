@@ -42,7 +42,7 @@ def _activations(node: KernelNode, directions: int) -> list[_Activation]:
 
 
 @dataclass(frozen=True)
-class _Cell:
+class _RecurrentCell:
     """One direction of a layer. A step takes the projected input and the states."""
 
     node: KernelNode
@@ -115,7 +115,7 @@ def _recurrent(
     activations, count = _activations(node, directions), len(_USUAL[node.op_type])
     outputs = np.zeros((steps, directions, batch, size))
     for way in range(directions):
-        cell = _Cell(
+        cell = _RecurrentCell(
             node, recurrence[way], bias[way, rows:], peepholes[way], activations[way * count :]
         )
         step = {"RNN": cell.rnn, "GRU": cell.gru, "LSTM": cell.lstm}[node.op_type]
