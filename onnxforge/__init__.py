@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from onnxforge.recipes import family as family
     from onnxforge.recipes import recipe as recipe
     from onnxforge.reduce import Extraction as Extraction
+    from onnxforge.reduce import Reduction as Reduction
     from onnxforge.reduce import extract as extract
+    from onnxforge.reduce import reduce_model as reduce_model
     from onnxforge.show import DiffResult as DiffResult
     from onnxforge.show import diff_models as diff_models
     from onnxforge.show import show_model as show_model
@@ -72,7 +74,7 @@ else:  # Type checkers must not see __getattr__, or they would take any misspelt
         ),
         "suite.results": ("CaseScore", "RuntimeScore", "SuiteResult"),
         "suite.running": ("test",),
-        "reduce": ("Extraction", "extract"),
+        "reduce": ("Extraction", "Reduction", "extract", "reduce_model"),
         "show": ("DiffResult", "diff_models", "show_model"),
         "targets": ("ListedRecipe", "build", "list_recipes"),
         "testdata.comparison": ("Comparison", "compare_outputs"),

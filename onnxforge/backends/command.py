@@ -28,6 +28,7 @@ UNSUPPORTED_EXIT_STATUS = 77
 
 _PLACEHOLDER = re.compile(r"\{(model|inputs|outputs)\}")
 _KEPT_BYTES = 600
+_ALL_BYTES = 2**20
 _DRAIN_SECONDS = 1
 
 
@@ -95,10 +96,13 @@ def split_command(command: str, flag: str, required: Sequence[str] = ()) -> list
     return words
 
 
-def run_command(words: Sequence[str], **paths: str | Path) -> tuple[int, str]:
+def run_command(
+    words: Sequence[str], *, all_output: bool = False, **paths: str | Path
+) -> tuple[int, str]:
     """Fill in the placeholders and run a program, in a worker, which has the limits.
 
     Return its exit status, and the end of its standard error or else of its standard output.
+    With `all_output`, that is the last MiB of each, with standard error last.
     """
     filled = [_PLACEHOLDER.sub(lambda m: str(paths.get(m[1], m[0])), word) for word in words]
     try:
@@ -106,8 +110,9 @@ def run_command(words: Sequence[str], **paths: str | Path) -> tuple[int, str]:
     except OSError as error:
         raise ForgeError(f"{words[0]}: cannot start: {os_cause(error)}") from error
     tails = [bytearray(), bytearray()]
+    kept = _ALL_BYTES if all_output else _KEPT_BYTES
     readers = [
-        threading.Thread(target=_keep_tail, args=(stream, tail), daemon=True)
+        threading.Thread(target=_keep_tail, args=(stream, tail, kept), daemon=True)
         for stream, tail in zip((process.stderr, process.stdout), tails, strict=True)
     ]
     for reader in readers:
@@ -115,13 +120,14 @@ def run_command(words: Sequence[str], **paths: str | Path) -> tuple[int, str]:
     status = process.wait()
     for reader in readers if status else ():
         reader.join(_DRAIN_SECONDS)  # A program that it started may hold the pipe open.
-    return status, (tails[0].strip() or tails[1].strip()).decode(errors="replace")
+    errors, printed = (tail.strip().decode(errors="replace") for tail in tails)
+    return status, f"{printed}\n{errors}".strip() if all_output else errors or printed
 
 
-def _keep_tail(stream: IO[bytes], tail: bytearray) -> None:
+def _keep_tail(stream: IO[bytes], tail: bytearray, kept: int) -> None:
     with stream:
         while chunk := stream.read(2**16):
-            tail[:] = (tail + chunk[-_KEPT_BYTES:])[-_KEPT_BYTES:]
+            tail[:] = (tail + chunk[-kept:])[-kept:]
 
 
 def write_inputs(folder: Path, graph: GraphProto, inputs: Mapping[str, RuntimeValue]) -> None:

@@ -43,6 +43,20 @@ class PythonBackend:
         else:
             self.name = name or getattr(source, "__name__", type(source).__name__)
 
+    @property
+    def import_name(self) -> str:
+        """The runtime as "FILE.py::NAME" or "MODULE::NAME". An object may have no true one."""
+        source = self._source
+        if isinstance(source, str):
+            return source
+        if inspect.ismodule(source):
+            return f"{source.__name__}::"
+        named = source if hasattr(source, "__qualname__") else type(source)
+        file = getattr(sys.modules.get(named.__module__), "__file__", None) or ""
+        is_alone = "." not in named.__module__ and not file.endswith("__init__.py")
+        place = file if is_alone and file.endswith(".py") else named.__module__
+        return f"{place}::{named.__qualname__}"
+
     def version(self) -> str:
         """Import the user's code. The version is its `__version__`, if it has one."""
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -46,6 +46,8 @@ class Verdict:
     """For "wrong": which output differs, and in what."""
     nodes: tuple[str, ...] = ()
     """What may be the names of the nodes that the runtime blames."""
+    outputs: Sequence[RuntimeValue] = field(default=(), repr=False, compare=False)
+    """The outputs that differ, if `judge` was asked to keep them."""
 
     def fails(self, strict: bool = False) -> bool:
         """Tell whether this counts against the runtime."""
@@ -61,11 +63,12 @@ def judge(
     rtol: float | None = None,
     atol: float | None = None,
     random: bool = False,
+    keep: bool = False,
 ) -> Verdict:
     """Run a model on each data set until one fails. A file is given to the runtime unread.
 
     An `invalid` model passes if it is refused, and needs no data. A data set without outputs only
-    has to run.
+    has to run. With `keep`, a verdict of outputs that differ holds them.
     """
     if not data_sets and not invalid:
         return Verdict("skipped", message="it has no test data")
@@ -86,10 +89,12 @@ def judge(
             comparison = compare_outputs(data_set.outputs, outputs, **rules)
             if not comparison.matches:
                 message = _one_line(lead + comparison.message)
+                kept = outputs if keep else ()
                 if gap := _dtype_gap(runner.backend, data_set, outputs, rules):
-                    return Verdict("unsupported", "compare", f"{gap}: {message}", None, number)
+                    message = f"{gap}: {message}"
+                    return Verdict("unsupported", "compare", message, None, number, outputs=kept)
                 return Verdict(
-                    "wrong", "compare", message, comparison.max_error, number, comparison
+                    "wrong", "compare", message, comparison.max_error, number, comparison, (), kept
                 )
             if comparison.max_error is not None:
                 errors.append(comparison.max_error)

@@ -27,6 +27,7 @@ _COMMANDS = {
     "sparsify": ("weights", "sparsify"),
     "pack": ("bundle", "pack"),
     "unpack": ("bundle", "unpack"),
+    "reduce": ("reduce", "reduce"),
     "extract": ("extract", "extract"),
     "show": ("show", "show"),
     "diff": ("diff", "diff"),

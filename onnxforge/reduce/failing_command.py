@@ -1,0 +1,54 @@
+"""The command of `--fails`, as a backend: it gives no outputs, and only its ending counts."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from onnxforge.backends.command import run_command, split_command, write_inputs
+from onnxforge.backends.protocol import BackendError, LoadedModel
+from onnxforge.errors import ForgeError
+from onnxforge.model import load_model
+from onnxforge.system.worker import CrashError
+
+
+class FailingCommand:
+    """A failure whose output does not hold `match` counts as a pass."""
+
+    module: str | None = None
+    requirement: str | None = None
+    loads_when_run = True
+
+    def __init__(self, command: str, match: re.Pattern[str] | None) -> None:
+        self.words = split_command(command, "--fails", ("model",))
+        if any("{outputs}" in word for word in self.words):
+            raise ForgeError("--fails: only {model} and {inputs} are filled in; see --exec")
+        self.name = Path(self.words[0]).name
+        self.match = match
+
+    def version(self) -> str:
+        """A program has no way to tell its version."""
+        return ""
+
+    def load(self, path: str, options: Mapping[str, str]) -> LoadedModel:
+        """The command first sees the model when it is run."""
+        return partial(self._run, path)
+
+    def _run(self, path: str, inputs: Mapping[str, Any]) -> list[Any]:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            if any("{inputs}" in word for word in self.words):
+                write_inputs(Path(folder), load_model(path).proto.graph, inputs)
+            status, output = run_command(self.words, all_output=True, model=path, inputs=folder)
+        if not status:
+            return []
+        ending = str(CrashError(status))
+        line = output.rpartition("\n")[2]
+        if self.match and (found := self.match.search(output)):
+            line = output[output.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+        elif self.match and not self.match.search(ending):
+            return []
+        raise BackendError(
+            f"{ending}: {line}".removesuffix(": "), "crash" if status < 0 else "error"
+        )
