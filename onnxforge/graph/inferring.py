@@ -14,6 +14,7 @@ from onnxforge.graph.protos import node_fields, write_attributes, write_tensor
 from onnxforge.graph.values import BuilderVariable, Facts, facts_of
 from onnxforge.inference import UNKNOWN, BodyFacts, Inference, body_inputs, infer_node, merge
 from onnxforge.model import Model
+from onnxforge.operators import onnxruntime_operators
 
 _SEAL = "\ue000"  # No formula has this character.
 
@@ -107,6 +108,9 @@ class Inferrer:
             if function.name == node.op and function.domain == domain:
                 outputs = self._call(function, attrs, inputs) + [UNKNOWN] * len(node.outputs)
                 return Inference(tuple(outputs[: len(node.outputs)]), (), True)
+        if domain in onnxruntime_operators.DOMAINS:
+            # What is inferred gets written, and a recipe keeps its bytes. Validation checks these.
+            return Inference((UNKNOWN,) * len(node.outputs), checked=False)
         proto = onnx.NodeProto(**node_fields(node))
         model = None
 

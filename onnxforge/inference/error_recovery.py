@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from onnx import AttributeProto, NodeProto, helper
 
 from onnxforge.inference.facts import ValueFacts
-from onnxforge.inference.node import infer_node
+from onnxforge.inference.node import infer_as_onnxruntime, infer_node
 from onnxforge.inference.ops import rules_for
 from onnxforge.inference.problems import (
     ATTRIBUTE_TYPE,
@@ -25,7 +25,13 @@ from onnxforge.inference.problems import (
     Inference,
     Problem,
 )
-from onnxforge.operators.schemas import Operator, find_operator, first_opset, versions_of
+from onnxforge.operators.schemas import (
+    Operator,
+    find_onnxruntime_operator,
+    find_operator,
+    first_opset,
+    versions_of,
+)
 from onnxforge.operators.table import opset_of
 
 _ATTRIBUTE_RULES = frozenset(
@@ -57,7 +63,13 @@ def salvage(
     That is its first outputs, and the further problems that fixing those would bring to light.
     """
     rules = {problem.rule for problem in problems}
-    operator = find_operator(node.op_type, node.domain, opset_of(node.domain, opsets) or 0)
+    imported = opset_of(node.domain, opsets) or 0
+    operator = find_operator(node.op_type, node.domain, imported)
+    if operator is None and (own := find_onnxruntime_operator(node.op_type, node.domain, imported)):
+        if not own.domain:  # It breaks the spec by standing in the default domain, and runs.
+            result = infer_as_onnxruntime(node, inputs, imported)
+            return Inference(() if result.problems else result.outputs, result.problems)
+        operator = own
     if operator is None:
         opset = first_opset(node.op_type, node.domain)
         return Inference(() if opset is None else _again(node, inputs, {node.domain: opset}))

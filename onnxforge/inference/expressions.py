@@ -15,6 +15,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from onnxforge.inference.call import Call
+from onnxforge.tensors.dtypes import describe_dtype
 
 PartialSizes = Sequence[int | None]
 
@@ -74,6 +75,9 @@ class RowScope:
                 return slice(lower and self.evaluate(lower), upper and self.evaluate(upper))
             case ast.Call(ast.Name("has"), [ast.Name(name)]):
                 return self.call.has(name)
+            case ast.Call(ast.Name("dtype"), [ast.Name(name)]):
+                operand = self.call.input(_known(self.call.positions.get(name)))
+                return describe_dtype(_known(operand.dtype or None))
             case ast.Call(ast.Name("items"), [ast.Name(name)]):
                 self.facts[Fact(name, by_value=True)] = None
                 return _numbers(_known(self.call.items(name)))

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from onnx import NodeProto
 
-from onnxforge.inference import schema_checks
+from onnxforge.inference import equivalents, schema_checks
 from onnxforge.inference.attribute_values import check_attribute_values
 from onnxforge.inference.call import Call
 from onnxforge.inference.constant_folding import folded
 from onnxforge.inference.control import BodyFacts, infer_control_flow
+from onnxforge.inference.equivalents import Equivalent
 from onnxforge.inference.facts import UNKNOWN, ValueFacts, merge, with_shape
 from onnxforge.inference.onnx_inference import infer_with_onnx
 from onnxforge.inference.operator_rules import OperatorRules
@@ -24,8 +25,10 @@ from onnxforge.inference.problems import (
     Problem,
 )
 from onnxforge.inference.rows import check_rows
+from onnxforge.operators.onnxruntime_operators import DOMAINS
 from onnxforge.operators.schemas import (
     deprecated_operator,
+    find_onnxruntime_operator,
     find_operator,
     is_described,
     unknown_operator,
@@ -58,10 +61,11 @@ def infer_node(
     operands = _operands(node, inputs)
     rules = rules_for(domain, op_type, opset or 0)
     # The result may depend on the model or on bodies, and other domains have large attributes.
-    if domain or rules.infer or rules.control_flow:
+    is_small = not domain or (domain in DOMAINS and not rules.takes_any_attribute)
+    if not is_small or rules.infer or rules.control_flow:
         return _infer(node, rules, operands, opset, bodies or {}, model)
     attributes = [attribute.SerializeToString() for attribute in node.attribute]
-    use = (op_type, opset, tuple(map(bool, node.output)), *attributes)
+    use = (domain, op_type, opset, tuple(map(bool, node.output)), *attributes)
     result = _cache.get((use, operands))
     if result is None and rules.ignores_contents(operands):
         operands = _without_contents(operands)
@@ -73,6 +77,12 @@ def infer_node(
                 _cache.clear()
             _cache[use, operands] = result
     return result
+
+
+def infer_as_onnxruntime(node: NodeProto, inputs: Sequence[ValueFacts], opset: int) -> Inference:
+    """Judge a node by the schema that onnxruntime has for it, in the default domain too."""
+    rules = rules_for(node.domain, node.op_type, opset)
+    return _infer_for_onnxruntime(node, rules, _operands(node, inputs), opset)
 
 
 def body_inputs(
@@ -126,6 +136,8 @@ def _infer(
     unknown = (UNKNOWN,) * len(node.output)
     if opset is None:
         return Inference(unknown, checked=False)
+    if node.domain in DOMAINS:
+        return _infer_for_onnxruntime(node, rules, inputs, opset)
     operator = find_operator(node.op_type, node.domain, opset)
     if operator is None:
         if not is_described(node.domain, opset):
@@ -141,6 +153,17 @@ def _infer(
         # The operator may have changed in an opset that is newer than the installed onnx.
         return Inference(unknown, checked=False)
     return Inference(unknown, result.problems)
+
+
+def _infer_for_onnxruntime(
+    node: NodeProto, rules: OperatorRules, inputs: Sequence[ValueFacts | None], opset: int
+) -> Inference:
+    unknown = (UNKNOWN,) * len(node.output)
+    operator = find_onnxruntime_operator(node.op_type, node.domain, opset)
+    if operator is None:
+        return Inference(unknown, checked=False)
+    result = _judge(Call(node, operator, rules, inputs), {}, None)
+    return Inference(unknown, result.problems) if result.problems else result
 
 
 def _judge(call: Call, bodies: Mapping[str, BodyFacts], model: Model | None) -> Inference:
@@ -176,11 +199,25 @@ def _check_operands(call: Call) -> Problem | None:
     return next(call.rules.check(call), None) if call.rules.check else None
 
 
+def _with_equivalent_shape(call: Call, equivalent: Equivalent, typed: Inference) -> Inference:
+    found = infer_node(*equivalent.node(call), {"": equivalents.OPSET})
+    if found.problems:
+        order = f" (with the axes in the order that {equivalent.op_type} takes)"
+        note = order if equivalent.rearranges(call) else ""
+        return Inference((), tuple(Problem(p.rule, p.message + note) for p in found.problems))
+    first, *others = typed.outputs
+    return Inference((with_shape(first, found.outputs[0].shape), *others))
+
+
 def _infer_outputs(call: Call) -> Inference:
     result = infer_with_onnx(call)
     if result.problems or not result.outputs:
         return result
     rules = call.rules
+    if rules.equivalent:
+        result = _with_equivalent_shape(call, rules.equivalent(call), result)
+        if result.problems:
+            return result
     first, *others = rules.outputs(call, result.outputs) if rules.outputs else result.outputs
     if rules.shape:
         first = merge(first, with_shape(first, rules.shape(call)))

@@ -27,6 +27,7 @@ from onnxforge.inference.problems import (
     Problem,
 )
 from onnxforge.inference.schema_types import parse_types
+from onnxforge.operators import onnxruntime_operators
 from onnxforge.operators.registry import OUTPUT_DTYPE_ATTRIBUTES
 from onnxforge.operators.schemas import Formal
 from onnxforge.wording import listed
@@ -50,6 +51,8 @@ def infer_with_onnx(call: Call) -> Inference:
     outputs = tuple(
         _required_type(call.operator.output(index), bound) for index in range(len(call.node.output))
     )
+    if call.operator.domain in onnxruntime_operators.DOMAINS:
+        return Inference(outputs)
     inputs = [None if v is None else _adapt(call, i, v) for i, v in enumerate(call.inputs)]
     is_fully_known = all(value is None or _is_typed_and_ranked(value) for value in inputs)
     guessed = False

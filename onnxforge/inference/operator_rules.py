@@ -10,6 +10,7 @@ from onnxforge.inference.attribute_values import Allowed
 from onnxforge.inference.call import Call
 from onnxforge.inference.constant_folding import Folder
 from onnxforge.inference.control import ControlFlow
+from onnxforge.inference.equivalents import Equivalent
 from onnxforge.inference.facts import Shape, ValueFacts
 from onnxforge.inference.problems import Inference, Problem
 from onnxforge.inference.rows import Row
@@ -41,6 +42,9 @@ class OperatorRules:
 
     infer: Callable[[Call, Model | None], Inference] | None = None
     control_flow: ControlFlow | None = None
+
+    #: For an operator of onnxruntime, a standard one that judges and gives the same shapes.
+    equivalent: Callable[[Call], Equivalent] | None = None
 
     # What onnx leaves open, such as sizes that follow from symbols, in the order of use.
 

@@ -47,7 +47,7 @@ class Problem:
 class Inference:
     """A node's outputs, which are unknown if it has problems.
 
-    `checked` is false when onnx has no schema to hold the node to, as for a custom operator.
+    `checked` is false when there is no schema to check the node against, as for a custom operator.
     """
 
     outputs: tuple[ValueFacts, ...]

@@ -18,6 +18,7 @@ from onnxforge.inference.problems import (
     Problem,
 )
 from onnxforge.inference.schema_types import parse_types
+from onnxforge.operators import onnxruntime_operators
 from onnxforge.operators.schemas import Formal, Operator, versions_of
 from onnxforge.wording import count_of, listed, suggest
 
@@ -203,6 +204,8 @@ def _later(operator: Operator, accepts: Callable[[Operator], bool]) -> str:
 
 
 def _versioned(operator: Operator) -> str:
+    if operator.domain in onnxruntime_operators.DOMAINS:
+        return f"{operator.name} of onnxruntime {onnxruntime_operators.release()}"
     return f"{operator.name}-{operator.since}"
 
 

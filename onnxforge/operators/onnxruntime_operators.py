@@ -1,46 +1,88 @@
-"""The operators that onnxruntime adds to the standard ones, by name.
+"""The schemas of the operators that onnxruntime adds to the standard ones.
 
-They only improve the message about an unknown operator, so a stale list does no harm. They are
-written out because onnxruntime is optional and slow to import.
+They come from a table that `scripts/onnxruntime_schemas.py` writes, because onnxruntime is optional
+and slow to import. None is registered with onnx, where the program that imports us would see it.
 """
 
-_IN_DEFAULT_DOMAIN = """
-    Affine Crop DisentangledAttention_TRT DynamicSlice EfficientNMS_TRT GRUUnit GivenTensorFill
-    ImageScaler LayerNormalization MeanVarianceNormalization MemcpyFromHost MemcpyToHost
-    MultilevelCropAndResize_TRT ParametricSoftplus PyramidROIAlign_TRT Scale ScaledTanh
-    SimplifiedLayerNormalization ThresholdedRelu
-"""
+from __future__ import annotations
 
-_IN_MICROSOFT_DOMAIN = """
-    Attention AttnLSTM BeamSearch BiasAdd BiasDropout BiasGelu BiasSoftmax BiasSplitGelu
-    BifurcationDetector BitmaskBiasDropout BitmaskDropout BranchwiseRMSNorm CDist
-    CausalConvWithState ComplexMul ComplexMulConj ConvStateReplay ConvTransposeWithDynamicPads
-    CropAndResize DecoderAttention DecoderMaskedMultiHeadAttention DecoderMaskedSelfAttention
-    DequantizeBFP DequantizeLinear DequantizeWithOrder DynamicQuantizeLSTM DynamicQuantizeMatMul
-    DynamicSparseAttention DynamicTimeWarping EPContext EmbedLayerNormalization EngramGate
-    ExpandDims FastGelu FusedConv FusedGemm FusedMatMul FusedMatMulActivation GatedAdd
-    GatedDeltaNet GatedDeltaNetStateReplay GatedRMSNorm GatedRelativePositionBias
-    GatherBlockQuantized GatherND GatherPacked Gelu GemmFastGelu GemmFloat8 GemmaRotaryEmbedding
-    GreedySearch GridSample GroupNorm GroupQueryAttention HyperConnectionLowRankMix
-    HyperConnectionPostMix HyperConnectionPreMix Inverse Irfft IsAllFinite LinearAttention
-    LinearAttentionGate LongformerAttention MRotaryEmbedding Mamba2Verify
-    MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight MatMulBnb4 MatMulFpQ4
-    MatMulInteger16 MatMulIntegerToFloat MatMulNBits MatMulNBitsMlp MatMulNBitsQLoRA
-    MatMulNBitsQkv MatMulPacked MaxpoolWithMask MoE MoEGroupRouter MoEPacked MulInteger
-    MultiHeadAttention MurmurHash3 NGramHashMapping NGramRepeatBlock NhwcConv NhwcFusedConv
-    NhwcMaxPool PackedAttention PackedMultiHeadAttention PackedSparseAttentionIndexer
-    PackedSparseAttentionIndexerMerge Pad PagedAttention QAttention QEmbedLayerNormalization
-    QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool
-    QLinearLeakyRelu QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere
-    QMoE QOrderedAttention QOrderedGelu QOrderedLayerNormalization QOrderedLongformerAttention
-    QOrderedMatMul QuantizeBFP QuantizeLinear QuantizeWithOrder QuickGelu RMSNormRotary Range
-    ReduceSumInteger RelativePositionBias RemovePadding RestorePadding Rfft RotaryEmbedding
-    RouterGateUpProj Sampling ScaledSiLU SkipGroupNorm SkipLayerNormalization
-    SkipSimplifiedLayerNormalization Snpe SparseAttention SparseAttentionIndexer
-    SparsePagedAttention SparseToDenseMatMul SpeculativePrefixCommit SwiGLU Tokenizer
-    TorchEmbedding TransposeMatMul Trilu UnfoldTensor Unique VarlenCausalConvWithState
-    VarlenNGramHashMapping WhisperBeamSearch WordConvEmbedding
-"""
+import json
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
 
-IN_DEFAULT_DOMAIN = frozenset(_IN_DEFAULT_DOMAIN.split())
-IN_MICROSOFT_DOMAIN = frozenset(_IN_MICROSOFT_DOMAIN.split())
+from onnx import TensorProto, helper
+from onnx.defs import OpSchema
+
+from onnxforge.operators.table import MICROSOFT_DOMAIN
+
+#: Where the optimiser puts operators on images whose channels are stored in blocks.
+NCHWC_DOMAIN = "com.microsoft.nchwc"
+DOMAINS = (MICROSOFT_DOMAIN, NCHWC_DOMAIN)
+TABLE = Path(__file__).with_name("onnxruntime_schemas.json")
+
+_TYPE_WORDS = {"tensor", "sparse_tensor", "seq", "map", "optional"}
+_TYPE_WORDS.update(map(str.lower, TensorProto.DataType.keys()))
+
+
+@cache
+def _table() -> dict[str, Any]:
+    return dict(json.loads(TABLE.read_bytes()))
+
+
+def release() -> str:
+    """The release of onnxruntime that the table was taken from."""
+    return str(_table()["version"])
+
+
+def names_in(domain: str) -> list[str]:
+    """The operators that onnxruntime adds to a domain."""
+    prefix = f"{domain}:"
+    return [key.removeprefix(prefix) for key in _table() if key.startswith(prefix)]
+
+
+def schema_of(op_type: str, domain: str, opset: int) -> OpSchema | None:
+    """The schema of one of onnxruntime's own operators, if it has one at this opset."""
+    row = _table().get(f"{domain}:{op_type}")
+    if row is None or not 1 <= opset < row.get("withdrawn", opset + 1):
+        return None
+    least_inputs, least_outputs = row["least"]
+    return OpSchema(
+        op_type,
+        domain,
+        1,
+        inputs=_formals(row["inputs"], least_inputs),
+        outputs=_formals(row["outputs"], least_outputs),
+        type_constraints=[(name, _types(text), "") for name, text in row["types"].items()],
+        attributes=[_attribute(name, *fields) for name, fields in row["attributes"].items()],
+    )
+
+
+def _formals(entries: list[str], least: int) -> list[OpSchema.FormalParameter]:
+    formals = []
+    for index, entry in enumerate(entries):
+        name, type_text, option = [*entry.split(), "Single"][:3]
+        kind = getattr(OpSchema.FormalParameterOption, "Variadic" if option == "Mixed" else option)
+        formals.append(
+            OpSchema.FormalParameter(
+                name,
+                type_text,
+                param_option=kind,
+                is_homogeneous=option != "Mixed",
+                min_arity=max(least - index, 0),
+            )
+        )
+    return formals
+
+
+def _types(text: str) -> list[str]:
+    """The types in a row, less those with a dtype that is newer than the installed onnx."""
+    known = (name for name in text.split() if _TYPE_WORDS.issuperset(re.findall(r"\w+", name)))
+    return [name if "(" in name else f"tensor({name})" for name in known]
+
+
+def _attribute(name: str, kind: str, required: bool, default: Any = None) -> OpSchema.Attribute:
+    if default is None or default == []:
+        return OpSchema.Attribute(name, getattr(OpSchema.AttrType, kind), required=required)
+    return OpSchema.Attribute(name, helper.make_attribute(name, default))

@@ -11,7 +11,7 @@ from onnx import AttributeProto, TensorProto, defs
 from onnx.defs import OpSchema
 
 from onnxforge.operators import onnxruntime_operators
-from onnxforge.operators.table import canonical_domain, opset_of
+from onnxforge.operators.table import MICROSOFT_DOMAIN, canonical_domain, opset_of
 from onnxforge.wording import suggest
 
 #: The newest opset of each domain that the installed onnx describes.
@@ -89,10 +89,24 @@ def find_operator(op_type: str, domain: str, opset: int) -> Operator | None:
         schema = defs.get_schema(op_type, min(opset, NEWEST_OPSETS[domain]), domain)
     except defs.SchemaError:
         return None
+    return _operator(schema)
+
+
+@lru_cache(maxsize=1024)
+def find_onnxruntime_operator(op_type: str, domain: str, opset: int) -> Operator | None:
+    """One of onnxruntime's own operators, which `find_operator` does not know."""
+    domain = canonical_domain(domain)
+    if domain and domain not in onnxruntime_operators.DOMAINS:
+        return None
+    schema = onnxruntime_operators.schema_of(op_type, domain, opset)
+    return None if schema is None else _operator(schema)
+
+
+def _operator(schema: OpSchema) -> Operator:
     attributes: dict[str, Any] = schema.attributes  # The stubs do not say that types are enums.
     return Operator(
-        name=op_type,
-        domain=domain,
+        name=schema.name,
+        domain=schema.domain,
         since=schema.since_version,
         schema=schema,
         inputs=tuple(map(_parameter, schema.inputs)),
@@ -126,9 +140,9 @@ def unknown_operator(op_type: str, domain: str, opset: int) -> str:
         hints.append(f"it came with opset {homes[domain][0]}, so import that or a later one")
     elif homes:
         hints.append(f"it belongs to the domain '{min(homes) or 'ai.onnx'}'")
-    if not domain and op_type in onnxruntime_operators.IN_DEFAULT_DOMAIN:
+    if not domain and op_type in onnxruntime_operators.names_in(""):
         hints.append("onnxruntime has one of its own here, which other runtimes may lack")
-    elif op_type in onnxruntime_operators.IN_MICROSOFT_DOMAIN:
+    elif op_type in onnxruntime_operators.names_in(MICROSOFT_DOMAIN):
         hints.append("onnxruntime has one in the domain 'com.microsoft'")
     if hints:
         return f"{message}: {'; '.join(hints)}"
@@ -147,9 +161,9 @@ def deprecated_operator(operator: Operator) -> str:
 
 def versions_of(operator: Operator) -> list[Operator]:
     """All versions of an operator, oldest first."""
-    versions = _history()[operator.name, operator.domain]
+    versions = _history().get((operator.name, operator.domain), ())
     found = (find_operator(operator.name, operator.domain, version) for version in versions)
-    return [version for version in found if version is not None]
+    return [version for version in found if version is not None] or [operator]
 
 
 def first_opset(op_type: str, domain: str) -> int | None:

@@ -15,6 +15,7 @@ from onnxforge.inference import UNKNOWN, ValueFacts, conflict, infer_node
 from onnxforge.inference.expressions import FUNCTIONS
 from onnxforge.inference.operator_rules import OPERATOR_RULES
 from onnxforge.inference.rows import Holds, Let, Shapes
+from onnxforge.operators import onnxruntime_operators
 
 
 @pytest.fixture(scope="module")
@@ -91,13 +92,18 @@ def test_every_name_in_the_tables_means_something():
     for schema in defs.get_all_schemas_with_history():
         names = arguments.setdefault((schema.domain, schema.name), set())
         names.update(schema.attributes, (formal.name for formal in schema.inputs))
+    for domain in ("", *onnxruntime_operators.DOMAINS):
+        for name in onnxruntime_operators.names_in(domain):
+            schema = onnxruntime_operators.schema_of(name, domain, 1)
+            names = arguments.setdefault((domain, name), set())
+            names.update(schema.attributes, (formal.name for formal in schema.inputs))
     # An older onnx lacks the newest operators and attributes.
     if defs.onnx_opset_version() < 29:
         return
     defined = {(key.domain, key.name): rules for key, rules in OPERATOR_RULES.items()}
     assert defined.keys() <= arguments.keys()
     for operator, rules in defined.items():
-        known = {"opset", "has", "items", *FUNCTIONS}
+        known = {"opset", "has", "items", "dtype", *FUNCTIONS}
         known.update(*(arguments[op] for op, other in defined.items() if other is rules))
         for row in rules.rows:
             reads, binds = names_in(row)
@@ -108,3 +114,5 @@ def test_every_name_in_the_tables_means_something():
 
 
 SHARED_BY_A_FAMILY = {"B", "P", "initial_c", "auto_pad", "dilations"}
+SHARED_BY_A_FAMILY |= {"qkv_hidden_sizes", "attention_bias", "position_ids", "block_size"}
+SHARED_BY_A_FAMILY |= {"fc1_scales", "fc2_scales", "fc3_scales"}

@@ -188,6 +188,6 @@ def test_a_whole_scale_multiplies_a_symbol():
 
 def test_a_namesake_in_another_domain_has_no_rules():
     assert rules_for("ai.onnx", "Attention", 23).rows
-    assert not rules_for("com.microsoft", "Attention", 1).rows
+    assert not rules_for("com.example", "Attention", 1).rows
     assert rules_for("ai.onnx.ml", "Scaler", 1).rows
     assert not rules_for("", "Scaler", 1).rows

@@ -8,13 +8,13 @@ from onnx.reference import ReferenceEvaluator
 from onnxforge import strip_weights
 from onnxforge.inference.operator_rules import OPERATOR_RULES
 from onnxforge.operators import KEEPS_ORDER, MICROSOFT_DOMAIN, OperatorKey, Passes, traits
-from onnxforge.operators.onnxruntime_operators import IN_MICROSOFT_DOMAIN
+from onnxforge.operators.onnxruntime_operators import names_in
 from onnxforge.operators.registry import CUSTOM, PLAIN, TRAITS
 from onnxforge.testdata import ops  # noqa: F401
 from onnxforge.testdata.operator_rules import OPERAND_RULES
 from tests.weights.helpers import normal, tensor
 
-NAMESAKES = sorted(name for name in IN_MICROSOFT_DOMAIN if defs.has(name))
+NAMESAKES = sorted(name for name in names_in(MICROSOFT_DOMAIN) if defs.has(name))
 
 
 @pytest.mark.parametrize("table", [TRAITS, OPERATOR_RULES, OPERAND_RULES])

@@ -17,6 +17,7 @@ from onnxforge.inference.ops import (  # noqa: F401
     images,
     indexing,
     matrices,
+    microsoft,
     ml,
     normalization,
     quantization,

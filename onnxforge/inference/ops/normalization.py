@@ -35,6 +35,7 @@ define(
     axes_of("X"),
     Shapes(Scale="~[*X]", B="~[*X]"),
     attributes={"stash_type": ElementType()},
+    shape=input_shape,  # for onnxruntime's operator of this name, before opset 17
     recover=like_input,
     takes_any_attribute=True,
 )

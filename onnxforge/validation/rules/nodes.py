@@ -13,6 +13,7 @@ from onnx import FunctionProto, GraphProto
 
 from onnxforge.model.opsets import imports_of
 from onnxforge.model.outline import Body, Node
+from onnxforge.operators import onnxruntime_operators
 from onnxforge.operators.table import canonical_domain
 from onnxforge.validation.checks import CheckContext, Issue, Phase, check, rule
 from onnxforge.validation.findings import Rule
@@ -112,6 +113,16 @@ TYPE_MISMATCH = Rule(
     fix="Add a Cast, or store the constant in the right type.",
 )
 
+UNKNOWN_ONNXRUNTIME_OPERATOR = Rule(
+    "unknown-onnxruntime-operator",
+    "warning",
+    "schema",
+    "A node names an operator of `com.microsoft` that onnxruntime does not have.",
+    why="Unless the operator is newer than the release that the message names, or comes from a "
+    "plug-in, onnxruntime refuses the model.",
+    fix="Correct the name, or move a custom operator to a domain of its own.",
+)
+
 
 @check(Phase.NODES)
 def _attributes(body: Body, context: CheckContext) -> Iterator[Issue]:
@@ -174,6 +185,15 @@ def unchecked_operator(main: Body, context: CheckContext) -> Iterator[Issue]:
                 if domain and domain in imports:
                     custom.setdefault((domain, node.proto.op_type), []).append(node)
     for (domain, op_type), (first, *others) in custom.items():
+        if domain in onnxruntime_operators.DOMAINS:
+            if op_type not in (known := onnxruntime_operators.names_in(domain)):
+                message = (
+                    f"onnxruntime {onnxruntime_operators.release()} has no operator "
+                    f"{quoted(op_type)} in {domain}, so it is not checked."
+                    f"{suggest(as_text(op_type), known, 0.75)}"
+                )
+                yield Issue(message, first, rule=UNKNOWN_ONNXRUNTIME_OPERATOR)
+            continue
         also = f", nor are {first_few(others)}" if others else ""
         message = f"onnx has no schema for {domain}.{as_text(op_type)}, so it is not checked{also}"
         local = [as_text(name) for other, name, _ in outline.functions if other == domain]
