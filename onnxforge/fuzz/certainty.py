@@ -23,7 +23,8 @@ MAX_RANK = 6
 #: No result is larger, so float16 does not overflow, and one tolerance suits all the outputs.
 LARGEST = 2.0**14
 
-_NOISE = {dtype_of(name).numpy: noise for name, noise in NOISE.items()}
+# Kernels for float64 often hold constants that were rounded to float32.
+_NOISE = {dtype_of(name).numpy: max(noise, 2.0**-24) for name, noise in NOISE.items()}
 # Some processors flush what is smaller to zero.
 _FLUSHED = {np.dtype(np.float16): 2.0**-14}
 _FLUSHED_OTHERWISE = 2.0**-126

@@ -105,10 +105,14 @@ class Draft:
         self.signatures: dict[str, NodeSignature] = {}
         self.refusals: Counter[str] = Counter()
         self.depth = 0
+        self.repeats = False
+        """Whether this is, or lies in, a body that runs several times."""
         self._counter = itertools.count()
 
     def _pick_opset(self) -> int:
         opsets = self.settings.opsets or range(OLDEST_OPSET, NEWEST_OPSETS[""] + 1)
+        names = self.settings.operators
+        opsets = [one for one in opsets if any(is_usable(name, one) for name in names)] or opsets
         weights = [1 if opset < 13 else 2 if opset < 17 else 4 for opset in opsets]
         return self.random.choices(opsets, weights)[0]
 
@@ -334,6 +338,12 @@ class Draft:
         self.steps.append(step)
         self.values += values
         return values
+
+
+def is_usable(name: str, opset: int) -> bool:
+    """Tell whether an opset has an operator."""
+    operator = find_operator(name, "", opset)
+    return operator is not None and not operator.schema.deprecated
 
 
 def _is_static(facts: ValueFacts) -> bool:

@@ -9,7 +9,8 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 from onnxforge.backends.tolerance import Tolerance, assumed_tolerance, case_tolerance
 from onnxforge.fuzz.certainty import Estimate
 from onnxforge.fuzz.draft import Draft, DraftValue
-from onnxforge.fuzz.settings import NodeSignature, Refused
+from onnxforge.fuzz.rewriting import use_constant_nodes, use_function
+from onnxforge.fuzz.settings import FUNCTIONS, NodeSignature, Refused
 from onnxforge.model import Model
 from onnxforge.model.opsets import lowest_ir_version
 from onnxforge.model.walk import scopes
@@ -18,6 +19,7 @@ from onnxforge.testdata.runtime_values import DataSet
 
 # Errors are estimated from two runs, which may by chance spare an item.
 _MARGIN = 2
+_WITH_FUNCTION = _WITH_CONSTANT_NODES = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class RandomCase:
     data_set: DataSet
     tolerance: Tolerance
     signatures: Mapping[str, NodeSignature]
-    """By the name of each node, in subgraphs and functions too."""
+    """By the name of each drawn node, in subgraphs and functions too."""
 
 
 def finish(draft: Draft) -> RandomCase:
@@ -54,6 +56,12 @@ def finish(draft: Draft) -> RandomCase:
         producer_name="onnxforge", graph=graph, opset_import=[helper.make_opsetid("", draft.opset)]
     )
     names = [node.name for scope in scopes(proto) for node in scope.body.node]
+    # Some runtimes have no functions, so a caller can avoid them like an operator.
+    if draft.chance(_WITH_FUNCTION) and FUNCTIONS not in draft.settings.avoid:
+        use_function(proto, draft)
+    if draft.chance(_WITH_CONSTANT_NODES):
+        with draft.attempt("Constant"):
+            use_constant_nodes(proto, draft)
     proto.ir_version = lowest_ir_version(proto)
     return RandomCase(
         Model(proto),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -69,6 +70,15 @@ class Proposal:
     def maybe(self, value: _Item) -> _Item | None:
         """Return the value or None."""
         return value if self.chance(0.55) else None
+
+    def divisor(self, number: int) -> int:
+        """Return a divisor of a positive number."""
+        return self.pick(*(one for one in range(1, number + 1) if number % one == 0))
+
+    def parts(self, total: int, count: int) -> list[int]:
+        """Return `count` positive numbers that add up to `total`."""
+        cuts = sorted(self.draft.random.sample(range(1, total), count - 1))
+        return [end - start for start, end in itertools.pairwise([0, *cuts, total])]
 
     def shuffled(self, items: Sequence[_Item]) -> list[_Item]:
         """Return the items in any order."""
@@ -208,6 +218,13 @@ class Proposal:
         if values is None:
             return None
         return self.given(np.array(values, np.int64 if index is None else self.dtype(index).numpy))
+
+    def sizes(self, shape: Sequence[int]) -> DraftValue | None:
+        """Return a shape as an operand, which a node has computed if one happens to have."""
+        computed = self.draft.existing(
+            lambda value: value.dtype.name == "int64" and value.facts.contents == tuple(shape)
+        )
+        return computed if computed and computed.rank == 1 else self.integers(shape)
 
     def listed(self, attribute: str, values: Any) -> list[DraftValue | None]:
         """Give integers as an attribute or, in a version without it, as one more operand."""

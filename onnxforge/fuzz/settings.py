@@ -4,6 +4,9 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
+FUNCTIONS = ("local functions", 1)
+"""Stands in `GeneratorSettings.avoid` for all calls of local functions."""
+
 
 class Refused(Exception):
     """A proposed node is invalid, or its result is not certain. The caller tries another."""

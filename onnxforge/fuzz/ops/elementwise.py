@@ -76,6 +76,13 @@ def _shift(p: Proposal) -> list[Any]:
     return [x, p.tensor(1, p.compatible(x.shape), (0, 3))]
 
 
+@proposes("Max Mean Min Sum")
+def _variadic(p: Proposal) -> list[Any]:
+    x = p.first(empty=True)
+    shapes = [p.compatible(x.shape) if p.opset >= 8 else x.shape for _ in range(p.between(0, 3))]
+    return p.shuffled([x, *(p.tensor(0, shape) for shape in shapes)])
+
+
 @proposes("PRelu")
 def _slopes(p: Proposal) -> list[Any]:
     x = p.first(empty=True)
