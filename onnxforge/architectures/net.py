@@ -13,7 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.forms.form import Form
 from onnxforge.architectures.weight_names import Weights
+from onnxforge.errors import UnsupportedError
 from onnxforge.graph import Graph, Value
+from onnxforge.system.limits import BuildLimits
+from onnxforge.wording import describe_size
 
 _Made = TypeVar("_Made")
 Axes = Sequence[int | str]
@@ -47,6 +50,7 @@ class ModelBuild:
         weights: Where the weights come from.
         new_graph: Makes an empty graph with the build's seed and opset.
         form: How the graphs are written.
+        limits: How large the model may be.
         axes: The size of each symbolic axis in test data. A task adds those that it introduces.
         examples: The test data of each input, by name, for which seeded noise will not do.
     """
@@ -56,6 +60,7 @@ class ModelBuild:
     weights: Weights
     new_graph: Callable[[], Graph]
     form: Form = field(default_factory=Form)
+    limits: BuildLimits = field(default_factory=BuildLimits)
     axes: dict[str, int] = field(default_factory=_EXAMPLE_AXES.copy)
     examples: dict[str, Example] = field(default_factory=dict)
 
@@ -81,6 +86,8 @@ class Net:
     """What the blocks of one model file remember between layers."""
 
     def __getitem__(self, name: str | int) -> "Net":
+        if isinstance(name, int):
+            check_layers(name + 1, self.job.limits)
         prefix = self.prefix if name == "" else f"{self.prefix}{name}."
         return Net(self.job, self.g, self.config, prefix, self._made, self.notes)
 
@@ -184,12 +191,30 @@ class Net:
         data: Callable[[], Any] | None,
     ) -> Value:
         if name not in self._made:
+            if data is None:
+                self._count_seeded(name, math.prod(shape) * self.dtype.itemsize)
             self._made[name] = (
                 self.g.weight(name, self.dtype, list(shape), between=between)
                 if data is None
                 else self.g.weight(name, self.dtype, list(shape), data=data)
             )
         return self._made[name]
+
+    def _count_seeded(self, name: str, size: int) -> None:
+        total = self.notes["seeded bytes"] = self.notes.get("seeded bytes", 0) + size
+        if total > self.job.limits.seeded_bytes:
+            raise UnsupportedError(
+                f"with {name}, of {describe_size(size)}, its seeded weights pass the limit of "
+                f"{describe_size(self.job.limits.seeded_bytes)}. --max-size raises the limit"
+            )
+
+
+def check_layers(count: int, limits: BuildLimits) -> None:
+    """Refuse a list of more modules than the build allows."""
+    if count > limits.layers:
+        raise UnsupportedError(
+            f"it has more than {limits.layers:,} layers. --max-layers raises the limit"
+        )
 
 
 def _fan_in_range(fan_in: int) -> tuple[float, float]:

@@ -12,9 +12,10 @@ import typer
 from onnxforge import __version__, progress
 from onnxforge.cli import console, options
 from onnxforge.cli.bar import progress_bar
+from onnxforge.cli.help_pages import GroupedCommands, GroupedFlags
 from onnxforge.errors import ForgeError, os_cause
 
-# Each command's module and function, in the order of the help page.
+# Each command's module and function. `help_pages.py` gives it a place on the help page.
 _COMMANDS = {
     "build": ("build", "build"),
     "list": ("listing", "list_recipes"),
@@ -51,7 +52,7 @@ def _root(
         ),
     ] = False,
 ) -> None:
-    """Make ONNX models to test with.
+    """Make ONNX models to test with, and test runtimes with them.
 
     Exit status: 0 for done or yes, 1 for no, 2 if the job could not be tried.
 
@@ -62,6 +63,7 @@ def _root(
 def make_app(first_argument: str = "") -> typer.Typer:
     """Return the application. If a command is named, only that one is loaded."""
     app = typer.Typer(
+        cls=GroupedCommands,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,  # Its boxes cut flags short in a narrow terminal.
@@ -72,7 +74,8 @@ def make_app(first_argument: str = "") -> typer.Typer:
         module, function = _COMMANDS[name]
         command = getattr(import_module(f"onnxforge.cli.{module}"), function)
         # Left to itself, the list of commands would cut each summary off at the end of the line.
-        app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
+        summary = (command.__doc__ or "").partition("\n")[0]
+        app.command(name, cls=GroupedFlags, short_help=summary)(command)
     return app
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxforge.cli import console, options
+from onnxforge.system.limits import MAX_LAYERS, BuildLimits
 from onnxforge.system.streams import stdout_to_stderr
 
 if TYPE_CHECKING:
@@ -65,6 +66,15 @@ def build(
             "--jobs", "-j", metavar="N", min=0, help="Use N processes; 0 is one per core."
         ),
     ] = 1,
+    max_size: Annotated[
+        str | None,
+        typer.Option(
+            "--max-size", metavar="SIZE", help="Of an architecture's seeded weights. Default: 64G."
+        ),
+    ] = None,
+    max_layers: Annotated[
+        int, typer.Option("--max-layers", metavar="N", min=1, help="Of an architecture.")
+    ] = MAX_LAYERS,
     external_data_dir: options.ExternalDataDir = None,
     save_external_data: options.SaveExternalData = None,
     size_threshold: options.SizeThreshold = None,
@@ -81,8 +91,9 @@ def build(
     from onnxforge.targets import RecipeFilter, build_targets
 
     external_data = options.external_data(save_external_data, size_threshold)
+    limits = BuildLimits(options.max_size(max_size), max_layers)
     settings = Settings(
-        seed, opset, ir_version, test_data, external_data, external_data_dir, layout
+        seed, opset, ir_version, test_data, external_data, external_data_dir, layout, limits
     )
     parameters = options.parse_assignments(assignments or [])
     only = RecipeFilter(operators or (), exclude or ())

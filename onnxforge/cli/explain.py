@@ -18,7 +18,7 @@ RuleName = Annotated[
 
 
 def explain(name: RuleName = None, quiet: Quiet = False, as_json: Json = False) -> None:
-    """List the rules of validate, or say why one matters and how to mend it.
+    """List the rules of validate, or say why one matters and how to fix it.
 
     Example: onnxforge explain unsorted-nodes
     """

@@ -16,6 +16,7 @@ from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.folder.portable_paths import check_name
 from onnxforge.recipes.jobs import Settings
 from onnxforge.recipes.product import GivenValues, Product, Sample
+from onnxforge.system.limits import BuildLimits
 from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload
 
 
@@ -39,6 +40,7 @@ class Context:
         self.seed = settings.seed
         self.opset = settings.opset or recipe.opset
         self._ir_version = settings.ir_version or recipe.ir_version
+        self._limits = settings.limits
         self._graph_name = recipe.graph_name
         self._product = product
         self._make_other = make_other
@@ -136,3 +138,8 @@ def _as_json(value: object) -> object:
     if not isinstance(value, np.ndarray | np.generic):
         raise ForgeError(f"JSON cannot hold a value of type {type(value).__name__}.")
     return value.tolist()
+
+
+def limits_of(ctx: Context) -> BuildLimits:
+    """The limits of a build, for the catalog's recipes."""
+    return ctx._limits

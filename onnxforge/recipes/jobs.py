@@ -11,6 +11,7 @@ import onnx
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData
 from onnxforge.recipes.definition import Recipe
+from onnxforge.system.limits import BuildLimits
 from onnxforge.wording import listed
 
 DEFAULT_SEED = 42
@@ -31,6 +32,7 @@ class Settings:
     """Where the data of ready models lies, if not beside them or their recipe file."""
     layout: str = "nested"
     """One of `LAYOUTS`."""
+    limits: BuildLimits = field(default_factory=BuildLimits)
 
     def __post_init__(self) -> None:
         if self.layout not in LAYOUTS:

@@ -1,5 +1,7 @@
 """The sizes past which a model is refused. docs/formats.md states them for users."""
 
+from typing import NamedTuple
+
 MAX_PROTOBUF_BYTES = 2**31 - 1
 """protobuf's own limit on one message, and so on a model file."""
 
@@ -17,3 +19,14 @@ MAX_RANK = 64
 
 MAX_WRITTEN_BYTES = 64 * 2**30
 """The default of `--max-size`. A file of a few bytes can claim tensors of any size."""
+
+MAX_LAYERS = 1000
+"""The default of `--max-layers`, for each numbered list of layers, blocks or experts."""
+
+
+class BuildLimits(NamedTuple):
+    """How large an architecture may be. One mistyped setting could otherwise fill the disk."""
+
+    seeded_bytes: int = MAX_WRITTEN_BYTES
+    """In one model file. Weights that come from a checkpoint exist already, and do not count."""
+    layers: int = MAX_LAYERS

@@ -16,6 +16,7 @@ from onnxforge.recipes.folder.portable_paths import onnx_test_name
 from onnxforge.recipes.jobs import DEFAULT_SEED, Job, Settings
 from onnxforge.recipes.product import MODEL_IN_FOLDER
 from onnxforge.recipes.run_job import build_in_memory
+from onnxforge.system.limits import MAX_LAYERS, MAX_WRITTEN_BYTES, BuildLimits
 from onnxforge.targets.filtering import RecipeFilter
 from onnxforge.targets.resolving import Target, Targets, is_binary_model, raise_failures
 
@@ -51,6 +52,8 @@ def build(
     operators: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
     layout: str = "nested",
+    max_size: int = MAX_WRITTEN_BYTES,
+    max_layers: int = MAX_LAYERS,
 ) -> BuildResult: ...
 
 
@@ -71,6 +74,8 @@ def build(
     operators: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
     layout: str = "nested",
+    max_size: int = MAX_WRITTEN_BYTES,
+    max_layers: int = MAX_LAYERS,
 ) -> Built | BuildResult:
     """Build recipes into the folder `output`, or one recipe in memory if there is none.
 
@@ -82,7 +87,8 @@ def build(
         UnsupportedError: A recipe that was asked for by name does not support these options.
     """
     data_dir = None if external_data_dir is None else Path(external_data_dir)
-    settings = Settings(seed, opset, ir_version, test_data, external_data, data_dir, layout)
+    limits = BuildLimits(max_size, max_layers)
+    settings = Settings(seed, opset, ir_version, test_data, external_data, data_dir, layout, limits)
     if output is None:
         if test_data or check or prune or external_data:
             raise ForgeError("test_data, external_data, check and prune need an output folder.")

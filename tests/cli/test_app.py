@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from onnx import helper
 
 import onnxforge
 from onnxforge.cli import console
+from onnxforge.cli.app import _COMMANDS
 from onnxforge.cli.options import parse_size
 from onnxforge.errors import ForgeError
 from tests.model.helpers import adder, model_of
@@ -169,3 +171,10 @@ def test_sizes_take_units():
     assert sizes == [0, 512, 4096, 1572864, 2147483648]
     with pytest.raises(ForgeError, match="not a size"):
         parse_size("-1")
+
+
+def test_help_lists_every_command_and_shows_no_python_type(forge):
+    page = forge("--help").stdout
+    for name in _COMMANDS:
+        assert f"\n  {name} " in page
+        assert not re.search(r"<(list|str|path|int)\b", forge(name, "--help").stdout), name

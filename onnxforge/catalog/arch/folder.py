@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxforge.architectures.architecture import Architecture
 from onnxforge.architectures.checkpoint import Checkpoint, open_checkpoint
-from onnxforge.architectures.net import ModelBuild
+from onnxforge.architectures.net import ModelBuild, check_layers
 from onnxforge.architectures.registry import all_architectures
 from onnxforge.architectures.weight_names import MissingWeightError, Weights
 from onnxforge.catalog.arch.checkpoint_warnings import WITH_PAST, task_warning, warn_of_weights
@@ -25,6 +25,7 @@ from onnxforge.catalog.arch.writing import (
 )
 from onnxforge.errors import UnsupportedError
 from onnxforge.recipes import Context, Recipe, recipe
+from onnxforge.recipes.context import limits_of
 from onnxforge.recipes.definition import with_parameters
 from onnxforge.recipes.parameters import RecipeParameter, kind_of
 
@@ -81,6 +82,8 @@ def _write_folder(
 ) -> None:
     if checkpoint is not None:
         _check_unset(shape, Path(checkpoint))
+    elif isinstance(layers := shape.get("layers"), int):
+        check_layers(layers, limits_of(ctx))
     if architecture.components:
         origin = _tiny_settings(architecture, shape) if checkpoint is None else Path(checkpoint)
         write_pipeline(architecture, ctx, task, dtype, origin)
@@ -96,7 +99,9 @@ def _write_folder(
         document = {"model_type": architecture.schema.model_type, **stored.config}
         source = str(stored.folder / "config.json")
     config = architecture.schema.read(document, source)
-    job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph)
+    if isinstance(layers := config.stated("num_hidden_layers"), int):
+        check_layers(layers, limits_of(ctx))
+    job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph, limits=limits_of(ctx))
 
     other_task = task_warning(architecture, stored, task) if stored else None
     try:

@@ -24,6 +24,7 @@ from onnxforge.catalog.arch.writing import (
 )
 from onnxforge.errors import UnsupportedError
 from onnxforge.recipes import Context
+from onnxforge.recipes.context import limits_of
 
 _INDEX = "model_index.json"
 _ABSENT = [None, None]
@@ -47,7 +48,13 @@ def write_pipeline(
     schema, components = architecture.schema, architecture.components
     index = {"_class_name": schema.model_type, **schema.defaults}
     index |= {name: [part.library, part.class_name] for name, part in components.items()}
-    job = ModelBuild(schema.read({}, TINY_SOURCE), np.dtype(dtype), Weights(None), ctx.graph)
+    job = ModelBuild(
+        schema.read({}, TINY_SOURCE),
+        np.dtype(dtype),
+        Weights(None),
+        ctx.graph,
+        limits=limits_of(ctx),
+    )
     side_files = architecture.tasks[task](job)
     if isinstance(origin, Path):
         index |= read_settings(origin, _INDEX)
@@ -109,7 +116,7 @@ def _write_component(
     source = str(stored.folder / "config.json") if stored else TINY_SOURCE
     # A setting of the whole pipeline may decide a model's inputs, as that of SDXL's refiner does.
     config = schema.read({**index, **settings}, source)
-    job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph)
+    job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph, limits=limits_of(ctx))
     models = run_task(component.build, job, ctx)
     if component.library == "diffusers":
         document = {"_class_name": component.class_name, **schema.defaults, **settings}
