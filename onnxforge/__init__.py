@@ -55,6 +55,9 @@ if TYPE_CHECKING:
     from onnxforge.validation import Rule as Rule
     from onnxforge.validation import explain as explain
     from onnxforge.validation import validate as validate
+    from onnxforge.validation.fixing import AppliedRepair as AppliedRepair
+    from onnxforge.validation.fixing import FixResult as FixResult
+    from onnxforge.validation.fixing import fix as fix
     from onnxforge.weights import TensorReport as TensorReport
     from onnxforge.weights import WeightsResult as WeightsResult
     from onnxforge.weights import restore_weights as restore_weights
@@ -79,6 +82,7 @@ else:  # Type checkers must not see __getattr__, or they would take any misspelt
         "targets": ("ListedRecipe", "build", "list_recipes"),
         "testdata.comparison": ("Comparison", "compare_outputs"),
         "validation": ("Finding", "Report", "Rule", "explain", "validate"),
+        "validation.fixing": ("AppliedRepair", "FixResult", "fix"),
         "weights": (
             "TensorReport",
             "WeightsResult",

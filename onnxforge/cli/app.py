@@ -21,6 +21,7 @@ _COMMANDS = {
     "list": ("listing", "list_recipes"),
     "test": ("test", "test"),
     "validate": ("validate", "validate"),
+    "fix": ("fix", "fix"),
     "explain": ("explain", "explain"),
     "break": ("faults", "break_model"),
     "strip-weights": ("weights", "strip_weights"),

@@ -30,7 +30,7 @@ def as_text(reports: Sequence[Report], *, only_failures: bool = False) -> str:
         if only_failures and report.passed:
             continue
         findings = report.failures if only_failures else _worth_showing(report)
-        details = [*_finding_lines(findings), *_missing_lines(report)]
+        details = [*finding_lines(findings), *_missing_lines(report)]
         verdict = style(_verdict(report), "green" if report.passed else "red")
         lines += [f"{style(printable(report.path or ''), 'bold')}: {verdict}", *details]
         if details and len(reports) > 1:
@@ -72,7 +72,8 @@ def _verdict(report: Report) -> str:
     return ", ".join(parts)
 
 
-def _finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
+def finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
+    """Yield two lines for each finding, but only for the first few warnings of one rule."""
     seen: Counter[str] = Counter()
     for finding in findings:
         seen[finding.rule] += finding.severity != "error"

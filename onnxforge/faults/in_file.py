@@ -4,7 +4,7 @@ from onnx import TensorProto
 
 from onnxforge.faults import sites
 from onnxforge.faults.definition import CHECKER, RUNTIME, fault, first, require
-from onnxforge.faults.sites import Site, WeightSite
+from onnxforge.faults.sites import NodeSite, Site, WeightSite
 from onnxforge.model.external import point_to
 from onnxforge.operators.table import canonical_domain
 from onnxforge.system.payloads import JoinedPayload, MemoryPayload
@@ -54,6 +54,13 @@ def import_twice(site: Site) -> None:
     nodes = (node for body in site.copy.outline.all_bodies for node in body.nodes)
     require(any(not canonical_domain(node.domain) for node in nodes))
     site.model.proto.opset_import.add(domain="", version=1)
+
+
+@fault("spelt-out-domain", sites.nodes, _DEFAULT_NODE, CHECKER)
+def spell_out_domain(site: NodeSite) -> None:
+    """Gives a node the domain `ai.onnx`."""
+    require(not site.node.domain)
+    site.proto.domain = "ai.onnx"
 
 
 @fault("checker-rejected", sites.whole_model, _ANY_MODEL, CHECKER)

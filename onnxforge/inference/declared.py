@@ -70,7 +70,8 @@ def _declared_values(body: Body) -> dict[str, list[ValueFacts]]:
 class Reconciler:
     """Checks what is declared of values against what is inferred of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, overrule: bool = False) -> None:
+        self._overrule = overrule
         self._sizes: dict[str, tuple[int, str]] = {}
         self._conflicting: set[str] = set()
 
@@ -92,7 +93,10 @@ class Reconciler:
         producer = body.definitions.get(name)
         source = "this node gives" if producer else "it is"
         message = f"{quoted(name)} is declared as {declared}, but {source} {actual}"
-        problems.append(PlacedProblem(_CONFLICT_RULES[kind], message, producer or body, name))
+        at = producer or body
+        problems.append(PlacedProblem(_CONFLICT_RULES[kind], message, at, name, inferred=actual))
+        if self._overrule:
+            return actual
         # Either may be the wrong one, so what follows is checked only against what both say.
         return union(declared, actual)
 

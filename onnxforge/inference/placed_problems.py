@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from onnx import FunctionProto, NodeProto
 
+from onnxforge.inference.facts import ValueFacts
 from onnxforge.inference.problems import INPUT_COUNT, OUTPUT_COUNT, UNKNOWN_ATTRIBUTE, Problem
 from onnxforge.model.outline import Body, Node
 from onnxforge.wording import as_text, suggest
@@ -22,6 +23,8 @@ class PlacedProblem:
     value: str | None = None
     calls: tuple[Node, ...] = ()
     """If a function fails only on some arguments: the calls that lead there, outermost first."""
+    inferred: ValueFacts | None = None
+    """What the value is, where the fault is that it is declared otherwise."""
 
     @property
     def identity(self) -> Hashable:

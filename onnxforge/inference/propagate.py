@@ -17,7 +17,7 @@ from onnxforge.inference.declared import Reconciler, StatedValues, by_name
 from onnxforge.inference.facts import UNKNOWN, ValueFacts, conflict, merge, union
 from onnxforge.inference.placed_problems import PlacedProblem, call_problems, new_problems
 from onnxforge.model.calls import Binding
-from onnxforge.model.opsets import usable_imports
+from onnxforge.model.opsets import imports_of, passed_inputs
 from onnxforge.model.outline import Body, Node, Outline
 
 if TYPE_CHECKING:
@@ -89,11 +89,13 @@ class Propagator:
         outline: Outline,
         model: Model | None = None,
         distrusted: Mapping[Body, Set[str]] | None = None,
+        *,
+        overrule_declarations: bool = False,
     ) -> None:
         self._outline = outline
         self._model = model
         self._distrusted = distrusted or {}
-        self._reconciler = Reconciler()
+        self._reconciler = Reconciler(overrule=overrule_declarations)
         self._stated: dict[Body, StatedValues] = {}
         self._calls: dict[Hashable, tuple[Sequence[ValueFacts], list[PlacedProblem]]] = {}
         self._constants: dict[Hashable, Inference] = {}
@@ -161,11 +163,13 @@ class Propagator:
         return state.problems
 
     def _state_for(self, root: Body, binding: Binding | None = None, depth: int = 0) -> WalkState:
-        return WalkState(usable_imports(self._outline.proto, root), binding, depth)
+        return WalkState(imports_of(self._outline.proto, root), binding, depth)
 
     def _stated_in(self, body: Body) -> StatedValues:
         if body not in self._stated:
-            self._stated[body] = StatedValues.of(body, self._model)
+            stated = StatedValues.of(body, self._model)
+            passed = stated.inputs[: passed_inputs(self._outline.proto, body)]
+            self._stated[body] = replace(stated, inputs=passed)
         return self._stated[body]
 
     def _walk_alone(self, function: Body) -> WalkState:

@@ -10,11 +10,10 @@ from typing import Any
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
+from onnxforge.model.opsets import FIRST_IR_WITH_FREE_INITIALIZERS, passed_inputs
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.model.renaming import Renaming, ScopedName, resolve
 from onnxforge.model.walk import scopes
-
-FIRST_IR_WITH_FREE_INITIALIZERS = 4
 
 
 class GraphEdits:
@@ -255,12 +254,24 @@ def sort_nodes(outline: Outline) -> None:
     edits = GraphEdits(outline)
     for body in outline.all_bodies:
         if body.early_reads:
-            places = {node: place for place, node in enumerate(body.order)}
-            for node, place in places.items():
-                edits.move(node, place)
-            for inner, name in _newly_shadowing(body, places):
-                edits.rename(inner, name, edits.fresh_name(name))
+            sort_body(edits, body)
     edits.apply()
+
+
+def sort_body(edits: GraphEdits, body: Body) -> None:
+    """Add to `edits` the moves that sort the nodes of one graph."""
+    places = {node: place for place, node in enumerate(body.order)}
+    for node, place in places.items():
+        edits.move(node, place)
+    for inner, name in _newly_shadowing(body, places):
+        edits.rename(inner, name, edits.fresh_name(name))
+
+
+def set_ir_version(outline: Outline, version: int) -> None:
+    """Set the IR version. From 4 on, a subgraph no longer lists its initializers as inputs."""
+    for body in outline.all_bodies if version >= FIRST_IR_WITH_FREE_INITIALIZERS else ():
+        del body.proto.input[passed_inputs(outline.proto, body) :]
+    outline.proto.ir_version = version
 
 
 def _newly_shadowing(body: Body, places: dict[Node, int]) -> Iterator[ScopedName]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import onnx
 from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, helper
 
 from onnxforge.model.outline import Body
@@ -11,11 +12,18 @@ from onnxforge.operators.table import canonical_domain
 from onnxforge.tensors.dtypes import DTYPES
 
 FIRST_IR_WITH_OPSETS = 3
+FIRST_IR_WITH_FREE_INITIALIZERS = 4
+STANDARD_OPSETS: dict[str, tuple[int, int]] = onnx.defs.C.schema_version_map()
+"""The first and the last version of each domain that onnx defines."""
 
 
 def opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
-    """Return the imported version of each domain. The default one is always spelt ""."""
-    return {canonical_domain(entry.domain): entry.version for entry in owner.opset_import}
+    """Return the highest imported version of each domain. The default one is always spelt ""."""
+    versions: dict[str, int] = {}
+    for entry in owner.opset_import:
+        domain = canonical_domain(entry.domain)
+        versions[domain] = max(entry.version, versions.get(domain, entry.version))
+    return versions
 
 
 def importer(model: ModelProto, body: Body) -> ModelProto | FunctionProto:
@@ -31,13 +39,14 @@ def imports_of(model: ModelProto, body: Body) -> dict[str, int]:
     return imports
 
 
-def usable_imports(model: ModelProto, body: Body) -> dict[str, int]:
-    """Return the imports to check nodes against: not those with two versions to choose from."""
-    imports = imports_of(model, body)
-    for entry in importer(model, body).opset_import:
-        if imports.get(canonical_domain(entry.domain), entry.version) != entry.version:
-            del imports[canonical_domain(entry.domain)]
-    return imports
+def passed_inputs(model: ModelProto, body: Body) -> int:
+    """Count the inputs that a body is passed. Until IR 4, a subgraph's initializers follow."""
+    count = len(body.inputs)
+    if body.owner and 0 < model.ir_version < FIRST_IR_WITH_FREE_INITIALIZERS:
+        initializers = set(body.initializers)
+        while count and body.inputs[count - 1] in initializers:
+            count -= 1
+    return count
 
 
 def lowest_ir_version(proto: ModelProto) -> int:

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from onnxforge.inference import ValueFacts
 from onnxforge.inference.propagate import ModelFacts, Propagator
 from onnxforge.model import Model
+from onnxforge.model.edits import GraphEdits
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.validation.findings import Finding, Rule, Severity, Stage
 
@@ -62,6 +64,29 @@ class CheckContext:
         return [finding for finding in self.findings if finding.severity == "error"]
 
 
+@dataclass(frozen=True, eq=False)
+class Repair:
+    """How `fix` removes a fault. Issues that share one object have it made once."""
+
+    message: str
+    """What was done, in the past tense."""
+    apply: Callable[[GraphEdits], object]
+    """Adds to a batch of edits, which holds the other repairs of the same rule."""
+    safe: bool = True
+    """Whether every result, and the name of every input and output of the model, stays."""
+
+
+RepairPlan = Repair | Callable[[ModelFacts], Repair | None] | None
+"""A repair, or how to find one once the types and shapes are inferred."""
+
+
+class Diagnosis(NamedTuple):
+    """A finding with its repair, which holds only until the model is edited."""
+
+    finding: Finding
+    repair: Repair | None
+
+
 @dataclass(frozen=True)
 class Issue:
     """What a check reports. It becomes a `Finding`, which holds nothing of the outline."""
@@ -74,9 +99,10 @@ class Issue:
     """Names in the body of `at` that later phases must not trust, so that no reader is blamed."""
     rule: Rule | None = None
     """The rule that is broken, if it is not the check's own."""
+    repair: RepairPlan = None
 
 
-CheckFunction = Callable[[Body, CheckContext], Iterable[Issue | Finding]]
+CheckFunction = Callable[[Body, CheckContext], Iterable[Issue | Finding | Diagnosis]]
 
 
 @dataclass(frozen=True)

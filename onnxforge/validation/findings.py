@@ -47,6 +47,9 @@ class Finding:
     op_type: str | None = None
     position: Position | None = None
     callers: tuple[Position, ...] = ()
+    fixable: bool = False
+    """Whether `fix` has a safe repair for it."""
+    has_unsafe_repair: bool = False
 
     @property
     def place(self) -> str:
@@ -70,7 +73,7 @@ class Finding:
         """The expectation that declares this finding."""
         return Expectation(self.rule, self.node)
 
-    def to_json(self) -> dict[str, str | None]:
+    def to_json(self) -> dict[str, str | bool | None]:
         """Return the finding as the JSON report gives it."""
         return {
             "rule": self.rule,
@@ -79,6 +82,7 @@ class Finding:
             "node": self.node,
             "tensor": self.tensor,
             "graph": self.graph,
+            "fixable": self.fixable,
         }
 
     def __str__(self) -> str:

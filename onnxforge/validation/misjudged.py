@@ -6,7 +6,7 @@ import onnx
 from onnx import GraphProto, ModelProto
 
 from onnxforge.inference import UNKNOWN, ValueFacts, infer_node, is_misjudged
-from onnxforge.model.opsets import opsets, usable_imports
+from onnxforge.model.opsets import imports_of, opsets
 from onnxforge.model.outline import Node, Outline
 from onnxforge.model.walk import scopes
 from onnxforge.operators import OperatorKey
@@ -16,7 +16,7 @@ def misjudged_node(outline: Outline, checkable: ModelProto) -> Node | None:
     """Return a node that onnx gets wrong, given what it infers of `checkable`, the same model."""
     seen = _as_onnx_sees(checkable)
     for body in outline.bodies:
-        imports = usable_imports(outline.proto, body)
+        imports = imports_of(outline.proto, body)
         for node in body.nodes:
             if is_misjudged(node.proto, [seen.get(name, UNKNOWN) for name in node.inputs], imports):
                 return node

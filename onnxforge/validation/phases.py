@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from onnxforge.inference.propagate import Propagator
 from onnxforge.model.outline import Node
-from onnxforge.validation.checks import Check, CheckContext, Issue, Phase
+from onnxforge.validation.checks import Check, CheckContext, Diagnosis, Issue, Phase, RepairPlan
 from onnxforge.validation.findings import Finding, make_finding
 from onnxforge.validation.rule_registry import checks_by_file
 from onnxforge.validation.rules.declarations import with_inferred_type
@@ -17,24 +17,50 @@ _CHECKS = {phase: checks_by_file(phase) for phase in Phase}
 
 def static_findings(context: CheckContext) -> list[Finding]:
     """Find all that can be found without running the model."""
-    context = _after(context, Phase.WIRING, Phase.USAGE, Phase.VALUES, Phase.NODES)
-    propagator = Propagator(context.outline, context.model, context.unsound)
+    return [
+        replace(finding, fixable=repair.safe, has_unsafe_repair=not repair.safe)
+        if repair
+        else finding
+        for finding, repair in diagnose(context)
+    ]
+
+
+def diagnose(context: CheckContext, *, to_repair: bool = False) -> list[Diagnosis]:
+    """Return each static finding with its repair.
+
+    `to_repair` leaves out the phases that offer none. It also lets inference overrule a wrong
+    declaration, so that a whole chain of stale ones shows in one pass.
+    """
+    plans: list[RepairPlan] = []
+    context = _after(context, plans, Phase.WIRING, Phase.USAGE, Phase.VALUES, Phase.NODES)
+    propagator = Propagator(
+        context.outline, context.model, context.unsound, overrule_declarations=to_repair
+    )
     facts = propagator.run(context.fixed)
     context = replace(context, facts=facts, propagator=propagator)
-    context = _after(context, Phase.INFERENCE, Phase.BRANCHES, Phase.CATCH_ALL)
+    context = _after(context, plans, Phase.INFERENCE)
+    if not to_repair:
+        context = _after(context, plans, Phase.BRANCHES, Phase.CATCH_ALL)
     main = context.outline.main
     outputs = {name: facts.value(main, name) for name in main.outputs}
-    return [with_inferred_type(finding, outputs) for finding in context.findings]
+    return [
+        Diagnosis(with_inferred_type(finding, outputs), plan(facts) if callable(plan) else plan)
+        for finding, plan in zip(context.findings, plans, strict=True)
+    ]
 
 
-def _after(context: CheckContext, *phases: Phase) -> CheckContext:
-    """Run `phases` in turn, and return the context with what they found."""
+def _after(context: CheckContext, plans: list[RepairPlan], *phases: Phase) -> CheckContext:
+    """Run `phases` in turn, and return the context with what they found.
+
+    `plans` gets one entry for each new finding.
+    """
     for phase in phases:
         findings = list(context.findings)
         unsound = {body: set(names) for body, names in context.unsound.items()}
         for check, issue in _issues(phase, context):
-            if isinstance(issue, Finding):
-                findings.append(issue)
+            plans.append(None if isinstance(issue, Finding) else issue.repair)
+            if not isinstance(issue, Issue):
+                findings.append(issue if isinstance(issue, Finding) else issue.finding)
                 continue
             rule = issue.rule or check.rule
             assert rule, "an issue of a shared pass names its rule"
@@ -46,7 +72,9 @@ def _after(context: CheckContext, *phases: Phase) -> CheckContext:
     return context
 
 
-def _issues(phase: Phase, context: CheckContext) -> Iterator[tuple[Check, Issue | Finding]]:
+def _issues(
+    phase: Phase, context: CheckContext
+) -> Iterator[tuple[Check, Issue | Finding | Diagnosis]]:
     outline = context.outline
     for checks in _CHECKS[phase]:
         for body in outline.bodies:

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
-from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
+from onnx import TensorProto, TypeProto
 
 from onnxforge.inference import ValueFacts
 from onnxforge.model.outline import Body
 from onnxforge.validation.checks import CheckContext, Issue, Phase, check
 from onnxforge.validation.findings import Finding, Rule
+from onnxforge.validation.repairs.declarations import (
+    TENSOR_KINDS,
+    DeclarationRepairs,
+    declarations_in,
+    dimensions_of,
+    element_of,
+)
 from onnxforge.validation.rules.storage import NEGATIVE_DIMENSION
 from onnxforge.wording import quoted
 
-_TENSOR_KINDS = ("tensor_type", "sparse_tensor_type")
 _DTYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
 
 
@@ -46,25 +53,27 @@ def _interface(main: Body, context: CheckContext) -> Iterator[Issue]:
         for value in (*graph.output, *graph.input)
         if (fault := _incomplete(value.type))
     }
+    repairs = DeclarationRepairs(context.outline)
     for name, (broken, lack, declared) in faults.items():
         # An output that nothing produces is a fault already.
         if name in main.definitions:
             unsound = [name] if _has_unknown_dtype(declared) else []
-            yield Issue(f"{quoted(name)} {lack}", main, name, unsound, broken)
+            repair = partial(repairs.fill_in, name, broken is MISSING_SHAPE)
+            yield Issue(f"{quoted(name)} {lack}", main, name, unsound, broken, repair)
 
 
 def _incomplete(declared: TypeProto, *, nested: bool = False) -> tuple[Rule, str] | None:
     kind = declared.WhichOneof("value")
     if kind is None:
         return MISSING_TYPE, "does not say what it holds" if nested else "has no type: declare one"
-    if kind in _TENSOR_KINDS:
+    if kind in TENSOR_KINDS:
         tensor = getattr(declared, kind)
         if tensor.elem_type not in _DTYPES:
             number = f" that onnx knows: it is {tensor.elem_type}" if tensor.elem_type else ""
             return MISSING_TYPE, f"has no element type{number}"
         if not nested and not tensor.HasField("shape"):
             return MISSING_SHAPE, "has an element type but no shape: declare at least its rank"
-    element = _element_of(declared)
+    element = element_of(declared)
     return None if element is None else _incomplete(element, nested=True)
 
 
@@ -86,35 +95,23 @@ def with_inferred_type(finding: Finding, outputs: Mapping[str, ValueFacts]) -> F
 
 @check(Phase.VALUES)
 def _negative_sizes(body: Body, context: CheckContext) -> Iterator[Issue]:
-    negative = {value.name: sizes for value in _all_of(body) if (sizes := _negative(value.type))}
+    negative = {
+        value.name: sizes for value in declarations_in(body) if (sizes := _negative(value.type))
+    }
+    repairs = DeclarationRepairs(context.outline)
     for name, sizes in negative.items():
         message = f"{quoted(name)} is declared with the size {sizes[0]}: name it or leave it unset"
-        yield Issue(message, body, name, rule=NEGATIVE_DIMENSION)
-
-
-def _all_of(body: Body) -> list[ValueInfoProto]:
-    if isinstance(body.proto, GraphProto):
-        return [*body.proto.input, *body.proto.value_info, *body.proto.output]
-    return list(body.proto.value_info)
+        yield Issue(
+            message,
+            body,
+            name,
+            rule=NEGATIVE_DIMENSION,
+            repair=repairs.open_negative_sizes(body, name),
+        )
 
 
 def _negative(declared: TypeProto) -> list[int]:
     # A negative size takes ten bytes that end like this, so most types need no closer look.
     if b"\xff\x01" not in declared.SerializeToString():
         return []
-    kind = declared.WhichOneof("value")
-    if kind in _TENSOR_KINDS:
-        return [dim.dim_value for dim in getattr(declared, kind).shape.dim if dim.dim_value < 0]
-    element = _element_of(declared)
-    return [] if element is None else _negative(element)
-
-
-def _element_of(declared: TypeProto) -> TypeProto | None:
-    match declared.WhichOneof("value"):
-        case "sequence_type":
-            return declared.sequence_type.elem_type
-        case "optional_type":
-            return declared.optional_type.elem_type
-        case "map_type":
-            return declared.map_type.value_type
-    return None
+    return [dim.dim_value for dim in dimensions_of(declared) if dim.dim_value < 0]

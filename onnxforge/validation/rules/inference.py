@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from onnxforge.inference.placed_problems import PlacedProblem
 from onnxforge.model.outline import Body
-from onnxforge.validation.checks import CheckContext, Phase, check
+from onnxforge.validation.checks import CheckContext, Diagnosis, Phase, check
 from onnxforge.validation.findings import Finding, Rule, make_finding
+from onnxforge.validation.repairs.declarations import DeclarationRepairs
 from onnxforge.validation.rules import nodes
 
 SHAPE_MISMATCH = Rule(
@@ -72,9 +73,10 @@ _RULES = {item.name: item for item in (vars(nodes) | globals()).values() if isin
 
 
 @check(Phase.INFERENCE, once=True)
-def _inferred_problems(main: Body, context: CheckContext) -> Iterator[Finding]:
+def _inferred_problems(main: Body, context: CheckContext) -> Iterator[Diagnosis]:
     assert context.facts
-    return findings_of(context.facts.problems)
+    problems, repairs = context.facts.problems, DeclarationRepairs(context.outline)
+    return map(Diagnosis, findings_of(problems), map(repairs.correct, problems))
 
 
 def findings_of(problems: Iterable[PlacedProblem]) -> Iterator[Finding]:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
-from onnx import GraphProto
+from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from onnxforge.model.outline import Body, Node
 from onnxforge.validation.checks import CheckContext, Issue, Phase, rule
+from onnxforge.validation.repairs import names as repairs
+from onnxforge.validation.repairs.versions import change_ir_version
 from onnxforge.wording import as_text, first_few, quoted, suggest
+
+NamedProto = TypeVar("NamedProto", TensorProto, ValueInfoProto)
 
 _LAST_IR_WITHOUT_CONSTANTS = 3
 # Finding the nearest name compares it with every other one, so only the first few get it.
@@ -28,7 +33,9 @@ _CANDIDATES = 5000
 )
 def empty_graph_name(body: Body, context: CheckContext) -> Iterator[Issue]:
     if isinstance(body.proto, GraphProto) and not body.proto.name:
-        yield Issue("the graph's name is empty: give it any name", body)
+        yield Issue(
+            "the graph's name is empty: give it any name", body, repair=repairs.name_graph(body)
+        )
 
 
 @rule(
@@ -45,7 +52,11 @@ def unnamed_value(body: Body, context: CheckContext) -> Iterator[Issue]:
     for kind, names in lists.items():
         for index, name in enumerate(names):
             if not name:
-                yield Issue(f"{kind} {index} has no name", body)
+                yield Issue(
+                    f"{kind} {index} has no name",
+                    body,
+                    repair=repairs.name_value(body, kind, index),
+                )
 
 
 @rule(
@@ -58,7 +69,11 @@ def unnamed_value(body: Body, context: CheckContext) -> Iterator[Issue]:
     phase=Phase.WIRING,
 )
 def duplicate_input(body: Body, context: CheckContext) -> Iterator[Issue]:
-    return _listed_twice(body, "input", body.inputs)
+    if counts := repeated(body.inputs):
+        entries = _by_name(body.proto.input if isinstance(body.proto, GraphProto) else ())
+        for name, count in counts.items():
+            repair = repairs.list_input_once(body, name, entries.get(name, ()))
+            yield Issue(_listed_twice("input", name, count), body, name, repair=repair)
 
 
 @rule(
@@ -71,12 +86,24 @@ def duplicate_input(body: Body, context: CheckContext) -> Iterator[Issue]:
     phase=Phase.WIRING,
 )
 def duplicate_initializer(body: Body, context: CheckContext) -> Iterator[Issue]:
-    return _listed_twice(body, "initializer", body.initializers)
+    if (counts := repeated(body.initializers)) and isinstance(body.proto, GraphProto):
+        dense = _by_name(body.proto.initializer)
+        for name, count in counts.items():
+            repair = None
+            if len(dense.get(name, ())) == count:
+                repair = repairs.keep_last_initializer(body, context.model, dense[name])
+            yield Issue(_listed_twice("initializer", name, count), body, name, repair=repair)
 
 
-def _listed_twice(body: Body, kind: str, names: Sequence[str]) -> Iterator[Issue]:
-    for name, count in repeated(names).items():
-        yield Issue(f"the {kind} {quoted(name)} is listed {count} times: list it once", body, name)
+def _listed_twice(kind: str, name: str, count: int) -> str:
+    return f"the {kind} {quoted(name)} is listed {count} times: list it once"
+
+
+def _by_name(entries: Iterable[NamedProto]) -> dict[str, list[NamedProto]]:
+    groups: dict[str, list[NamedProto]] = {}
+    for entry in entries:
+        groups.setdefault(entry.name, []).append(entry)
+    return groups
 
 
 def repeated(names: Sequence[str]) -> dict[str, int]:
@@ -104,7 +131,9 @@ def initializer_not_input(body: Body, context: CheckContext) -> Iterator[Issue]:
             "before IR version 4 every initializer must also be an input, and the inputs lack "
             f"{first_few([quoted(name) for name in names])}: raise the IR version to 4"
         )
-        yield Issue(message, body, names[0])
+        yield Issue(
+            message, body, names[0], repair=change_ir_version(_LAST_IR_WITHOUT_CONSTANTS + 1)
+        )
 
 
 @rule(
@@ -128,7 +157,7 @@ def duplicate_node_name(body: Body, context: CheckContext) -> Iterator[Issue]:
     for name, nodes in namesakes.items():
         which = first_few([f"{as_text(node.op_type)} (node {node.index})" for node in nodes])
         message = f"{len(nodes)} nodes are named {quoted(name)}: {which}; give each its own name"
-        yield Issue(message, nodes[1])
+        yield Issue(message, nodes[1], repair=repairs.rename_nodes(nodes))
 
 
 @rule(
@@ -144,6 +173,11 @@ def duplicate_node_name(body: Body, context: CheckContext) -> Iterator[Issue]:
 def duplicate_producer(body: Body, context: CheckContext) -> Iterator[Issue]:
     if not body.redefined:
         return
+    producers: dict[str, list[Node]] = {}
+    for node in body.nodes:
+        for name in body.redefined.intersection(node.outputs):
+            producers.setdefault(name, []).append(node)
+    repair_of = {name: repairs.assign_once(body, name, nodes) for name, nodes in producers.items()}
     for node in body.nodes:
         for name, count in Counter(node.outputs).items():
             if name and (body.definitions[name] is not node or count > 1):
@@ -151,7 +185,7 @@ def duplicate_producer(body: Body, context: CheckContext) -> Iterator[Issue]:
                     f"its output {quoted(name)} is already {_origin(body, name)}: "
                     "a name may be assigned only once"
                 )
-                yield Issue(message, node, name)
+                yield Issue(message, node, name, repair=repair_of[name])
 
 
 def _origin(body: Body, name: str) -> str:
@@ -196,7 +230,9 @@ def undefined_input(body: Body, context: CheckContext) -> Iterator[Issue]:
 def undefined_output(body: Body, context: CheckContext) -> Iterator[Issue]:
     undefined = [n for n in dict.fromkeys(body.outputs) if n and n not in body.definitions]
     for count, name in enumerate(undefined):
+        repair = None
         if outer := body.scope_of(name):
+            repair = repairs.return_through_identity(body, name)
             message = (
                 f"the output {quoted(name)} is a value of {outer.path}: "
                 "a subgraph must pass it through an Identity node"
@@ -204,7 +240,7 @@ def undefined_output(body: Body, context: CheckContext) -> Iterator[Issue]:
         else:
             message = f"nothing produces the output {quoted(name)}"
             message += _nearest(name, body) if count < _SUGGESTIONS else ""
-        yield Issue(message, body, name)
+        yield Issue(message, body, name, repair=repair)
 
 
 def _nearest(name: str, body: Body) -> str:
@@ -226,7 +262,13 @@ def _nearest(name: str, body: Body) -> str:
 def shadowed_name(body: Body, context: CheckContext) -> Iterator[Issue]:
     for name, clash in _clashes(body):
         if producer := body.definitions[name]:
-            yield Issue(f"its output {clash}: rename the inner one", producer, name, unsound=[name])
+            yield Issue(
+                f"its output {clash}: rename the inner one",
+                producer,
+                name,
+                unsound=[name],
+                repair=repairs.rename_inner_value(body, name),
+            )
 
 
 @rule(
@@ -242,7 +284,12 @@ def shadowed_name(body: Body, context: CheckContext) -> Iterator[Issue]:
 def shadowing_input(body: Body, context: CheckContext) -> Iterator[Issue]:
     for name, clash in _clashes(body):
         if body.definitions[name] is None:
-            yield Issue(f"{clash}, which this subgraph cannot see", body, name)
+            yield Issue(
+                f"{clash}, which this subgraph cannot see",
+                body,
+                name,
+                repair=repairs.rename_inner_value(body, name),
+            )
 
 
 def _clashes(body: Body) -> Iterator[tuple[str, str]]:

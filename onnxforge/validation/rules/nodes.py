@@ -11,15 +11,15 @@ from collections.abc import Iterator
 
 from onnx import FunctionProto, GraphProto
 
-from onnxforge.model.opsets import imports_of
+from onnxforge.model.opsets import STANDARD_OPSETS, imports_of
 from onnxforge.model.outline import Body, Node
 from onnxforge.operators import onnxruntime_operators
 from onnxforge.operators.table import canonical_domain
 from onnxforge.validation.checks import CheckContext, Issue, Phase, check, rule
 from onnxforge.validation.findings import Rule
+from onnxforge.validation.repairs.nodes import keep_last_attribute
 from onnxforge.validation.rules.names import repeated
 from onnxforge.validation.rules.storage import NAN_CONSTANT
-from onnxforge.validation.rules.versions import STANDARD_OPSETS
 from onnxforge.wording import as_text, first_few, quoted, suggest
 
 _MOST_CANDIDATES = 100
@@ -136,7 +136,13 @@ def _check_attributes_of(node: Node) -> Iterator[Issue]:
     names = [attribute.name for attribute in node.attributes]
     for name, count in repeated(names).items():
         message = f"the attribute {quoted(name)} is set {count} times: keep one"
-        yield Issue(message, node, unsound=node.outputs, rule=DUPLICATE_ATTRIBUTE)
+        yield Issue(
+            message,
+            node,
+            unsound=node.outputs,
+            rule=DUPLICATE_ATTRIBUTE,
+            repair=keep_last_attribute(node, name),
+        )
     for name, attribute in zip(names, node.attributes, strict=True):
         if reference := attribute.ref_attr_name:
             if reference not in _attribute_names(node.body.root.proto):

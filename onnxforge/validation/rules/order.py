@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from onnxforge.model.edits import sort_body
 from onnxforge.model.outline import Body, Node
-from onnxforge.validation.checks import CheckContext, Issue, Phase, rule
+from onnxforge.validation.checks import CheckContext, Issue, Phase, Repair, rule
 from onnxforge.wording import first_few, quoted
 
 
@@ -35,7 +36,9 @@ def unsorted_nodes(body: Body, context: CheckContext) -> Iterator[Issue]:
         others = list({reader: None for reader, _, _ in unsorted if reader is not node})
         message = f"it reads {quoted(name)} before {producer} produces it: sort the nodes"
         also = f" (also too early: {first_few(others)})" if others else ""
-        yield Issue(message + also, node, name)
+        # Where a name is assigned twice, the order may be what decides its value.
+        repair = Repair("sorted the nodes", lambda e: sort_body(e, body), not body.redefined)
+        yield Issue(message + also, node, name, repair=repair)
 
 
 @rule(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from onnxforge.model.outline import Body
 from onnxforge.validation.checks import CheckContext, Issue, Phase, rule
+from onnxforge.validation.repairs.usage import annotated_parameters, drop_node, drop_value
 from onnxforge.wording import quoted
 
 
@@ -23,7 +24,11 @@ def dead_node(body: Body, context: CheckContext) -> Iterator[Issue]:
     if _is_soundly_wired(body, context):
         for node in body.nodes:
             if body.needed.isdisjoint(node.outputs):
-                yield Issue("no output of its graph depends on it", node)
+                yield Issue(
+                    "no output of its graph depends on it",
+                    node,
+                    repair=drop_node(context.outline, node),
+                )
 
 
 @rule(
@@ -43,7 +48,9 @@ def unused_input(main: Body, context: CheckContext) -> Iterator[Issue]:
         initializers = set(main.initializers)
         for name in main.inputs:
             if name and name not in main.needed and name not in initializers:
-                yield Issue(f"no output depends on the input {quoted(name)}", main, name)
+                message = f"no output depends on the input {quoted(name)}"
+                repair = drop_value(context.outline, main, "input", name)
+                yield Issue(message, main, name, repair=repair)
 
 
 @rule(
@@ -57,9 +64,12 @@ def unused_input(main: Body, context: CheckContext) -> Iterator[Issue]:
 )
 def unused_initializer(body: Body, context: CheckContext) -> Iterator[Issue]:
     if _is_soundly_wired(body, context):
+        annotated = annotated_parameters(body)
         for name in body.initializers:
             if name and name not in body.needed:
-                yield Issue(f"no output depends on the initializer {quoted(name)}", body, name)
+                message = f"no output depends on the initializer {quoted(name)}"
+                repair = drop_value(context.outline, body, "initializer", name)
+                yield Issue(message, body, name, repair=None if name in annotated else repair)
 
 
 def _is_soundly_wired(body: Body, context: CheckContext) -> bool:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 import onnx
 from onnx import helper
 
-from onnxforge.model.opsets import FIRST_IR_WITH_OPSETS, importer, imports_of
+from onnxforge.model.opsets import (
+    FIRST_IR_WITH_OPSETS,
+    STANDARD_OPSETS,
+    importer,
+    imports_of,
+    lowest_ir_version,
+)
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.operators.table import canonical_domain
 from onnxforge.validation.checks import CheckContext, Issue, Phase, check, rule
 from onnxforge.validation.findings import Rule
+from onnxforge.validation.repairs import versions as repairs
 from onnxforge.wording import first_few, quoted
-
-STANDARD_OPSETS: dict[str, tuple[int, int]] = onnx.defs.C.schema_version_map()
-"""The first and the last version of each domain that onnx defines."""
-
 
 UNSUPPORTED_IR_VERSION = Rule(
     "unsupported-ir-version",
@@ -49,14 +54,21 @@ def _ir_version(main: Body, context: CheckContext) -> Iterator[Issue]:
         actual = f"is {version}" if version else "is not set"
         advice = f", and opset {opset} needs {needed}" if needed else ""
         known = f"onnx {onnx.__version__} knows 1 to {onnx.IR_VERSION}"
-        yield Issue(f"the IR version {actual}: {known}{advice}", rule=UNSUPPORTED_IR_VERSION)
+        # A file from the future may hold fields that change its meaning.
+        repair = repairs.change_ir_version(lowest_ir_version(proto), safe=version < 1)
+        message = f"the IR version {actual}: {known}{advice}"
+        yield Issue(message, rule=UNSUPPORTED_IR_VERSION, repair=repair)
     elif version < FIRST_IR_WITH_OPSETS and proto.opset_import:
         advice = f"set it to {max(needed, FIRST_IR_WITH_OPSETS)}"
         message = f"the IR version is {version}, which has no opset imports yet: {advice}"
-        yield Issue(message, rule=UNSUPPORTED_IR_VERSION)
+        yield Issue(
+            message,
+            rule=UNSUPPORTED_IR_VERSION,
+            repair=repairs.change_ir_version(max(needed, FIRST_IR_WITH_OPSETS)),
+        )
     elif FIRST_IR_WITH_OPSETS <= version < needed:
         message = f"the IR version is {version}, but opset {opset} came with IR version {needed}"
-        yield Issue(message, rule=IR_VERSION_TOO_LOW)
+        yield Issue(message, rule=IR_VERSION_TOO_LOW, repair=repairs.change_ir_version(needed))
 
 
 @rule(
@@ -106,26 +118,31 @@ def missing_opset_import(body: Body, context: CheckContext) -> Iterator[Issue]:
             f"{_describe(domain)} is used by {first_few(nodes)}, but the "
             f"{'function' if body.function else 'model'} does not import it: add it to opset_import"
         )
-        yield Issue(message, body if body.function else None)
+        repair = partial(repairs.add_import, context.outline, body, domain, nodes)
+        yield Issue(message, body if body.function else None, repair=repair)
     if not imports and not users and not body.function:
-        yield Issue("the model imports no opset, and needs at least one")
+        yield Issue(
+            "the model imports no opset, and needs at least one",
+            repair=partial(repairs.add_import, context.outline, body, "", ()),
+        )
 
 
 DUPLICATE_OPSET_IMPORT = Rule(
     "duplicate-opset-import",
     "error",
     "file",
-    "One domain is imported at two different versions.",
-    why='Readers differ on which of the imports counts. The domains "" and "ai.onnx" are one.',
+    "One domain is imported twice, and the spec and the runtimes would bind different operators.",
+    why="By the spec the highest version counts, but onnx and onnxruntime take the last one. "
+    'The domains "" and "ai.onnx" are one.',
     fix="Keep one import for each domain.",
 )
 REDUNDANT_OPSET_IMPORT = Rule(
     "redundant-opset-import",
     "warning",
     "file",
-    "One domain is imported twice at the same version.",
-    why="The meaning is clear, and skl2onnx writes such models. But a tool that changes the opset "
-    "may change only one of the imports.",
+    "One domain is imported twice, to no effect.",
+    why="The highest version counts, and skl2onnx and merging tools write such models. But a tool "
+    "that changes the opset may change only one of the imports.",
     fix="Keep one import for each domain.",
 )
 
@@ -137,9 +154,45 @@ def _repeated_imports(body: Body, context: CheckContext) -> Iterator[Issue]:
         versions_of.setdefault(domain, []).append(version)
     for domain, versions in versions_of.items():
         if (count := len(versions)) > 1:
-            broken = REDUNDANT_OPSET_IMPORT if len(set(versions)) == 1 else DUPLICATE_OPSET_IMPORT
+            is_clear = _bind_alike(body, domain, max(versions), versions[-1])
+            broken = REDUNDANT_OPSET_IMPORT if is_clear else DUPLICATE_OPSET_IMPORT
+            repair = repairs.import_once(context.outline, body, domain, safe=is_clear)
             message = f"{_describe(domain)} is imported {count} times, at {first_few(versions)}"
-            yield Issue(f"{message}: keep one", body if body.function else None, rule=broken)
+            yield Issue(
+                f"{message}: keep one", body if body.function else None, rule=broken, repair=repair
+            )
+
+
+def _bind_alike(body: Body, domain: str, highest: int, last: int) -> bool:
+    """Whether each node of `domain` has one definition under both versions."""
+    nodes = (node for inner in body.with_subgraphs() for node in inner.nodes)
+    used = {node.op_type for node in nodes if canonical_domain(node.domain) == domain}
+    return highest == last or all(0 < _defined_since(op, domain, highest) <= last for op in used)
+
+
+def _defined_since(op_type: str, domain: str, version: int) -> int:
+    with suppress(onnx.defs.SchemaError, TypeError):  # TypeError is for a version past int32.
+        return onnx.defs.get_schema(op_type, version, domain).since_version
+    return 0
+
+
+@rule(
+    "spelt-out-domain",
+    "error",
+    "file",
+    "A node gives its domain as `ai.onnx`, not as the empty string.",
+    why="The two mean the same, and onnxruntime takes both. But onnx registers its operators under "
+    "the empty string alone, so its checker and its inference find no such operator.",
+    fix="Clear the node's `domain`.",
+    phase=Phase.WIRING,
+    last=True,
+)
+def spelt_out_domain(body: Body, context: CheckContext) -> Iterator[Issue]:
+    spelt = [node for node in body.nodes if node.domain == "ai.onnx"]
+    if nodes := [node for node in spelt if context.outline.callee(node) is None]:
+        also = f" (so too for {first_few(nodes[1:])})" if nodes[1:] else ""
+        message = f"its domain is 'ai.onnx', which onnx knows only as the empty string{also}"
+        yield Issue(message, nodes[0], repair=repairs.empty_domain(context.outline, nodes))
 
 
 def _has_imports(body: Body, outline: Outline) -> bool:
