@@ -62,6 +62,7 @@ def test_the_json_follows_the_contract(forge, write):
         "node": "add",
         "tensor": None,
         "graph": "main",
+        "fixable": False,
     }
 
 

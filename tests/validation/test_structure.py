@@ -182,7 +182,7 @@ NEGATE = "g (float[2] x) => (float[2] y) { y = Neg(x)  z = Abs(y) }"
         ({"opsets": '"": 999'}, "unsupported-opset"),
         ({"opsets": '"": 0'}, "unsupported-opset"),
         ({"opsets": '"local": 1'}, "missing-opset-import"),
-        ({"opsets": '"": 21, "ai.onnx": 20'}, "duplicate-opset-import"),
+        ({"opsets": '"": 21, "ai.onnx": 12'}, "duplicate-opset-import"),
     ],
 )
 def test_a_fault_in_the_versions_is_one_finding(header, expected):
