@@ -11,7 +11,7 @@ from pathlib import Path
 from onnxforge import build, catalog
 
 GOLDEN = Path(__file__).parent.parent / "tests" / "catalog" / "golden.json"
-FAMILIES = ("basic/*", "weights/*", "invalid/*", "dtypes/*")
+FAMILIES = ("basic/*", "weights/*", "invalid/*", "dtypes/*", "patterns/*")
 
 # onnxruntime writes the adapter, so its bytes are not ours to promise.
 _NOT_OURS = "basic/lora_adapter"

@@ -11,10 +11,13 @@ from dataclasses import replace
 from onnxforge.recipes import Recipe
 from onnxforge.recipes.discovery import recipes_in
 
-FAMILIES = ("basic", "weights", "invalid", "dtypes", "ops", "arch", "timm")
+FAMILIES = ("basic", "weights", "invalid", "dtypes", "patterns", "ops", "arch", "timm")
 
-SLOW_FAMILIES = {"ops": "onnx's own operator cases; list 'ops/*' to name them all."}
-"""Families that take seconds to enumerate, with the line that stands for each in a summary."""
+SLOW_FAMILIES = {
+    "patterns": "What optimisers rewrite, and near misses; list 'patterns/*' to name them all.",
+    "ops": "onnx's own operator cases; list 'ops/*' to name them all.",
+}
+"""Families that are slow to enumerate, with the line that stands for each in a summary."""
 
 
 def find(pattern: str) -> list[Recipe]:

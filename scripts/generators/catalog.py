@@ -1,6 +1,6 @@
 """Writes the catalog's page from its recipes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from onnxforge import Recipe, build, catalog
@@ -25,12 +25,13 @@ onnxforge build 'dtypes/int4.*' ops/add_bcast --test-data -o suite
 | [`weights/`](#weights) | One weight: dense, 2:4 sparse or stripped |
 | [`invalid/`](#invalid) | Models with known errors, and no others |
 | [`dtypes/`](#dtypes) | Every dtype as an input, an initializer and an attribute |
+| [`patterns/`](#patterns) | The subgraphs that optimisers rewrite, and their near misses |
 | [`ops/`](#ops) | onnx's own operator cases |
 | [`arch/`](#arch) | Tiny versions of real architectures |
 | [`timm/`](#timm) | Tiny versions of timm's convolutional nets |
 
 Outside `ops/`, a model's bytes are the same with every supported version of onnx, numpy and
-protobuf. Golden hashes hold them, and `python -m scripts.golden` rewrites those of the first four
+protobuf. Golden hashes hold them, and `python -m scripts.golden` rewrites those of the first five
 families. The recipes are in [onnxforge/catalog](../onnxforge/catalog), and are meant to be copied.
 """
 
@@ -67,6 +68,13 @@ Each model has the lowest opset from 13 on that allows its type. A type that Ide
 do not take goes through Cast, and has no `attribute` form. An older onnx gives fewer types.
 """
 
+PATTERNS = """\
+`patterns/NAME` is a subgraph as optimisers look for it, at opset 21. `patterns/NAME.DETAIL` changes
+one detail, after which the usual rewrite may be wrong: `layer_norm.keepdims_0`,
+`relu_clip.dtype_int32`. With `.shared` an inner value is an output too, and with `.swapped` the
+operands of sums and products change places. `onnxforge fuzz` changes several details at once.
+"""
+
 OPS = """\
 These are the node cases of the installed onnx, under their names without `test_`: `ops/add_bcast`,
 `ops/softmax_axis_0_expanded`. Their number and their bytes follow its version, and
@@ -93,6 +101,7 @@ def files() -> dict[str, str]:
         "weights": [_models("weights"), WEIGHTS],
         "invalid": [INVALID, _invalid()],
         "dtypes": [DTYPES, _dtypes()],
+        "patterns": [PATTERNS, _patterns()],
         "ops": [OPS],
         "arch": [ARCH, _table(["Name", "Model"], ([_name(r), r.summary] for r in _in("arch")))],
         "timm": [TIMM, _table(["Name", "Model"], ([_name(r), r.summary] for r in _in("timm")))],
@@ -134,6 +143,13 @@ def _dtypes() -> str:
             by_opset[item.opset].append(_name(item).replace(".input", ""))
     rows = ([opset, ", ".join(by_opset[opset])] for opset in sorted(by_opset))
     return _table(["Opset", "Dtypes"], rows)
+
+
+def _patterns() -> str:
+    recipes = _in("patterns")
+    forms = Counter(item.name.partition(".")[0] for item in recipes)
+    rows = ([_name(r), r.summary, forms[r.name] - 1] for r in recipes if r.name in forms)
+    return _table(["Name", "Subgraph", "Near misses"], rows)
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
