@@ -42,6 +42,20 @@ InputShapesOption = Annotated[
     list[str] | None,
     typer.Option("--input-shapes", metavar="NAME:[1,3]", help="Fix an input's shape. Repeatable."),
 ]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--dims", metavar="NAME=1,3", help="Check a named axis at each of these sizes. Repeatable."
+    ),
+]
+TargetRuntime = Annotated[
+    str | None,
+    typer.Option(
+        "--target",
+        metavar="onnxruntime",
+        help="Only warn of what this runtime accepts against the spec.",
+    ),
+]
 Expect = Annotated[
     list[str] | None,
     typer.Option(
@@ -66,6 +80,8 @@ def validate(
     paths: Paths,
     run: Run = False,
     input_shapes: InputShapesOption = None,
+    dims: Dims = None,
+    target: TargetRuntime = None,
     expect: Expect = None,
     ignore: Ignore = None,
     strict: Strict = False,
@@ -86,6 +102,7 @@ def validate(
     Example: onnxforge validate models --format junit -o report.xml
     """
     from onnxforge.validation.batch import validate_files
+    from onnxforge.validation.dims import parse_dims
     from onnxforge.validation.input_shapes import parse_input_shapes
     from onnxforge.validation.validator import ValidationSettings
 
@@ -96,7 +113,15 @@ def validate(
             raise ForgeError(f"{path} is no file: give --input-shapes again for each input")
     shapes = parse_input_shapes(input_shapes or ())
     settings = ValidationSettings(
-        frozenset(ignore or ()), strict, shapes, run, seed, time_limit, external_data_dir
+        frozenset(ignore or ()),
+        strict,
+        shapes,
+        run,
+        seed,
+        time_limit,
+        external_data_dir,
+        target,
+        parse_dims(dims or ()),
     )
     results = validate_files(paths, settings, expect or (), report_file=output, warn=console.warn)
     _deliver(results, Format.JSON if as_json else form or Format.TEXT, output, quiet=quiet)

@@ -25,6 +25,7 @@ from onnxforge.inference.problems import (
     Inference,
     Problem,
 )
+from onnxforge.operators.onnxruntime_operators import DOMAINS
 from onnxforge.operators.schemas import (
     Operator,
     find_onnxruntime_operator,
@@ -63,7 +64,7 @@ def salvage(
     That is its first outputs, and the further problems that fixing those would bring to light.
     """
     rules = {problem.rule for problem in problems}
-    imported = opset_of(node.domain, opsets) or 0
+    imported = opset_of(node.domain, opsets) or int(node.domain in DOMAINS)
     operator = find_operator(node.op_type, node.domain, imported)
     if operator is None and (own := find_onnxruntime_operator(node.op_type, node.domain, imported)):
         if not own.domain:  # It breaks the spec by standing in the default domain, and runs.

@@ -58,6 +58,8 @@ def infer_node(
     """
     op_type, domain = node.op_type, node.domain
     opset = opset_of(domain, opsets)
+    if opset is None and domain in DOMAINS:
+        opset = 1  # The only one, which onnxruntime assumes.
     operands = _operands(node, inputs)
     rules = rules_for(domain, op_type, opset or 0)
     # The result may depend on the model or on bodies, and other domains have large attributes.

@@ -88,6 +88,31 @@ def same(first: int | str, second: int | str) -> bool:
     return _read(first) == _read(second)
 
 
+def names_in(size: Dim) -> tuple[str, ...]:
+    """The symbols that a size is made of."""
+    if not isinstance(size, str):
+        return ()
+    formula = _formula(size)
+    return (size,) if formula is None else formula.names
+
+
+def substitute(size: Dim, sizes: Mapping[str, int]) -> Dim:
+    """A size with numbers in place of some of its symbols."""
+    if not isinstance(size, str) or size in sizes:
+        return sizes[size] if isinstance(size, str) else size
+    formula = _formula(size)
+    if formula is None or sizes.keys().isdisjoint(formula.names):
+        return size
+    if (number := formula.evaluate(sizes)) is not None:
+        return number if number < 2**63 else None
+    if (size,) in (terms := _read(size)):
+        return None
+    return total(
+        product([coefficient, *(sizes.get(symbol, symbol) for symbol in symbols)])
+        for symbols, coefficient in terms.items()
+    )
+
+
 def contradicts(declared: str, actual: int | str) -> bool:
     """Whether a declared size cannot be the one that was worked out.
 
@@ -114,10 +139,15 @@ def _combine(first: _Polynomial, second: _Polynomial, sign: int) -> _Polynomial:
 
 
 @lru_cache(maxsize=4096)
+def _formula(size: str) -> Formula | None:
+    return parse_formula(size) if len(size) <= _LONGEST_EXPRESSION else None
+
+
+@lru_cache(maxsize=4096)
 def _read(size: int | str) -> _Polynomial:
     if isinstance(size, int):
         return {(): size}
-    formula = parse_formula(size) if len(size) <= _LONGEST_EXPRESSION else None
+    formula = _formula(size)
     if formula is None:
         return {(size,): 1}
     terms: Counter[tuple[str, ...]] = Counter()

@@ -13,6 +13,7 @@ from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import Model
 from onnxforge.model.index import INDEX_NAME, Expectation, read_index
 from onnxforge.model.writer import refuse_to_change_input
+from onnxforge.validation.dims import axis_names
 from onnxforge.validation.expectations import check_expectations
 from onnxforge.validation.findings import make_finding
 from onnxforge.validation.input_shapes import input_names
@@ -117,6 +118,7 @@ def _validate_each(
 ) -> list[Report]:
     reports = []
     inputs: set[str] = set()
+    axes: set[str] = set()
     any_model = False
     with settings.runtime() as runtime, progress.task("Validating", len(files)) as advance:
         for file in files:
@@ -128,7 +130,14 @@ def _validate_each(
                 any_model |= isinstance(subject.content, Model)
                 inputs.update(own)
                 shapes = {k: v for k, v in settings.input_shapes.items() if k in own}
-                suited = replace(settings, input_shapes=shapes) if len(files) > 1 else settings
+                own_axes = axis_names(subject.content) if isinstance(subject.content, Model) else []
+                axes.update(own_axes)
+                dims = {k: v for k, v in settings.dims.items() if k in own_axes}
+                suited = (
+                    replace(settings, input_shapes=shapes, dims=dims)
+                    if len(files) > 1
+                    else settings
+                )
                 reports.append(judge(subject, file.expected, suited, runtime))
             except ForgeError as error:
                 if len(files) == 1:
@@ -142,4 +151,7 @@ def _validate_each(
     for name in settings.input_shapes if any_model else ():
         if name not in inputs:
             raise ForgeError(f"no model has an input '{name}'.{suggest(name, inputs)}")
+    for name in settings.dims if any_model else ():
+        if name not in axes:
+            raise ForgeError(f"no model has an axis called '{name}'.{suggest(name, axes)}")
     return reports

@@ -26,7 +26,8 @@ class Report:
     @property
     def errors(self) -> tuple[Finding, ...]:
         """The errors of the static checks."""
-        return tuple(finding for finding in self.findings if RULES[finding.rule].static_error)
+        errors = (finding for finding in self.findings if finding.severity == "error")
+        return tuple(finding for finding in errors if RULES[finding.rule].static_error)
 
     @property
     def warnings(self) -> tuple[Finding, ...]:
@@ -60,12 +61,12 @@ class Report:
 
         def fails(finding: Finding) -> bool:
             rule = RULES[finding.rule]
+            if finding.severity != "error":
+                return self.strict and finding.severity == "warning"
             if rule.static_error:
                 return id(finding) in unexpected
-            if rule.severity == "error":
-                # A model that is broken on purpose need not run.
-                return rule.stage != "run" or not self.expected
-            return self.strict and rule.severity == "warning"
+            # A model that is broken on purpose need not run.
+            return rule.stage != "run" or not self.expected
 
         return tuple(filter(fails, self.findings))
 

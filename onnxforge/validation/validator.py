@@ -16,6 +16,7 @@ from onnxforge.model.outline import Outline
 from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.system.limits import MAX_PROTOBUF_BYTES
 from onnxforge.validation.checks import CheckContext
+from onnxforge.validation.dims import DimSizes, combinations, not_yet_found, sized_inputs
 from onnxforge.validation.expectations import check_expectations
 from onnxforge.validation.findings import Finding, Severity, make_finding
 from onnxforge.validation.input_shapes import InputShapes, fixed_inputs
@@ -24,6 +25,7 @@ from onnxforge.validation.report import Report
 from onnxforge.validation.rule_registry import rule_named
 from onnxforge.validation.rules.reading import NOT_A_MODEL
 from onnxforge.validation.rules.running import check_run
+from onnxforge.validation.target import check_target, for_onnxruntime
 from onnxforge.wording import describe_size
 
 if TYPE_CHECKING:
@@ -43,10 +45,14 @@ class ValidationSettings:
     seed: int = 42
     time_limit: float = DEFAULT_TIME_LIMIT
     external_data_dir: str | os.PathLike[str] | None = None
+    target: str | None = None
+    dims: DimSizes = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in sorted(self.ignore):
             rule_named(name)
+        check_target(self.target)
+        combinations(self.dims)
         if not 0 < self.time_limit < math.inf:
             raise ForgeError(f"the time limit must be above zero seconds, not {self.time_limit}")
         if self.external_data_dir is not None and not os.path.isdir(self.external_data_dir):
@@ -74,19 +80,31 @@ def validate(
     seed: int = 42,
     time_limit: float = DEFAULT_TIME_LIMIT,
     external_data_dir: str | os.PathLike[str] | None = None,
+    target: str | None = None,
+    dims: DimSizes | None = None,
 ) -> Report:
     """Find every independent fault of a model, given as a path, bytes or a ModelProto.
 
     The report passes when the errors are exactly those in `expect`, each `RULE` or `RULE@NODE`.
     `ignore` leaves rules out, and `strict` fails on warnings too. `input_shapes` fixes the shapes
     of inputs by name. `run` also loads and runs the model in onnxruntime, on inputs from `seed`;
-    loading and each run may take `time_limit` seconds.
+    loading and each run may take `time_limit` seconds. With the `target` "onnxruntime", what that
+    accepts against the spec is a warning. `dims` gives sizes to check named axes at, as in
+    `{"batch": [1, 3]}`.
 
     Bytes that are no model give an invalid report. A file that cannot be read raises ForgeError.
     """
     ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
     settings = ValidationSettings(
-        ignored, strict, input_shapes or {}, run, seed, time_limit, external_data_dir
+        ignored,
+        strict,
+        input_shapes or {},
+        run,
+        seed,
+        time_limit,
+        external_data_dir,
+        target,
+        dims or {},
     )
     expected = check_expectations(expect)
     with settings.runtime() as runtime:
@@ -131,15 +149,40 @@ def judge(
     if isinstance(model, Finding):
         findings = [model]
     else:
-        fixed = fixed_inputs(model, settings.input_shapes)
-        with paused_gc(), closing(Outline.of(model.proto)) as outline:
-            findings = static_findings(CheckContext(model, outline, fixed, settings.ignore))
+        findings = _check(model, settings)
         if runtime is not None:
-            runs, more = check_run(
-                model, findings, runtime, seed=settings.seed, shapes=settings.input_shapes
-            )
+            runs, more = _run(model, findings, settings, runtime)
             findings += more
     kept = [finding for finding in findings if finding.rule not in settings.ignore]
     kept.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     wanted = tuple(item for item in expected if item.rule not in settings.ignore)
     return Report(subject.path, tuple(kept), runs, wanted, settings.strict)
+
+
+def _check(model: Model, settings: ValidationSettings) -> list[Finding]:
+    """Return the static findings: of the model as it is declared, then at each of the sizes."""
+    fixed = fixed_inputs(model, settings.input_shapes)
+    findings: list[Finding] = []
+    with paused_gc(), closing(Outline.of(model.proto)) as outline:
+        for sizes in [{}, *filter(None, combinations(settings.dims))]:
+            inputs = sized_inputs(model, sizes, fixed) if sizes else fixed
+            found = static_findings(CheckContext(model, outline, inputs, settings.ignore))
+            if settings.target:
+                found = for_onnxruntime(found, outline)
+            findings += not_yet_found(found, sizes, findings) if sizes else found
+    return findings
+
+
+def _run(
+    model: Model, static: list[Finding], settings: ValidationSettings, runtime: Runner
+) -> tuple[bool | None, list[Finding]]:
+    """Run the model at each of the sizes. Return whether it runs at all of them, and why not."""
+    verdicts = []
+    findings: list[Finding] = []
+    for sizes in combinations(settings.dims):
+        runs, found = check_run(
+            model, static, runtime, seed=settings.seed, shapes=settings.input_shapes, sizes=sizes
+        )
+        verdicts.append(runs)
+        findings += not_yet_found(found, sizes, findings)
+    return False if False in verdicts else None if None in verdicts else True, findings

@@ -12,6 +12,8 @@ from onnxforge.inference.ops.common import (
 )
 from onnxforge.inference.rows import Holds, Let, Shapes
 
+RANK_2_SIGNAL = "signal must be [batch, length, 1] or [batch, length, 2], with a third axis"
+
 define(
     "DFT",
     rank_at_least(2, "input"),
@@ -23,13 +25,15 @@ define(
 )
 define(
     "STFT",
-    Shapes(signal="[batch, length, 1] | [batch, length, 2]"),
+    Shapes(when="len(signal) != 2", signal="[batch, length, 1] | [batch, length, 2]"),
     scalars("frame_step frame_length"),
     at_least(1, "frame_step", "a step"),
     at_least(1, "frame_length", "a length"),
     Let(frame="items(frame_length)[0]"),
     Shapes(window="[frame]"),
     Holds("frame <= signal[1]", "a frame of {frame} is longer than the signal"),
+    # Last, because onnxruntime accepts it, and would refuse any fault above.
+    Holds("len(signal) != 2", RANK_2_SIGNAL),
     attributes={"onesided": FLAG},
     adapters={1: as_scalar, 3: as_scalar},
     needs_defaults=True,

@@ -97,6 +97,7 @@ def check_run(
     *,
     seed: int,
     shapes: Mapping[str, Sequence[int]],
+    sizes: Mapping[str, int],
 ) -> tuple[bool | None, list[Finding]]:
     """Return whether the model runs, or None if it could not be tried, and the findings on that."""
     from onnxforge.backends.smoke_run import try_model
@@ -108,7 +109,7 @@ def check_run(
     if storage.EXTERNAL_DATA_OUTSIDE_FOLDER.name in rules:
         message = "it was not given to onnxruntime, because its data lies outside its folder"
         return False, [make_finding(RUNTIME_LOAD_FAILED, message)]
-    spec = InputSpec(seed=seed, shapes=shapes)
+    spec = InputSpec(seed=seed, shapes=shapes, sizes=sizes)
     trial = try_model(model, runtime, spec)
     if trial.status == "ok":
         return True, []

@@ -23,7 +23,7 @@ _keeps_shape = partial(define_microsoft, shape=input_shape, recover=like_input)
 
 _keeps_shape("Gelu QuickGelu Inverse Trilu BiasSoftmax")
 _keeps_shape("BiasGelu", Shapes(A="[*_, width]", B="[width]"))
-_keeps_shape("FastGelu", Shapes(X="[*_, width]", bias="[width]"))
+_keeps_shape("FastGelu", Shapes(X="[*_, width]", bias="[*_, width]"))
 _keeps_shape("BiasAdd", Shapes(X="[*_, width]", bias="[width]", skip="[*X]"))
 _keeps_shape("BiasDropout BitmaskDropout BitmaskBiasDropout", takes_any_attribute=True)
 define_microsoft("EPContext Snpe QOrderedLayerNormalization", takes_any_attribute=True)
