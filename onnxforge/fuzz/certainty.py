@@ -150,7 +150,8 @@ def _input_errors(key: OperatorKey, inputs: Sequence[Estimate]) -> list[Any]:
     errors = [one.error for one in inputs]
     if not is_exact(key):
         for index, one in enumerate(inputs[: _READS_EXACTLY.get(key)]):
-            if errors[index] is None and (noise := _NOISE.get(getattr(one.data, "dtype", None))):
+            is_exact_tensor = errors[index] is None and isinstance(one.data, np.ndarray)
+            if is_exact_tensor and (noise := _NOISE.get(one.data.dtype)):
                 errors[index] = noise / 2 * np.abs(one.data.astype(np.float64))
     return errors
 

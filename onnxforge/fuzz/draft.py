@@ -110,7 +110,7 @@ class Draft:
         self._counter = itertools.count()
 
     def _pick_opset(self) -> int:
-        opsets = self.settings.opsets or range(OLDEST_OPSET, NEWEST_OPSETS[""] + 1)
+        opsets = list(self.settings.opsets or range(OLDEST_OPSET, NEWEST_OPSETS[""] + 1))
         names = self.settings.operators
         opsets = [one for one in opsets if any(is_usable(name, one) for name in names)] or opsets
         weights = [1 if opset < 13 else 2 if opset < 17 else 4 for opset in opsets]

@@ -9,18 +9,12 @@ from onnxforge.fuzz.draft import Draft, is_usable
 from onnxforge.fuzz.proposal import PROPOSERS, Proposal
 from onnxforge.operators import OperatorKey
 
-#: No result of these is certain, or they read files.
-NEVER_DRAWN = frozenset(
-    [
-        "Bernoulli",
-        "ImageDecoder",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    ]
+_RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
+# The reference leaves these to onnx's evaluator, which is no judge of a runtime.
+_UNCHECKED = (
+    "CausalConvWithState DequantizePacked GroupedMatMul ImageDecoder LinearAttention Pack Unpack"
 )
+NEVER_DRAWN = frozenset(f"{_RANDOM} {_UNCHECKED}".split())
 
 _TRIES_PER_OPERATOR = 3
 _OPERATORS_PER_NODE = 12

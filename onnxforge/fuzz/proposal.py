@@ -20,6 +20,7 @@ from onnxforge.tensors.dtypes import DTYPES, DType
 _Item = TypeVar("_Item")
 Proposer = Callable[["Proposal"], Sequence[Any] | None]
 """Sets attributes and returns the operands, or adds the node itself and returns None."""
+_Proposer = TypeVar("_Proposer", bound=Proposer)
 
 PROPOSERS: OperatorTable[Proposer] = OperatorTable()
 
@@ -30,10 +31,10 @@ _LONG_SIZES = (8, 9, 16, 17, 33)
 _FIRST_SIGNED_OPSET = 11
 
 
-def proposes(names: str) -> Callable[[Proposer], Proposer]:
+def proposes(names: str) -> Callable[[_Proposer], _Proposer]:
     """File a function as the proposer of the named operators."""
 
-    def file(proposer: Proposer) -> Proposer:
+    def file(proposer: _Proposer) -> _Proposer:
         PROPOSERS.add(names, proposer)
         return proposer
 

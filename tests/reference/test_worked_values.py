@@ -62,6 +62,8 @@ NEW_STUMP = {
 # The operator, its inputs, its attributes, its last output, and its number of outputs if not 1.
 # fmt: off
 WORKED = [
+    ("QLinearMatMul-21", [np.uint8([1, 2]), f(1), np.uint8([0]), np.uint8([[1, 1], [1, 2]]),
+                          f(1, 2), np.uint8([0, 0]), f(1), np.uint8([0])], {}, [3, 10]),
     ("Softmax-11", [LOGS], {}, [[[0.1, 0.2], [0.3, 0.4]]]),
     ("LogSoftmax-1", [LOGS], {}, LOGS - math.log(10)),
     ("Hardmax-11", [LOGS], {}, [[[0, 0], [0, 1]]]),

@@ -31,19 +31,6 @@ def _gelu(p: Proposal) -> list[Any]:
     return [p.first(empty=True)]
 
 
-@proposes("IsInf IsNaN")
-def _special_values(p: Proposal) -> list[Any]:
-    p.vary("detect_negative", 0, 0, 1)
-    p.vary("detect_positive", 0, 0, 1)
-    x = p.first(empty=True)
-    if x.data.size < 3 or x.dtype.bits < 16 or p.chance(0.4):
-        return [x]
-    # A constant, which no other node picks up.
-    special = x.data.copy()
-    special.flat[p.shuffled(range(special.size))[:3]] = np.inf, -np.inf, np.nan
-    return [special]
-
-
 @proposes("Div Mod")
 def _division(p: Proposal) -> list[Any]:
     x = p.first(empty=True)

@@ -125,7 +125,7 @@ def _mean_variance(p: Proposal) -> list[Any]:
 
 @proposes("LRN")
 def _local_response(p: Proposal) -> list[Any]:
-    p.vary("size", 1, 2, 3, 3, 5)
+    p.vary("size", 1, 2, 3, 3, 3, 5, 5)
     for name in ("alpha", "beta", "bias"):
         p.vary(name, 0.5, 2.0)
     return [p.first(4, 4)]

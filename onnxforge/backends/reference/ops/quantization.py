@@ -164,9 +164,10 @@ def _requantized(x: Any, scale: Array, zero: Array, axis: int) -> Array:
 def _quantized_product(node: KernelNode, *inputs: Array) -> Array:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     product = _centered(a, a_zero, -2) @ _centered(b, b_zero, -1)
-    return _requantized(
-        product * _by_axis(a_scale, a, -2) * _by_axis(b_scale, b, -1), scale, zero, -2
-    )
+    scales = _by_axis(a_scale, a, -2) * _by_axis(b_scale, b, -1)
+    if min(a.ndim, b.ndim) == 1 and np.ndim(scales) > 1:
+        scales = scales.squeeze(-2 if a.ndim == 1 else -1)  # The product lacks that axis.
+    return _requantized(product * scales, scale, zero, -2)
 
 
 @kernel("QLinearConv")
