@@ -43,6 +43,11 @@ class Weights:
         self._optional_prefixes: dict[str, str] = {}
         self._used: set[str] = set()
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether the weights are a checkpoint's, and not seeded."""
+        return self._checkpoint is not None and self._checkpoint.tensors is not None
+
     def tie(self, names: Sequence[str]) -> None:
         """Make these names one weight, which goes by the first."""
         self._tied.update(dict.fromkeys(names, names))

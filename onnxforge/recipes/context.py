@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
-from onnxforge.errors import ForgeError
+from onnxforge.errors import ForgeError, TooNewError
 from onnxforge.graph import Graph
 from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.folder.portable_paths import check_name
@@ -39,6 +39,7 @@ class Context:
         self.name = recipe.name
         self.seed = settings.seed
         self.opset = settings.opset or recipe.opset
+        self._asked_opset = settings.opset
         self._ir_version = settings.ir_version or recipe.ir_version
         self._limits = settings.limits
         self._graph_name = recipe.graph_name
@@ -117,6 +118,13 @@ class Context:
             self._product.warnings.append(message)
         if caveat and message not in self._product.caveats:
             self._product.caveats.append(message)
+
+
+def raise_opset(ctx: Context, opset: int, what: str) -> None:
+    """Build for at least `opset`, which `what` needs, or refuse if `--opset` asks for less."""
+    if ctx._asked_opset is not None and ctx._asked_opset < opset:
+        raise TooNewError(f"{what} needs opset {opset} or later, not {ctx._asked_opset}")
+    ctx.opset = max(ctx.opset or 0, opset)
 
 
 def _as_payload(content: object) -> Payload | None:

@@ -10,6 +10,8 @@ from onnxforge.graph import Value
 
 # In float16 the lowest number would overflow when a score is added, and make a row of NaN.
 _HIDDEN = {"float32": float(np.finfo(np.float32).min), "float16": -30000.0, "bfloat16": -3e38}
+# onnxruntime's Attention takes the lowest float for minus infinity, which changes a hidden row.
+_HIDDEN_FROM_OPERATOR = -1e30
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,10 @@ def _meaning(net: Net, bias: Value, meaning: MaskMeaning) -> Value:
 def hide(net: Net, visible: Value, bias: Value | None = None) -> Value:
     """`bias` or zero where `visible` holds, and elsewhere a number that softmax gives no weight."""
     shown = np.zeros((), net.dtype) if bias is None else bias
-    return net.g.Where(visible, shown, np.array(_HIDDEN[net.dtype.name], net.dtype))
+    hidden = _HIDDEN[net.dtype.name]
+    if net.style == "fused":
+        hidden = max(hidden, _HIDDEN_FROM_OPERATOR)
+    return net.g.Where(visible, shown, np.array(hidden, net.dtype))
 
 
 def real_tokens(net: Net, mask: Value) -> Value:

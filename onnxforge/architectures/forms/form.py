@@ -38,12 +38,19 @@ class Form:
         quantize: How weights and activations are quantized.
         dims: The static size of each axis, or None to leave the axes symbolic.
         applied: The parameters, of "style" and "quantize", that have changed some graph.
+        free_axes: The axes that `dims` could have named, in the graphs so far.
     """
 
     style: str = "plain"
     quantize: str = "none"
     dims: Mapping[str, int] | None = None
     applied: set[str] = field(default_factory=set)
+    free_axes: set[str] = field(default_factory=set)
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the graphs are written as the builder makes them."""
+        return (self.style, self.quantize, self.dims) == ("plain", "none", None)
 
     def oldest_opsets(self, dtype: str) -> dict[str, int]:
         """The opset that each part of the form needs, by its `--set`."""
@@ -54,7 +61,11 @@ class Form:
         return opsets
 
     def check_applied(self) -> None:
-        """Refuse a style or a quantization that left every graph as it was."""
+        """Refuse a style or a quantization that changed nothing, and an unknown axis."""
+        for name in self.dims or ():
+            if name not in self.free_axes:
+                axes = ", ".join(sorted(self.free_axes))
+                raise UnsupportedError(f"dims names {name!r}, but the axes to set are {axes}")
         if self.style != "plain" and "style" not in self.applied:
             part = f"style={self.style}"
             raise UnsupportedError(f"{part} does not apply: {_NOTHING_TO_CHANGE[part]}")

@@ -88,6 +88,13 @@ def _dilated_volume(node: KernelNode, x: Array, image: Array, block: Array) -> A
     return len(image) != 2 and _is_dilated(node, integers(block))
 
 
+@_departs("MatMulInteger", "on x86 without VNNI it sums pairs of products in 16 bits")
+def _saturating_pairs(node: KernelNode, left: Array, right: Array, *zero_points: Any) -> Any:
+    if left.dtype != np.uint8 or right.dtype != np.int8:
+        return False
+    return 2 * int(left.max(initial=0)) * np.abs(right.astype(int)).max(initial=0) >= 2**15
+
+
 @_departs("Gather", "it copies only the first string of each slice")
 def _slices_of_strings(node: KernelNode, x: Array, indices: Array) -> Any:
     return x.dtype == object and math.prod(x.shape[node["axis"] % x.ndim + 1 :]) > 1

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxforge.architectures.architecture import Architecture
 from onnxforge.architectures.checkpoint import Checkpoint, open_checkpoint
+from onnxforge.architectures.forms.form import DTYPES, QUANTIZATIONS, STYLES, Form, parse_dims
 from onnxforge.architectures.net import ModelBuild, check_layers
 from onnxforge.architectures.registry import all_architectures
 from onnxforge.architectures.weight_names import MissingWeightError, Weights
@@ -19,13 +20,13 @@ from onnxforge.catalog.arch.published_files import with_published_files
 from onnxforge.catalog.arch.writing import (
     TINY_SOURCE,
     as_built,
-    describe_test_data,
+    in_form,
     run_task,
     write_files,
 )
 from onnxforge.errors import UnsupportedError
 from onnxforge.recipes import Context, Recipe, recipe
-from onnxforge.recipes.context import limits_of
+from onnxforge.recipes.context import limits_of, raise_opset
 from onnxforge.recipes.definition import with_parameters
 from onnxforge.recipes.parameters import RecipeParameter, kind_of
 
@@ -67,8 +68,11 @@ def _parameters(architecture: Architecture) -> _Parameters:
         "task": one_of(tuple(architecture.tasks)),
         **{name: (int, size) for name, size in sizes.items() if name not in architecture.without},
         **{name: one_of(values, _DefaultChoice) for name, values in architecture.choices.items()},
-        "dtype": one_of(("float32", "float16")),
+        "dtype": one_of(DTYPES),
         "checkpoint": (Path | None, None),
+        "style": one_of(STYLES),
+        "quantize": one_of(QUANTIZATIONS),
+        "dims": (str | None, None),
     }
 
 
@@ -78,15 +82,21 @@ def _write_folder(
     task: str,
     dtype: str,
     checkpoint: Path | None,
+    style: str,
+    quantize: str,
+    dims: str | None,
     **shape: Any,
 ) -> None:
+    form = Form(style, quantize, None if dims is None else parse_dims(dims))
+    for part, opset in form.oldest_opsets(dtype).items():
+        raise_opset(ctx, opset, part)
     if checkpoint is not None:
         _check_unset(shape, Path(checkpoint))
     elif isinstance(layers := shape.get("layers"), int):
         check_layers(layers, limits_of(ctx))
     if architecture.components:
         origin = _tiny_settings(architecture, shape) if checkpoint is None else Path(checkpoint)
-        write_pipeline(architecture, ctx, task, dtype, origin)
+        write_pipeline(architecture, ctx, task, dtype, form, origin)
         return
     if checkpoint is None:
         stored = None
@@ -101,13 +111,15 @@ def _write_folder(
     config = architecture.schema.read(document, source)
     if isinstance(layers := config.stated("num_hidden_layers"), int):
         check_layers(layers, limits_of(ctx))
-    job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph, limits=limits_of(ctx))
+    job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph, form, limits_of(ctx))
 
     other_task = task_warning(architecture, stored, task) if stored else None
     try:
-        files = {**run_task(architecture.tasks[task], job, ctx)}
+        built = run_task(architecture.tasks[task], job, ctx)
     except MissingWeightError as error:
         raise UnsupportedError(f"{error}; {other_task}" if other_task else str(error)) from error
+    files = in_form(ctx, job, built)
+    form.check_applied()
     class_name = architecture.classes.get(task.removesuffix(WITH_PAST))
     files["config.json"] = as_built(document, dtype, class_name)
     for preprocessor in architecture.preprocessors:
@@ -117,7 +129,6 @@ def _write_folder(
     if stored:
         warn_of_weights(ctx, stored, job.weights)
     write_files(ctx, with_published_files(ctx, files, stored) if stored else files)
-    describe_test_data(ctx, job, files)
 
 
 def _tiny_settings(architecture: Architecture, shape: Mapping[str, Any]) -> Mapping[str, Any]:

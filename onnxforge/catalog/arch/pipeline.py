@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxforge.architectures.architecture import Architecture, Component, FolderFiles
 from onnxforge.architectures.checkpoint import Checkpoint, open_checkpoint, read_settings
+from onnxforge.architectures.forms.form import Form
 from onnxforge.architectures.net import ModelBuild
 from onnxforge.architectures.registry import family_members
 from onnxforge.architectures.weight_names import Weights
@@ -18,7 +19,7 @@ from onnxforge.catalog.arch.published_files import PREPROCESSOR, read_present, r
 from onnxforge.catalog.arch.writing import (
     TINY_SOURCE,
     as_built,
-    describe_test_data,
+    in_form,
     run_task,
     write_files,
 )
@@ -42,6 +43,7 @@ def write_pipeline(
     ctx: Context,
     task: str,
     dtype: str,
+    form: Form,
     origin: Path | Mapping[str, Any],
 ) -> None:
     """Write the pipeline in a checkpoint folder, or that with these settings for its models."""
@@ -61,7 +63,7 @@ def write_pipeline(
         stored = _open_components(architecture, origin, index)
         is_real = any(checkpoint.tensors is not None for checkpoint in stored.values())
         for name, checkpoint in stored.items():
-            _write_component(ctx, components[name], dtype, index, checkpoint)
+            _write_component(ctx, components[name], dtype, form, index, checkpoint)
             if is_real and checkpoint.tensors is None and not why_seeded(checkpoint):
                 warn_of_seeded(ctx, f"{checkpoint.folder} has no safetensors file")
         side_files, left_out = _published(origin, index, {} if is_real else side_files, stored)
@@ -70,7 +72,8 @@ def write_pipeline(
             index[name] = _ABSENT
     else:
         for name, component in components.items():
-            _write_component(ctx, component, dtype, index, origin[name])
+            _write_component(ctx, component, dtype, form, index, origin[name])
+    form.check_applied()
     write_files(ctx, {**side_files, _INDEX: dict(sorted(index.items()))})
 
 
@@ -106,6 +109,7 @@ def _write_component(
     ctx: Context,
     component: Component,
     dtype: str,
+    form: Form,
     index: Mapping[str, Any],
     origin: Checkpoint | Mapping[str, Any],
 ) -> None:
@@ -116,15 +120,14 @@ def _write_component(
     source = str(stored.folder / "config.json") if stored else TINY_SOURCE
     # A setting of the whole pipeline may decide a model's inputs, as that of SDXL's refiner does.
     config = schema.read({**index, **settings}, source)
-    job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph, limits=limits_of(ctx))
-    models = run_task(component.build, job, ctx)
+    job = ModelBuild(config, np.dtype(dtype), Weights(stored), ctx.graph, form, limits_of(ctx))
+    models = in_form(ctx, job, run_task(component.build, job, ctx))
     if component.library == "diffusers":
         document = {"_class_name": component.class_name, **schema.defaults, **settings}
     else:
         document = as_built(schema.document(settings), dtype, component.class_name)
     configs = {posixpath.join(posixpath.dirname(path), "config.json"): document for path in models}
     write_files(ctx, {**models, **configs})
-    describe_test_data(ctx, job, models)
     if stored:
         warn_of_weights(ctx, stored, job.weights)
     for name in _NEEDS_FLOAT32:

@@ -6,7 +6,7 @@ from typing import Any
 from onnxforge.architectures.architecture import FolderFiles, Task
 from onnxforge.architectures.blocks.shapes import UnknownSizeError
 from onnxforge.architectures.net import ModelBuild
-from onnxforge.catalog.arch.examples import example_inputs, further_axes
+from onnxforge.catalog.arch.examples import example_sets
 from onnxforge.errors import TooNewError
 from onnxforge.graph import Graph
 from onnxforge.recipes import Context
@@ -45,16 +45,15 @@ def write_files(ctx: Context, files: Mapping[str, Any]) -> None:
         ctx.write(name, content() if callable(content) else content)
 
 
-def describe_test_data(ctx: Context, job: ModelBuild, files: FolderFiles) -> None:
-    """Give each model inputs that belong together: ids in range, and masks that fit the cache."""
-    for file_name, graph in files.items():
-        if not isinstance(graph, Graph):
-            continue
-        first = example_inputs(job, graph, job.axes)
-        ctx.test_data(first.values, dims=first.dims, model=file_name)
-        sizes = []
-        for axes in further_axes(job.axes):
-            further = example_inputs(job, graph, axes, further=True)
-            if further.dims not in sizes:
-                sizes.append(further.dims)
-                ctx.test_data(further.values, dims=further.dims, model=file_name, further=True)
+def in_form(ctx: Context, job: ModelBuild, files: FolderFiles) -> dict[str, Any]:
+    """The files with each model in the build's form, and with test inputs that belong together."""
+    if not job.form.is_default:
+        # The passes load inference and the reference, which a plain build does without.
+        from onnxforge.catalog.arch.forms import finish_models
+
+        return finish_models(ctx, job, files)
+    for name, graph in files.items():
+        if isinstance(graph, Graph):
+            for number, example in enumerate(example_sets(job, graph)):
+                ctx.test_data(example.values, dims=example.dims, model=name, further=number > 0)
+    return dict(files)

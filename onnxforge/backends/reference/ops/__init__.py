@@ -7,6 +7,7 @@ from onnxforge.backends.reference.ops import (  # noqa: F401
     images,
     indexing,
     matrices,
+    microsoft,
     ml_features,
     ml_models,
     normalization,
