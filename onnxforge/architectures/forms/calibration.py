@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import NodeProto
 
-from onnxforge.architectures.forms.int8 import CHANNEL_AXES, Ranges
+from onnxforge.architectures.forms.int8 import CHANNEL_AXES, ValueRanges
 from onnxforge.backends.protocol import BackendError
 from onnxforge.backends.reference import Evaluator
 from onnxforge.errors import UnsupportedError
@@ -17,7 +17,7 @@ from onnxforge.operators import OperatorKey
 _BITS = 9
 
 
-def calibrate(model: Model, feeds: Iterable[Mapping[str, Any]]) -> Ranges:
+def calibrate(model: Model, feeds: Iterable[Mapping[str, Any]]) -> ValueRanges:
     """The ranges around each product. A feed that the model cannot take is passed over."""
     ranges: dict[str, tuple[float, float]] = {}
 

@@ -18,7 +18,7 @@ CHANNEL_AXES = {"MatMul": 1, "Conv": 0, "ConvTranspose": 1}
 
 _FEW_VALUES = 256
 
-Ranges = Mapping[str, tuple[float, float]]
+ValueRanges = Mapping[str, tuple[float, float]]
 """The least and the greatest item that each value was seen to have."""
 
 
@@ -126,7 +126,7 @@ class _DynamicQuantizer:
             self.rewrite.add(node, "Cast", [wide], node.outputs, to=dtype_of(self.dtype).number)
 
 
-def quantize_qdq(model: Model, dtype: np.dtype[Any], ranges: Ranges) -> bool:
+def quantize_qdq(model: Model, dtype: np.dtype[Any], ranges: ValueRanges) -> bool:
     """Put int8 pairs around each product that has ranges. Returns whether there was any."""
     rewrite = Rewrite(model)
     static = _StaticQuantizer(rewrite, dtype, ranges)
@@ -138,7 +138,7 @@ def quantize_qdq(model: Model, dtype: np.dtype[Any], ranges: Ranges) -> bool:
 
 
 class _StaticQuantizer:
-    def __init__(self, rewrite: Rewrite, dtype: np.dtype[Any], ranges: Ranges) -> None:
+    def __init__(self, rewrite: Rewrite, dtype: np.dtype[Any], ranges: ValueRanges) -> None:
         self.rewrite = rewrite
         self.dtype = dtype
         self.ranges = ranges
