@@ -1,13 +1,12 @@
 """What holds for every architecture."""
 
-import numpy as np
-import onnx
 import pytest
 
 import onnxforge
 from onnxforge.architectures.registry import FAMILIES, all_architectures, family_members
 from tests.architectures import golden, values
-from tests.architectures.helpers import built, contents, run, tensors_in
+from tests.architectures.helpers import built, contents
+from tests.architectures.replay import check_replay
 
 KEYS = list(all_architectures())
 
@@ -39,29 +38,11 @@ def test_each_task_is_small_has_no_warning_and_keeps_its_bytes(key):
     assert hashes == golden.recorded(key), golden.__doc__
 
 
-@pytest.mark.parametrize("key", KEYS)
+# One of each kind. `exhaustive/` replays them all.
+@pytest.mark.parametrize("key", ["bert", "llama", "t5", "resnet", "wav2vec2", "clip"])
 def test_test_data_replays_in_onnxruntime_and_in_float16(key, tmp_path):
-    shallow = {} if "layers" in all_architectures()[key].without else {"layers": 1}
-    onnxforge.build([f"arch/{key}"], tmp_path, parameters=shallow, test_data=True)
-    folder, halved = tmp_path / "arch" / key, contents(built(key, dtype="float16", **shallow))
-    for path in folder.rglob("*.onnx"):
-        file = path.relative_to(folder).as_posix()
-        onnx.checker.check_model(path, full_check=True)
-        data = (folder if file == "model.onnx" else path.with_suffix("")) / "test_data_set_0"
-        inputs, expected = tensors_in(data, "input"), tensors_in(data, "output")
-        actual = run(path, inputs)
-        half = run(halved[file], {name: _half(x) for name, x in inputs.items()})
-        assert actual.keys() == expected.keys()
-        assert np.abs(next(iter(actual.values()))).max() > 0.01
-        for name, value in expected.items():
-            np.testing.assert_allclose(actual[name], value, rtol=1e-3, atol=1e-4, err_msg=name)
-            assert half[name].dtype == np.float16
-            np.testing.assert_allclose(half[name], value, rtol=0.05, atol=0.1, err_msg=name)
+    check_replay(key, tmp_path)
 
 
 def _is_unused_cache(finding):
     return finding.rule == "unused-input" and finding.tensor.startswith("past_key_values")
-
-
-def _half(array):
-    return array.astype(np.float16) if array.dtype == np.float32 else array
