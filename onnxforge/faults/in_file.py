@@ -6,6 +6,7 @@ from onnxforge.faults import sites
 from onnxforge.faults.definition import CHECKER, RUNTIME, fault, first, require
 from onnxforge.faults.sites import NodeSite, Site, WeightSite
 from onnxforge.model.external import point_to
+from onnxforge.model.opsets import FIRST_IR_WITH_FREE_INITIALIZERS
 from onnxforge.operators.table import canonical_domain
 from onnxforge.system.payloads import JoinedPayload, MemoryPayload
 from onnxforge.tensors.dtypes import DTYPES
@@ -61,6 +62,23 @@ def spell_out_domain(site: NodeSite) -> None:
     """Gives a node the domain `ai.onnx`."""
     require(not site.node.domain)
     site.proto.domain = "ai.onnx"
+
+
+@fault("dtype-too-new", sites.whole_model, "an IR version from 4 to 10", CHECKER)
+def add_float4_tensor(site: Site) -> None:
+    """Adds an initializer of float4, which came with IR version 11."""
+    dtype = DTYPES[TensorProto.FLOAT4E2M1]
+    require(FIRST_IR_WITH_FREE_INITIALIZERS <= site.model.proto.ir_version < dtype.ir_version)
+    name = site.edits.fresh_name("float4")
+    site.graph.initializer.add(name=name, data_type=dtype.number, dims=[2], raw_data=b"\0")
+
+
+@fault("malformed-type", sites.whole_model, _ANY_MODEL, RUNTIME)
+def add_nested_optional(site: Site) -> None:
+    """Adds an input that is an optional of an optional."""
+    nested = site.graph.input.add(name=site.edits.fresh_name("nested")).type
+    tensor = nested.optional_type.elem_type.optional_type.elem_type.tensor_type
+    tensor.elem_type = TensorProto.FLOAT
 
 
 @fault("checker-rejected", sites.whole_model, _ANY_MODEL, CHECKER)

@@ -9,6 +9,7 @@ from typing import Literal
 from onnx import TensorProto
 
 from onnxforge.errors import ForgeError
+from onnxforge.model import hub_cache, sniff
 from onnxforge.system.payloads import FileSpan, Payload
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.tensors.encoding import expected_size
@@ -76,8 +77,10 @@ class DataFiles:
         """Resolving links takes longer than reading a small model, and most have no data files."""
         folders = [] if self._data_dir is None else [self._data_dir]
         if self._model_path is not None:
-            # The Hugging Face cache links both the model and its data into one folder of blobs.
-            folders += [self._model_path.parent, Path(os.path.realpath(self._model_path)).parent]
+            folders.append(self._model_path.parent)
+            # The neighbours of a shared blob are the files of unrelated repositories.
+            if not hub_cache.is_shared_blob(real := Path(os.path.realpath(self._model_path))):
+                folders.append(real.parent)
         return folders
 
     @cached_property
@@ -125,6 +128,11 @@ class DataFiles:
             raise _RefusalError("short", cause)
         return file.part(offset, length)
 
+    def _may_read(self, named: Path, real: Path) -> bool:
+        if any(real.is_relative_to(root) for root in self._allowed):
+            return True
+        return self._model_path is not None and hub_cache.in_one_repository(self._model_path, named)
+
     def _find(self, location: str) -> FileSpan:
         if not location or "\0" in location:
             raise _RefusalError("malformed", "it is marked external, but names no data file")
@@ -137,10 +145,13 @@ class DataFiles:
             real = Path(os.path.realpath(folder / location))
             if not os.path.lexists(folder / location):
                 continue
-            if not any(real.is_relative_to(root) for root in self._allowed):
+            if not self._may_read(folder / location, real):
                 raise _RefusalError("outside", f"{outside}, through a link; {hint}")
             if os.path.isfile(real):
-                return FileSpan.of(real)
+                if sniff.is_lfs_pointer(file := FileSpan.of(real)):
+                    cause = f"its data file '{location}' is a Git LFS pointer"
+                    raise _RefusalError("short", f"{cause}; fetch the data with 'git lfs pull'")
+                return file
         if not self._search:
             cause = f"its data is in '{location}', but a model in memory has no folder"
             raise _RefusalError("missing", f"{cause}; pass its path, or external_data_dir")

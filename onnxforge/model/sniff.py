@@ -6,6 +6,9 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from onnxforge.system.payloads import Payload
+
+_LFS_POINTER = rb"(\xef\xbb\xbf)?version https://git-lfs"
+_LONGEST_LFS_POINTER = 1024
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.tensors.encoding import TYPED_FIELDS
 from onnxforge.tensors.type_text import describe_tensor
@@ -14,7 +17,7 @@ _LARGEST_TENSOR_TO_PARSE = 2**26
 
 _SIGNATURES = (
     (
-        rb"(\xef\xbb\xbf)?version https://git-lfs",
+        _LFS_POINTER,
         "it is a Git LFS pointer; fetch the model itself with 'git lfs pull'",
     ),
     (
@@ -36,6 +39,11 @@ _SIGNATURES = (
 )
 # Possessive, or a banner of "#" would be split into comments in every possible way.
 _TEXT_MODEL = rb'(\xef\xbb\xbf)?\s*(#.*\s*)*+(<\s*ir_version|ir_version\s*:|\{\s*"ir_?[vV]ersion)'
+
+
+def is_lfs_pointer(content: Payload) -> bool:
+    """Tell whether this is the short text that Git LFS leaves in place of a file."""
+    return content.size <= _LONGEST_LFS_POINTER and bool(re.match(_LFS_POINTER, content.read()))
 
 
 def foreign_format(source: Payload) -> str | None:

@@ -10,6 +10,7 @@ from onnx import TensorProto, TypeProto
 
 from onnxforge.inference import ValueFacts
 from onnxforge.model.outline import Body
+from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.validation.checks import CheckContext, Issue, Phase, check
 from onnxforge.validation.findings import Finding, Rule
 from onnxforge.validation.repairs.declarations import (
@@ -45,6 +46,18 @@ MISSING_SHAPE = Rule(
 )
 
 
+MALFORMED_TYPE = Rule(
+    "malformed-type",
+    "error",
+    "structure",
+    "An input or output of the model has a type that ONNX does not have.",
+    why="An optional cannot hold another optional, and the keys of a map are integers or strings. "
+    "onnx's checker lets both pass, but no runtime can make such a value.",
+    fix="Declare the type that callers really pass.",
+)
+_KEY_KINDS = ("int", "uint", "string")
+
+
 @check(Phase.VALUES, once=True)
 def _interface(main: Body, context: CheckContext) -> Iterator[Issue]:
     graph = context.outline.proto.graph
@@ -58,7 +71,9 @@ def _interface(main: Body, context: CheckContext) -> Iterator[Issue]:
         # An output that nothing produces is a fault already.
         if name in main.definitions:
             unsound = [name] if _has_unknown_dtype(declared) else []
-            repair = partial(repairs.fill_in, name, broken is MISSING_SHAPE)
+            repair = None
+            if broken is not MALFORMED_TYPE:
+                repair = partial(repairs.fill_in, name, broken is MISSING_SHAPE)
             yield Issue(f"{quoted(name)} {lack}", main, name, unsound, broken, repair)
 
 
@@ -74,6 +89,11 @@ def _incomplete(declared: TypeProto, *, nested: bool = False) -> tuple[Rule, str
         if not nested and not tensor.HasField("shape"):
             return MISSING_SHAPE, "has an element type but no shape: declare at least its rank"
     element = element_of(declared)
+    if kind == "optional_type" and declared.optional_type.elem_type.HasField("optional_type"):
+        return MALFORMED_TYPE, "is an optional of an optional: declare it as optional once"
+    key = DTYPES.get(declared.map_type.key_type)
+    if key and (key.kind not in _KEY_KINDS or 0 < key.bits < 8):
+        return MALFORMED_TYPE, f"is a map with keys of {key.name}, not of integers or strings"
     return None if element is None else _incomplete(element, nested=True)
 
 

@@ -21,6 +21,11 @@ from onnxforge.tensors.encoding import TYPED_FIELDS, element_count
 from onnxforge.tensors.type_text import describe_tensor
 from onnxforge.validation.checks import CheckContext, Issue, Phase, check, rule
 from onnxforge.validation.findings import Rule
+from onnxforge.validation.rules.encodings import (
+    IRREGULAR_ENCODING,
+    bad_bit_pattern,
+    irregular_value,
+)
 from onnxforge.wording import first_few, quoted
 
 _FIELDS = frozenset({"raw_data", *TYPED_FIELDS})
@@ -110,7 +115,8 @@ TRUNCATED_EXTERNAL_DATA = Rule(
     "error",
     "file",
     "A data file ends before the values of a tensor do.",
-    why="The download or copy was cut short, or the file belongs to another version of the model.",
+    why="The download or copy was cut short, Git LFS left a pointer in its place, or the file "
+    "belongs to another version of the model.",
     fix="Fetch the data file again, or save the model and its data together.",
 )
 EXTERNAL_DATA_OUTSIDE_FOLDER = Rule(
@@ -119,8 +125,8 @@ EXTERNAL_DATA_OUTSIDE_FOLDER = Rule(
     "file",
     "A tensor's data lies at an absolute path, or outside the model's folder.",
     why="Such a model could make a reader open any file on its machine, so onnx and onnxruntime "
-    "refuse it. Links are fine if they stay under the model's folder, or lead to the folder that "
-    "the model's own link leads to, as in the Hugging Face cache.",
+    "refuse it. Links are fine if they stay under the model's folder, lead to the folder that "
+    "the model's own link leads to, or lead to the same repository of a Hugging Face cache.",
     fix="Move the data beside the model, and store a relative location without `..`.",
 )
 MALFORMED_EXTERNAL_DATA = Rule(
@@ -144,7 +150,7 @@ def _fault_of(model: Model, site: TensorSite) -> _TensorFault | None:
         fault = _storage_fault(model, site.tensor)
         if fault is None and site.sparse is not None and not site.is_indices:
             fault = _sparse_fault(model, site.sparse)
-        return fault or _nan_fault(model, site.tensor)
+        return fault or _encoding_fault(model, site.tensor) or _nan_fault(model, site.tensor)
     except ExternalDataError as error:
         return _EXTERNAL_RULES[error.problem], f"cannot be read: {error.cause}"
 
@@ -197,8 +203,9 @@ MALFORMED_TENSOR = Rule(
     "malformed-tensor",
     "error",
     "file",
-    "A tensor has no known dtype, keeps its values in the wrong field, or has bad sparse indices.",
+    "A tensor has no known dtype, stores its values in the wrong way, or has bad sparse indices.",
     why="Each dtype has one typed field besides `raw_data`, and a tensor uses one place only. "
+    "Narrow floats stand in `int32_data` as unsigned bit patterns. "
     "The indices of a sparse tensor are int64, within its dims, and ascending.",
     fix="Make the tensor with `onnx.numpy_helper.from_array`, which picks the right field.",
 )
@@ -214,6 +221,16 @@ def _storage_fault(model: Model, tensor: TensorProto) -> _TensorFault | None:
     if is_stripped(tensor):
         return None
     return _field_fault(tensor, dtype) or _size_fault(model, tensor, dtype)
+
+
+def _encoding_fault(model: Model, tensor: TensorProto) -> _TensorFault | None:
+    dtype = DTYPES[tensor.data_type]
+    if is_stripped(tensor):
+        return None
+    if message := bad_bit_pattern(tensor, dtype):
+        return MALFORMED_TENSOR, message
+    message = irregular_value(model, tensor, dtype)
+    return (IRREGULAR_ENCODING, message) if message else None
 
 
 def _field_fault(tensor: TensorProto, dtype: DType) -> _TensorFault | None:
