@@ -6,13 +6,12 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from onnxforge.system.payloads import Payload
-
-_LFS_POINTER = rb"(\xef\xbb\xbf)?version https://git-lfs"
-_LONGEST_LFS_POINTER = 1024
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.tensors.encoding import TYPED_FIELDS
 from onnxforge.tensors.type_text import describe_tensor
 
+_LFS_POINTER = rb"(\xef\xbb\xbf)?version https://git-lfs"
+_LONGEST_LFS_POINTER = 1024
 _LARGEST_TENSOR_TO_PARSE = 2**26
 
 _SIGNATURES = (

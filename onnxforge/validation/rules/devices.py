@@ -19,7 +19,7 @@ _FIRST_IR_WITH_DEVICES = 11
     "bad-device-configuration",
     "warning",
     "structure",
-    "An annotation for several devices names something that the model lacks, or contradicts itself.",
+    "A multi-device annotation names something that the model lacks, or contradicts itself.",
     why="A runtime that shards the model cannot follow it. Others ignore the annotations.",
     fix="Correct the annotation. An edit that renames a value must rename it there too.",
     phase=Phase.INFERENCE,

@@ -16,7 +16,7 @@ IRREGULAR_ENCODING = Rule(
     "irregular-encoding",
     "warning",
     "file",
-    "A stored bool is neither 0 nor 1, an integer does not fit its dtype, or a string is not UTF-8.",
+    "A stored bool is neither 0 nor 1, an integer exceeds its dtype, or a string is not UTF-8.",
     why="The spec allows none of these, and readers differ on what they make of them.",
     fix="Make the tensor with `onnx.numpy_helper.from_array`. Keep other bytes in a uint8 tensor.",
 )
