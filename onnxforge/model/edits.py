@@ -228,6 +228,12 @@ def remove_entries(field: Any, unwanted: Callable[[Any], bool]) -> None:
         keep_in_order(field, kept)
 
 
+def remove_these(field: Any, entries: Sequence[Any]) -> None:
+    """Remove these very messages from a repeated field, and none that merely equals one."""
+    unwanted = set(map(id, entries))
+    remove_entries(field, lambda entry: id(entry) in unwanted)
+
+
 def keep_in_order(field: Any, kept: Sequence[Any]) -> None:
     """Leave only `kept` in a repeated field, in this order, without copying them."""
     # Of protobuf's operations, only `sort` moves a message without copying it.

@@ -51,6 +51,7 @@ def command_lines(model, original, folder, rng):
         ["validate", model, "--format", rng.choice(["text", "json", "github", "junit"])],
         ["show", model, *rng.choice([[], ["--json"], ["--format", "mermaid"]])],
         ["show", model, "--format", "onnxtxt"],
+        ["fix", model, *out, *rng.choice([[], ["--unsafe"]])],
         ["extract", model, *out, "--to", "y"],
         ["diff", original, model],
         ["strip-weights", model, *out, "--select", rng.choice(["all", "polygraphy"])],
@@ -81,7 +82,11 @@ def check(seed, folder):
         ):
             statuses.append(run(list(map(str, line))))
         written = [path for path in folder.iterdir() if path.stem not in ("m", "original")]
-        assert statuses[-1] == 0 or (printed.tell() and not written), (seed, line)
+        may_write = (line[0], statuses[-1]) == (
+            "fix",
+            1,
+        )  # It writes a model that still has errors.
+        assert statuses[-1] == 0 or (printed.tell() and (may_write or not written)), (seed, line)
         assert (folder / "m.onnx").read_bytes() == content, (seed, line)
         for path in written:
             path.unlink()

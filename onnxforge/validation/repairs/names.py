@@ -8,7 +8,7 @@ from onnx import GraphProto, TensorProto, helper
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
-from onnxforge.model.edits import GraphEdits, remove_entries
+from onnxforge.model.edits import GraphEdits, remove_entries, remove_these
 from onnxforge.model.outline import Body, Node
 from onnxforge.validation.checks import Repair
 from onnxforge.wording import as_text, quoted
@@ -43,10 +43,9 @@ def list_input_once(body: Body, name: str, entries: Sequence[object]) -> Repair 
     if body.owner or body.function:
         return None
     first, *others = entries
-    unwanted = set(map(id, others))
     return Repair(
         f"listed the input {quoted(name)} once",
-        lambda _: remove_entries(body.proto.input, lambda entry: id(entry) in unwanted),
+        lambda _: remove_these(body.proto.input, others),
         safe=all(other == first for other in others),
     )
 
@@ -56,10 +55,9 @@ def keep_last_initializer(body: Body, model: Model, tensors: Sequence[TensorProt
     graph = body.proto
     assert isinstance(graph, GraphProto)
     *others, last = tensors
-    unwanted = set(map(id, others))
     return Repair(
         f"kept the last initializer {quoted(last.name)}",
-        lambda _: remove_entries(graph.initializer, lambda tensor: id(tensor) in unwanted),
+        lambda _: remove_these(graph.initializer, others),
         safe=all(_same_values(model, other, last) for other in others),
     )
 
@@ -98,7 +96,7 @@ def rename_inner_value(body: Body, name: str) -> Repair | None:
 def return_through_identity(body: Body, name: str) -> Repair | None:
     """Let a subgraph return an outer value as the spec allows."""
     graph = body.proto
-    if not isinstance(graph, GraphProto) or not isinstance(name, str):
+    if not (isinstance(graph, GraphProto) and isinstance(name, str) and body.visible_outside(name)):
         return None
 
     def apply(edits: GraphEdits) -> None:

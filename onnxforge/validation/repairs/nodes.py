@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxforge.model.edits import remove_entries
+from onnxforge.model.edits import remove_these
 from onnxforge.model.outline import Node
 from onnxforge.validation.checks import Repair
 from onnxforge.wording import quoted
@@ -11,9 +11,8 @@ from onnxforge.wording import quoted
 def keep_last_attribute(node: Node, name: str) -> Repair:
     """Keep the last value of an attribute, since appending one is how people try to change it."""
     *others, last = (attribute for attribute in node.attributes if attribute.name == name)
-    unwanted = set(map(id, others))
     return Repair(
         f"kept the last value of the attribute {quoted(name)}",
-        lambda _: remove_entries(node.proto.attribute, lambda given: id(given) in unwanted),
+        lambda _: remove_these(node.proto.attribute, others),
         safe=all(other == last for other in others),
     )
