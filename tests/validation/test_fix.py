@@ -18,7 +18,8 @@ UNSORTED = f"{SIGNATURE} {{ [last] y = Neg(t)  t = Relu(x) }}"
 def branching(branch, **header):
     text = f"""{SIGNATURE} {{
         t = Relu(x)  c = Constant <value = bool {{1}}> ()
-        y = If(c) <then_branch = {branch}, else_branch = e () => (float[2] q) {{ q = Neg(x) }}> }}"""
+        y = If(c) <then_branch = {branch},
+                   else_branch = e () => (float[2] q) {{ q = Neg(x) }}> }}"""
     return model(text, **header)
 
 
