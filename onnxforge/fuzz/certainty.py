@@ -7,24 +7,23 @@ one of the runs, whatever the operator. How far the floats move is the error of 
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onnxforge.backends.reference.steps import Compute
-from onnxforge.backends.rounding import NOISE, is_exact, noise_floor
+from onnxforge.backends.rounding import is_exact, noise_floor
+from onnxforge.fuzz.estimates import NOISE_OF, Estimate, largest_error, run
+from onnxforge.fuzz.hazards import check_coincidences, check_partial_results
 from onnxforge.fuzz.settings import Refused
 from onnxforge.operators import OperatorKey, OperatorTable
-from onnxforge.tensors.dtypes import dtype_of
 
 MAX_ITEMS = 4096
 MAX_RANK = 6
 #: No result is larger, so float16 does not overflow, and one tolerance suits all the outputs.
 LARGEST = 2.0**14
 
-# Kernels for float64 often hold constants that were rounded to float32.
-_NOISE = {dtype_of(name).numpy: max(noise, 2.0**-24) for name, noise in NOISE.items()}
 # Some processors flush what is smaller to zero.
 _FLUSHED = {np.dtype(np.float16): 2.0**-14}
 _FLUSHED_OTHERWISE = 2.0**-126
@@ -41,25 +40,10 @@ _READS_EXACTLY = OperatorTable(
         "Pow Resize Upsample": 1,
     }
 )
-# Integer results of these may overflow, or round in a way that the spec does not state.
-_INTEGER_ARITHMETIC = OperatorTable(
-    {
-        "Abs Add CumProd CumSum Einsum Erf Gemm MatMul Mul Neg Pow PRelu ReduceL1 ReduceL2 "
-        "ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd ReduceSum ReduceSumSquare "
-        "ScatterElements ScatterND Shrink Sub": True
-    }
+# Two close items may both be moved the same way, so an order is probed more than once.
+_PROBES = OperatorTable(
+    {"ArgMax ArgMin Hardmax TopK": 5, "DynamicQuantizeLinear NonMaxSuppression QuantizeLinear": 2}
 )
-_INDEX_OPERANDS = frozenset({"axes", "axis", "indices"})
-
-
-class Estimate(NamedTuple):
-    """A value as the reference computes it, and how far a correct runtime may be from that."""
-
-    data: Any
-    error: Any = None
-    """For each item, or one number for all. None if every runtime gives the same bits."""
-    noise: float = 0.0
-    """The coarsest rounding that the value has been through."""
 
 
 def estimate(
@@ -74,9 +58,13 @@ def estimate(
     outputs = run(compute, values)
     for output in outputs:
         _check_size(output, largest)
+    check_partial_results(key, compute, values)
     errors = _input_errors(key, inputs)
     moved: list[Sequence[Any]] = []
-    if any(error is not None for error in errors):
+    is_uncertain = any(error is not None for error in errors)
+    if is_uncertain:
+        check_coincidences(key, inputs, outputs[0])
+    for _ in range((_PROBES.get(key) or 1) if is_uncertain else 0):
         # A value that is read twice has one error.
         shifts = {id(v): _shift(v, e, random) for v, e in zip(values, errors, strict=True)}
         for sign in (1, -1):
@@ -86,49 +74,6 @@ def estimate(
         _judged(key, values, output, [others[index] for others in moved], noise)
         for index, output in enumerate(outputs)
     ]
-
-
-def run(compute: Compute, values: Sequence[Any]) -> Sequence[Any]:
-    """Return a node's outputs, or raise `Refused` if the reference has none."""
-    try:
-        return compute(values)
-    except Refused:
-        raise
-    # Kernels raise what numpy raises. As in the evaluator, any of it means unfit inputs.
-    except Exception as error:
-        raise Refused(f"the reference fails: {error}") from error
-
-
-def check_integers(
-    key: OperatorKey, compute: Compute, operands: Sequence[tuple[str, Any]], output: Any
-) -> None:
-    """Refuse integer arithmetic whose result is not the true one. Operands come with their role."""
-    if key.is_standard("Cast", "CastLike"):
-        _check_cast(operands[0][1], output)
-    elif _INTEGER_ARITHMETIC.get(key) and output.dtype.kind in "iu":
-        real = [
-            value if value is None or role in _INDEX_OPERANDS else value.astype(np.float64)
-            for role, value in operands
-        ]
-        if not np.array_equal(run(compute, real)[0], output):
-            raise Refused("an integer overflows or is rounded")
-    elif key.is_standard("Div", "Mod") and output.dtype.kind == "i":
-        lowest = np.iinfo(output.dtype).min
-        if (operands[0][1] == lowest).any():
-            raise Refused("an integer may overflow")
-
-
-def _check_cast(source: NDArray[Any], output: NDArray[Any]) -> None:
-    origin, target = dtype_of(source.dtype), dtype_of(output.dtype)
-    if "string" in (origin.kind, target.kind):
-        if "float" in (origin.kind, target.kind) or "bool" in (origin.kind, target.kind):
-            raise Refused("the spec does not say how it is spelt")
-    elif target.kind in ("int", "uint") and (origin.kind == "float" or target.bits < 8):
-        real = source.astype(np.float64)
-        whole = real if target.bits < 8 else np.trunc(real)
-        is_negative = target.kind == "uint" and (real < 0).any()
-        if is_negative or not np.array_equal(whole, output.astype(np.float64)):
-            raise Refused("a cast is out of range")
 
 
 def _check_size(value: Any, largest: float) -> None:
@@ -148,12 +93,19 @@ def _check_size(value: Any, largest: float) -> None:
 def _input_errors(key: OperatorKey, inputs: Sequence[Estimate]) -> list[Any]:
     """Return the errors, with one more rounding of what the operator computes with."""
     errors = [one.error for one in inputs]
-    if not is_exact(key):
+    if not is_exact(key) and not _divides_exactly(key, inputs):
         for index, one in enumerate(inputs[: _READS_EXACTLY.get(key)]):
             is_exact_tensor = errors[index] is None and isinstance(one.data, np.ndarray)
-            if is_exact_tensor and (noise := _NOISE.get(one.data.dtype)):
+            if is_exact_tensor and (noise := NOISE_OF.get(one.data.dtype)):
                 errors[index] = noise / 2 * np.abs(one.data.astype(np.float64))
     return errors
+
+
+def _divides_exactly(key: OperatorKey, inputs: Sequence[Estimate]) -> bool:
+    """With a power of two as its scale, a QuantizeLinear has one result even on a half."""
+    if not key.is_standard("QuantizeLinear"):
+        return False
+    return bool((np.frexp(inputs[1].data.astype(np.float64))[0] == 0.5).all())
 
 
 def _shift(value: Any, error: Any, random: np.random.Generator) -> Any:
@@ -188,7 +140,7 @@ def _judged(
         return Estimate(output, largest_error(items), noise)
     if any(other.shape != output.shape for other in moved):
         raise Refused("rounding decides a shape")
-    own_noise = _NOISE.get(output.dtype)
+    own_noise = NOISE_OF.get(output.dtype)
     if own_noise is None or not output.size:
         if any(not np.array_equal(other, output) for other in moved):
             raise Refused("rounding decides a step")
@@ -214,17 +166,3 @@ def _rounds(key: OperatorKey, inputs: Sequence[Any], output: NDArray[Any]) -> bo
     if key.is_standard("Cast", "CastLike"):
         return not np.array_equal(inputs[0].astype(np.float64), output)
     return not (is_exact(key) or key.name.startswith(("Sequence", "SplitTo", "ConcatFrom")))
-
-
-def largest_error(estimates: Sequence[Estimate]) -> float | None:
-    """Return one bound for all the items of these values, or None if all are exact."""
-    errors = [float(np.max(one.error, initial=0)) for one in estimates if one.error is not None]
-    return max(errors, default=0.0) or None
-
-
-def with_error(data: Any, error: float | None, noise: float) -> Estimate:
-    """Give an error to a value if it holds floats that operators compute with."""
-    first = next(iter(data), None) if isinstance(data, list) else data
-    return (
-        Estimate(data, error, noise) if getattr(first, "dtype", None) in _NOISE else Estimate(data)
-    )

@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, helper
 
 from onnxforge.backends.reference.steps import operator_step
-from onnxforge.fuzz.certainty import LARGEST, Estimate, check_integers, estimate
+from onnxforge.fuzz.certainty import LARGEST, estimate
+from onnxforge.fuzz.estimates import Estimate
+from onnxforge.fuzz.hazards import check_integers
 from onnxforge.fuzz.settings import GeneratorSettings, NodeSignature, Refused
 from onnxforge.inference import UNKNOWN, BodyFacts, ValueFacts, conflict, infer_node, is_misjudged
 from onnxforge.model import Model

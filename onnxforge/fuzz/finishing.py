@@ -7,8 +7,8 @@ import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
 from onnxforge.backends.tolerance import Tolerance, assumed_tolerance, case_tolerance
-from onnxforge.fuzz.certainty import Estimate
 from onnxforge.fuzz.draft import Draft, DraftValue
+from onnxforge.fuzz.estimates import Estimate
 from onnxforge.fuzz.rewriting import use_constant_nodes, use_function
 from onnxforge.fuzz.settings import FUNCTIONS, NodeSignature, Refused
 from onnxforge.model import Model

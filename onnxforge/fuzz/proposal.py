@@ -27,6 +27,10 @@ PROPOSERS: OperatorTable[Proposer] = OperatorTable()
 _SIZES = (1, 2, 2, 3, 3, 4, 4, 5, 6)
 # Vector kernels treat long rows, and their last items, in another way.
 _LONG_SIZES = (8, 9, 16, 17, 33)
+# Now and then values go where an exponential overflows, an epsilon counts, or a float32 or an
+# int32 no longer holds an integer.
+_FLOAT_REACHES = (*[3] * 14, 1, 1, 0.02, 10, 10, 120)
+_INTEGER_REACHES = (*[3] * 5, 9, 9, 100, 2**26, 2**40)
 # Before this, axes and indices could not count from the end.
 _FIRST_SIGNED_OPSET = 11
 
@@ -189,7 +193,10 @@ class Proposal:
         value = self.draft.existing(is_fit) if self.chance(0.93) else None
         if value is None:
             shape = self.shape(low, high, empty) if shape is None else shape
-            array = self.draft.array(self.dtype(index), shape, *_drawn_range(within))
+            dtype = self.dtype(index)
+            reach = self.pick(*(_FLOAT_REACHES if dtype.kind == "float" else _INTEGER_REACHES))
+            span = _drawn_range(within) if within or dtype.bits < 8 else (-reach, reach)
+            array = self.draft.array(dtype, shape, *span)
             value = self.draft.constant(array) if self.chance(0.08) else self.draft.input(array)
         self.bind(index, value.dtype)
         return value

@@ -8,8 +8,8 @@ import numpy as np
 from onnx import GraphProto, NodeProto, helper
 
 from onnxforge.backends.reference.steps import operator_step
-from onnxforge.fuzz.certainty import Estimate, largest_error, run, with_error
 from onnxforge.fuzz.draft import NO_MODEL, Draft, DraftStep, DraftValue
+from onnxforge.fuzz.estimates import Estimate, largest_error, run, with_error
 from onnxforge.fuzz.finishing import value_info
 from onnxforge.inference import BodyFacts, ValueFacts
 from onnxforge.operators import OperatorKey

@@ -36,7 +36,9 @@ def check_weights(case):
     assert not report.errors, report.errors
     restored = onnxforge.restore_weights(stripped).model
     check_valid(restored)
-    Evaluator(Model(restored)).run(case.data_set.inputs)
+    # New weights give these other numbers of results, which the next node may not take.
+    if not operator_names(restored) & {"NonMaxSuppression", "Unique"}:
+        Evaluator(Model(restored)).run(case.data_set.inputs)
 
 
 def _load_without(path):

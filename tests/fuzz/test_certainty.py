@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxforge.fuzz.certainty import Estimate
 from onnxforge.fuzz.draft import Draft
+from onnxforge.fuzz.estimates import Estimate
 from onnxforge.fuzz.finishing import finish
 from onnxforge.fuzz.settings import Refused
 from onnxforge.fuzz.subgraphs import DraftBody, add_with_bodies
@@ -59,6 +59,8 @@ def test_a_step_is_refused_only_where_rounding_reaches_it(row):
         ("ReduceMean", [np.int32([1, 2])], {}),
         ("Cast", [f(300)], {"to": 2}),
         ("Cast", [f(-0.5)], {"to": 2}),
+        ("ReduceProd", [np.float16([300, 300, 0])], {}),
+        ("ReduceL2", [np.float16([300])], {}),
         ("Log", [f(0)], {}),
         ("Exp", [f(80)], {}),
         ("QuantizeLinear", [f(0.25), np.float32(0.1)], {}),
@@ -69,6 +71,30 @@ def test_a_step_is_refused_only_where_rounding_reaches_it(row):
 def test_an_open_or_invalid_node_is_refused(name, operands, attributes):
     with pytest.raises(Refused):
         Draft(0, opset=21).add(name, *operands, **attributes)
+
+
+def test_a_float_that_may_be_zero_or_equal_is_not_tested():
+    draft = Draft(0, opset=21)
+    tiny = draft.add("Sigmoid", f(-80))
+    for name, others, attributes in (
+        ("NonZero", [], {}),
+        ("Cast", [], {"to": 9}),
+        ("Equal", [f(0)], {}),
+    ):
+        with pytest.raises(Refused, match="rounding"):
+            draft.add(name, tiny, *others, **attributes)
+
+
+def test_a_tie_in_float16_is_never_missed():
+    for seed in range(40):
+        draft = Draft(seed, opset=21)
+        with pytest.raises(Refused, match="rounding"):
+            draft.add("ArgMax", rounded(draft, 1.5, 1.5, dtype=np.float16))
+
+
+def test_a_half_is_quantized_to_even_if_the_division_is_exact():
+    levels = Draft(0, opset=21).add("QuantizeLinear", f(0.25, 0.75), np.float32(0.5))
+    assert levels.data.tolist() == [0, 2]
 
 
 def test_cancellation_is_refused_in_float16_but_not_in_float64():

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from onnxforge.fuzz.certainty import Estimate, largest_error, with_error
 from onnxforge.fuzz.draft import DraftValue
 from onnxforge.fuzz.drawing import add_operator
+from onnxforge.fuzz.estimates import Estimate, largest_error, with_error
 from onnxforge.fuzz.ops.sequences import sequence
 from onnxforge.fuzz.proposal import Proposal, proposes
 from onnxforge.fuzz.settings import Refused

@@ -87,6 +87,9 @@ def _transposed(p: Proposal) -> list[Any]:
         # Opset 11 swapped the two sides, and negative padding has no stated meaning.
         if p.opset < 11 or any(axis.extent < axis.stride for axis in window):
             raise Refused("the spec leaves the padding open")
+    elif p.opset >= 11 and not {"pads", "auto_pad"} & p.attributes.keys() and p.chance(0.5):
+        rows = zip(window, x.shape[2:], strict=True)
+        p.set("output_shape", [max(axis.spread(n) - p.between(0, 2), 1) for axis, n in rows])
     else:
         p.vary("output_padding", [p.between(0, axis.stride - 1) for axis in window])
     weight = p.tensor(1, [x.shape[1], maps, *(axis.size for axis in window)], WEIGHTS)
@@ -132,7 +135,8 @@ def _pool(p: Proposal) -> list[Any]:
     p.vary("count_include_pad", 0, 1, 1)
     p.vary("p", 1, 2, 3)
     # The spec does not say which of two equal items has its index given.
-    if len(p.operator.outputs) > 1 and np.unique(x.data).size == x.data.size and p.chance(0.4):
+    are_distinct = x.estimate.error is None and np.unique(x.data).size == x.data.size
+    if len(p.operator.outputs) > 1 and are_distinct and p.chance(0.6):
         p.outputs = 2
         p.vary("storage_order", 0, 1 if x.rank == 4 else 0)
     return [x]

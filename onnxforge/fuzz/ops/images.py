@@ -48,6 +48,8 @@ def _resize(p: Proposal) -> list[Any]:
         corners = [*[0] * len(kept), 0.113, -0.217, *[1] * len(kept), 0.839, 1.131]
         region = np.array(corners, np.float32)
         p.vary("extrapolation_value", 3.0)
+    elif axes and mode != "nearest" and transform in ("half_pixel", "asymmetric"):
+        _vary_aspect_ratio(p, lengths, ratios)
     return [x, region, nothing, p.integers(kept + sizes)]
 
 
@@ -65,6 +67,12 @@ def _vary_sampling(p: Proposal, mode: str) -> str:
         p.vary("cubic_coeff_a", -0.5)
         p.vary("exclude_outside", 1)
     return str(p.vary("coordinate_transformation_mode", *transforms))
+
+
+def _vary_aspect_ratio(p: Proposal, lengths: tuple[int, ...], ratios: list[Fraction]) -> None:
+    # With whole results, it does not matter how a length is rounded.
+    if all((length * ratio).denominator == 1 for length in lengths for ratio in ratios):
+        p.vary("keep_aspect_ratio_policy", "not_larger", "not_smaller")
 
 
 def _refuse_ties(p: Proposal, transform: str, length: int, size: int, scale: Fraction) -> None:
@@ -107,6 +115,7 @@ def _regions(p: Proposal) -> list[Any]:
     x, count = p.first(4, 4), p.between(1, 3)
     scale = p.vary("spatial_scale", 0.5, 2.0)
     p.vary("coordinate_transformation_mode", "half_pixel", "output_half_pixel")
+    p.vary("mode", "avg")  # Runtimes and the spec mean different things by "max".
     # Bins of these numbers have edges that floats give exactly.
     p.vary("pooled_shape", [p.pick(1, 2, 4), p.pick(1, 2)])
     for name in ("output_height", "output_width", "sampling_ratio"):

@@ -82,21 +82,29 @@ def _attention(p: Proposal) -> list[Any]:
     if query.rank == 3:
         p.set("kv_num_heads", shared)
         shapes = [[batch, keys, shared * one] for one in (size, value_size)]
-    p.vary("is_causal", 0, 1)
     p.vary("scale", 0.3, 1.0)
     softcap = p.vary("softcap", 0.0, 2.0)
     p.bind(2, query.dtype)
     past = p.pick(0, 0, 1, 3)
+    # Versions of the spec differ on where the diagonal lies after past keys.
+    p.vary("is_causal", 0, int(not past or keys == queries))
+    for name in ("left_window_size", "right_window_size"):
+        p.set(name, p.between(0, 2) if keys == queries and p.chance(0.2) else None)
     mask = None
     # Versions of the spec differ on whether the cap comes before the mask.
     if not softcap and p.chance(0.6):
         shape = [*p.pick([], [batch, 1], [1, heads], [batch, heads]), queries, past + keys]
         array = p.draft.array(p.pick(query.dtype, "bool"), shape)
         array[..., 0] = 1  # Every query sees a key.
+        p.attributes.pop("left_window_size", None)
         mask = p.given(array, 0.5)
     operands = [query, p.tensor(1, shapes[0]), p.tensor(2, shapes[1]), mask]
     if past:
         p.outputs = 3
+        # Only the probabilities are finite whatever is masked, and mean one thing in all versions.
+        if p.chance(0.3):
+            p.outputs = 4
+            p.set("qk_matmul_output_mode", 3)
         operands += [p.tensor(1, [batch, shared, past, one]) for one in (size, value_size)]
     return operands
 

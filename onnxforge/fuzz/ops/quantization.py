@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from onnxforge.fuzz.draft import DraftValue
 from onnxforge.fuzz.ops.convolution import convolution_shapes
 from onnxforge.fuzz.ops.matrices import right_factor
@@ -44,7 +46,13 @@ def _linear(p: Proposal) -> list[Any]:
     if p.dtype(1).kind != "float" or p.dtype(1).bits < 16:
         raise Refused("the scale has no such values")
     zero_point = _zero_point(p, 2, each)
-    return [x, _scale(p, 1, each), zero_point if p.chance(0.8) else None]
+    powers = np.asarray(2.0 ** p.draft.numbers.integers(-3, 2, each)).astype(p.dtype(1).numpy)
+    scale = p.given(powers) if p.chance(0.35) else _scale(p, 1, each)
+    if p.chance(0.75):
+        return [x, scale, zero_point]
+    if p.name == "QuantizeLinear":
+        p.vary("output_dtype", p.dtype(2).number)
+    return [x, scale]
 
 
 @proposes("DynamicQuantizeLinear")
