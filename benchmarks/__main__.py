@@ -27,6 +27,7 @@ AREAS = (
     "validate",
     "mutants",
     "planted",
+    "generator",
     "weights",
     "bundles",
     "architectures",
