@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from onnxforge.faults import Twin as Twin
     from onnxforge.faults import inject_fault as inject_fault
     from onnxforge.faults import list_faults as list_faults
+    from onnxforge.fuzz.fuzzing import fuzz_models as fuzz_models
+    from onnxforge.fuzz.results import FuzzFinding as FuzzFinding
+    from onnxforge.fuzz.results import FuzzResult as FuzzResult
     from onnxforge.graph import Graph as Graph
     from onnxforge.graph import Value as Value
     from onnxforge.graph import register_ops as register_ops
@@ -68,6 +71,8 @@ else:  # Type checkers must not see __getattr__, or they would take any misspelt
         "bundle": ("pack", "register_container", "unpack"),
         "errors": ("ForgeError",),
         "faults": ("Fault", "NotApplicableError", "Twin", "inject_fault", "list_faults"),
+        "fuzz.fuzzing": ("fuzz_models",),
+        "fuzz.results": ("FuzzFinding", "FuzzResult"),
         "graph": ("Graph", "Value", "register_ops"),
         "model": ("ExternalData",),
         "model.index": ("Expectation",),

@@ -169,6 +169,9 @@ class _Host:
         os.write(self._note, str(number).encode())
         return self.run(*arguments)
 
+    def set_options(self, options: Mapping[str, str]) -> None:
+        self._options = options
+
     def unload(self) -> None:
         self._model = None
 

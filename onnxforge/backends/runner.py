@@ -180,6 +180,21 @@ class Runner:
             stack.callback(self.unload)
             yield self.load(path)
 
+    @contextmanager
+    def options_changed(self, changes: Mapping[str, str]) -> Iterator[None]:
+        """Load the models of this block with some other options, in the same worker."""
+        before = self._options
+        self._set_options({**before, **changes})
+        try:
+            yield
+        finally:
+            self._set_options(before)
+
+    def _set_options(self, options: dict[str, str]) -> None:
+        self._options = options
+        if self._worker.process is not None:
+            self._request("load", options, method="set_options")
+
     def describe(self, result: RunResult) -> str:
         """Say how a model failed, such as "onnxruntime 1.32.0 cannot load it: ..."."""
         runtime = f"{self.backend.name} {self.version}".strip()

@@ -30,6 +30,7 @@ _COMMANDS = {
     "pack": ("bundle", "pack"),
     "unpack": ("bundle", "unpack"),
     "reduce": ("reduce", "reduce"),
+    "fuzz": ("fuzz", "fuzz"),
     "extract": ("extract", "extract"),
     "show": ("show", "show"),
     "diff": ("diff", "diff"),

@@ -33,8 +33,11 @@ class RandomCase:
     """By the name of each drawn node, in subgraphs and functions too."""
 
 
-def finish(draft: Draft) -> RandomCase:
-    """Return the case. Its outputs are the exposed values, and the results that nothing reads."""
+def finish(draft: Draft, *, plain: bool = False) -> RandomCase:
+    """Return the case. Its outputs are the exposed values, and the results that nothing reads.
+
+    A `plain` one has no local function, and its constants stay initializers.
+    """
     read = {name for step in draft.steps for name in step.reads}
     outputs = [
         value
@@ -57,9 +60,9 @@ def finish(draft: Draft) -> RandomCase:
     )
     names = [node.name for scope in scopes(proto) for node in scope.body.node]
     # Some runtimes have no functions, so a caller can avoid them like an operator.
-    if draft.chance(_WITH_FUNCTION) and FUNCTIONS not in draft.settings.avoid:
+    if not plain and draft.chance(_WITH_FUNCTION) and FUNCTIONS not in draft.settings.avoid:
         use_function(proto, draft)
-    if draft.chance(_WITH_CONSTANT_NODES):
+    if not plain and draft.chance(_WITH_CONSTANT_NODES):
         with draft.attempt("Constant"):
             use_constant_nodes(proto, draft)
     proto.ir_version = lowest_ir_version(proto)

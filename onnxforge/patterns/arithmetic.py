@@ -1,5 +1,6 @@
 """Arithmetic that cancels or folds, chains of Cast, and nodes that repeat each other."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -108,14 +109,16 @@ def common_subexpression(p: Stencil) -> Any:
     """Two nodes that compute the same, or differ in one detail."""
     x = p.start((4, 4))
     other = p.data(x.shape)
-    twins = {
+    twins: dict[str, Callable[[int], Any]] = {
         "nothing": lambda _: p.Tanh(x),
         "attribute": lambda n: p.LeakyRelu(x, alpha=(0.25, 0.5)[n]),
         "default": lambda n: p.Softmax(x, axis=(None, 0)[n]),
         "order": lambda n: p.Sub(*(x, other)[:: 1 - 2 * n]),
         "omitted_input": lambda n: p.Clip(x, **{("min", "max")[n]: 1.0}),
         "constant_rank": lambda n: p.Add(x, p.constant(np.ones((1,) * 3 * n, p.dtype))),
-        "tensor": lambda n: p.cast(p.ConstantOfShape(p.Shape(x), value=np.float32([n])), x.dtype),
+        "tensor": lambda n: p.cast(
+            p.ConstantOfShape(p.Shape(x), value=np.array([n], "f4")), x.dtype
+        ),
         "output_count": lambda n: p.Dropout(x, outputs=2)[0] if n else p.Dropout(x),
     }
     twin = twins[p.choose("differing", *twins)]

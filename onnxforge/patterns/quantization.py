@@ -81,7 +81,7 @@ def qdq_unary(p: Stencil) -> Any:
         "pad": lambda: p.Pad(x, pads=[0, 0, 1, 1] * 2),
         "split": lambda: p.Split(x, split=[1, x.shape[1] - 1], axis=1, outputs=2)[1],
         "resize": lambda: p.Resize(
-            x, None, p.constant(np.float32([1, 1, 2, 2])), mode=p.choose("mode", None, "linear")
+            x, None, p.constant(np.array([1, 1, 2, 2], "f4")), mode=p.choose("mode", None, "linear")
         ),
     }
     y = p.share(middles[p.choose("op", *middles)]())
@@ -120,7 +120,7 @@ def qdq_weighted(p: Stencil) -> Any:
     else:
         levels = p.weight([depth], -2000, 2000, "int32")
         bias = p.DequantizeLinear(levels, 0.04 * 0.01 if kind == "int32" else 0.002)
-    attributes = {}
+    attributes: dict[str, Any] = {}
     if op == "Gemm":
         attributes = {"alpha": p.choose("alpha", None, 2.0), "beta": p.choose("beta", None, 0.5)}
         attributes["transB"] = p.choose("trans_b", None, 1)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from onnxforge.backends.verdict import Verdict
 from onnxforge.errors import ForgeError
 from onnxforge.input_files import required_inputs
 from onnxforge.model import Model
@@ -12,6 +13,7 @@ from onnxforge.reduce.candidate import Candidate
 from onnxforge.reduce.checks import FailureCheck, Symptom
 from onnxforge.reduce.real_values import REFERENCE, ValueSource
 from onnxforge.testdata.inputs import InputSpec, input_sets
+from onnxforge.testdata.runtime_values import DataSet
 from onnxforge.validation import validate
 
 _Item = TypeVar("_Item")
@@ -36,6 +38,8 @@ class Reducer:
         """Gives a model the form in which the runtime gets it."""
         self.on_progress: Callable[[], None] = lambda: None
         """Called with each new `best`."""
+        self.admits: Callable[[Model, DataSet, Verdict], bool] = lambda *_: True
+        """A further condition on a candidate that fails alike."""
         self.broken_rules = broken_rules(original.model)
         self._seen = {original.fingerprint()}
 
@@ -49,6 +53,8 @@ class Reducer:
         source = self.source_of(candidate.model)
         for _ in range(self.attempts):
             if symptom := self.check.failure(candidate, source, self.goal):
+                if not self.admits(candidate.model, candidate.data_set, symptom.verdict):
+                    return False
                 self.best, self.symptom = candidate, symptom
                 self.goal = replace(self.goal, is_steady=symptom.is_steady)
                 self.on_progress()

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -59,10 +59,12 @@ def shrink(
     atol: float | None = None,
     strict: bool = False,
     max_time: float = math.inf,
+    admits: Callable[[Model, DataSet, Verdict], bool] | None = None,
 ) -> FailingCase | None:
     """Return the smallest case that fails as `model` does, or None if that does not fail.
 
     The original is run once, whatever `max_time` is. With `strict`, "unsupported" is a failure.
+    `admits` may turn down a smaller case that fails.
     """
     deadline = time.monotonic() + max_time
     with ExitStack() as cleanup:
@@ -74,6 +76,7 @@ def shrink(
             return None
         check.deadline = values.deadline = deadline
         reducer = Reducer(original, symptom, check, values)
+        reducer.admits = admits or reducer.admits
         with suppress(OutOfTimeError):
             run_passes(reducer)
         return FailingCase.of(reducer)

@@ -72,7 +72,7 @@ PATTERNS = """\
 `patterns/NAME` is a subgraph as optimisers look for it, at opset 21. `patterns/NAME.DETAIL` changes
 one detail, after which the usual rewrite may be wrong: `layer_norm.keepdims_0`,
 `relu_clip.dtype_int32`. With `.shared` an inner value is an output too, and with `.swapped` the
-operands of sums and products change places. `onnxforge fuzz` changes several details at once.
+operands of sums and products change places. [`fuzz`](fuzz.md) changes several details at once.
 """
 
 OPS = """\

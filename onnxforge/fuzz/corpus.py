@@ -1,0 +1,91 @@
+"""Writes random cases to a folder, for a runtime to be tested on later."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxforge.errors import ForgeError, file_errors
+from onnxforge.fuzz.finishing import finish
+from onnxforge.fuzz.mixing import mixed_draft
+from onnxforge.fuzz.settings import GeneratorSettings
+from onnxforge.model.index import Case, Entry, Index, read_index, write_index
+from onnxforge.system.atomic_files import write_file
+from onnxforge.system.payloads import FileSpan
+from onnxforge.testdata.case_folders import (
+    MODEL_FILE,
+    TOLERANCES_FILE,
+    data_set_names,
+    described,
+    tolerances_file,
+)
+from onnxforge.testdata.runtime_values import data_files
+
+
+@dataclass(frozen=True)
+class CorpusCase:
+    """A case in memory. Its paths start with its number."""
+
+    contents: dict[str, bytes]
+    case: Case
+
+
+def corpus_case(seed: int, number: int, settings: GeneratorSettings) -> CorpusCase:
+    """Draw one case, and return its files."""
+    drawn = finish(mixed_draft(seed, number, settings))
+    case = Case(
+        f"{number}/{MODEL_FILE}",
+        tuple(f"{number}/{name}" for name in data_set_names(1)),
+        drawn.tolerance.rtol,
+        drawn.tolerance.atol,
+        oracle=("reference",),
+    )
+    files = {
+        **data_files(drawn.model, [drawn.data_set]),
+        TOLERANCES_FILE: tolerances_file(case),
+        MODEL_FILE: bytes(drawn.model.serialized().read()),
+    }
+    contents = {f"{number}/{name}": content for name, content in files.items()}
+    return CorpusCase(contents, described(case, drawn.model))
+
+
+class CorpusFolder:
+    """Replaces only files that its index lists with their present hash. Hold the folder's lock."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._entries = dict(read_index(path).models)
+        self._is_changed = False
+
+    def add(self, number: int, drawn: CorpusCase) -> None:
+        """Write a case in place of an earlier one of its number."""
+        name = str(number)
+        hashes = {path: hashlib.sha256(data).hexdigest() for path, data in drawn.contents.items()}
+        earlier = self._entries.get(name, Entry({})).files
+        with file_errors("read", self._path / name):
+            data = (self._path / name).glob("test_data_set*/*.pb")
+            stale = {file.relative_to(self._path).as_posix() for file in data} - hashes.keys()
+            for path in sorted({*hashes, *stale}):
+                self._refuse_foreign(self._path / path, hashes.get(path), earlier.get(path))
+        for path in stale:
+            with file_errors("remove", self._path / path):
+                (self._path / path).unlink()
+        for path, content in drawn.contents.items():
+            write_file(self._path / path, content, keep_unchanged=True)
+        self._entries[name] = Entry(hashes, cases=(drawn.case,))
+        self._is_changed = True
+
+    @staticmethod
+    def _refuse_foreign(file: Path, *ours: str | None) -> None:
+        if not os.path.lexists(file):
+            return
+        if file.is_symlink() or not file.is_file() or FileSpan.of(file).sha256() not in ours:
+            raise ForgeError(
+                f"{file}: fuzz did not write this, and would have to replace it; "
+                "choose another folder"
+            )
+
+    def close(self) -> None:
+        """Write the index."""
+        if self._is_changed:
+            write_index(self._path, Index(self._entries))

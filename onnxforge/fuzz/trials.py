@@ -1,0 +1,228 @@
+"""One worker's part of a run: draw a model, run it, and trace a failure to its cause."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnx import NodeProto
+
+from onnxforge.backends.choice import ChosenRuntime
+from onnxforge.backends.onnxruntime import OnnxRuntimeUnderTest
+from onnxforge.backends.runner import Runner
+from onnxforge.backends.verdict import CaseStatus, Verdict, judge
+from onnxforge.errors import file_errors
+from onnxforge.fuzz.causes import FaultCause
+from onnxforge.fuzz.draft import Draft
+from onnxforge.fuzz.false_alarms import certain_tolerance, is_quantization_error
+from onnxforge.fuzz.finishing import RandomCase, finish
+from onnxforge.fuzz.mixing import NoModelError, first_steps, mixed_draft
+from onnxforge.fuzz.optimizer_passes import needed_passes
+from onnxforge.fuzz.settings import FUNCTIONS, GeneratorSettings, NodeSignature, Refused
+from onnxforge.fuzz.support import LearntSupport
+from onnxforge.model import Model
+from onnxforge.model.descriptions import operator_names
+from onnxforge.model.index import Case
+from onnxforge.reduce.checks import OutOfTimeError
+from onnxforge.reduce.shrinking import FailingCase, shrink
+from onnxforge.testdata.case_folders import MODEL_FILE
+from onnxforge.testdata.runtime_values import DataSet
+
+_UNOPTIMIZED = {"optimize": "none"}
+_FUNCTION = "Function"
+_REDUCTION_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class TrialOutcome:
+    """What became of one model. "skipped" is a failure that did not hold up."""
+
+    status: CaseStatus
+    message: str = ""
+    cause: FaultCause | None = None
+    reduced: FailingCase | None = None
+    """Only with a cause that was not known."""
+
+
+@dataclass(frozen=True)
+class TrialPlan:
+    """What all the workers of a run share."""
+
+    runtime: ChosenRuntime
+    settings: GeneratorSettings
+    seed: int
+    deadline: float = math.inf
+    """In the time of `time.monotonic`."""
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class Trials:
+    """Tries models in one runner, and learns from each."""
+
+    def __init__(self, plan: TrialPlan, runner: Runner, scratch: str) -> None:
+        self._file = Path(scratch, MODEL_FILE)
+        self._plan = plan
+        self._runner = runner
+        self._support = LearntSupport()
+        self._has_optimizer = (
+            isinstance(runner.backend, OnnxRuntimeUnderTest)
+            and plan.runtime.options.get("optimize") != "none"
+        )
+
+    def run(self, number: int, known: Sequence[FaultCause]) -> TrialOutcome | None:
+        """Try the model of this number. The result is None if time ran out before its verdict."""
+        draft = self._draw(number)
+        case = finish(draft)
+        try:
+            verdict = self._verdict(case)
+        except OutOfTimeError:
+            return None
+        if verdict.status == "pass":
+            self._support.ran(_parts(case), draft.opset)
+            return TrialOutcome("pass")
+        case, verdict, last = self._shortest(draft, case, verdict)
+        if verdict.status == "unsupported":
+            signatures = [draft.signatures[node.name] for node in last]
+            if last or case.model.proto.functions:
+                self._support.refused(signatures or [FUNCTIONS], draft.opset, verdict.message)
+            return TrialOutcome("unsupported", verdict.message)
+        if not verdict.fails() or is_quantization_error(case.model, case.data_set, verdict):
+            return TrialOutcome("skipped")
+        return self._trace(case, verdict, last, known)
+
+    def _draw(self, number: int) -> Draft:
+        plan = self._plan
+        try:
+            return mixed_draft(plan.seed, number, self._support.narrowed(plan.settings, number))
+        except NoModelError:  # All that the user chose has been refused so far.
+            return mixed_draft(plan.seed, number, plan.settings)
+
+    def _shortest(
+        self, draft: Draft, case: RandomCase, verdict: Verdict
+    ) -> tuple[RandomCase, Verdict, list[NodeProto]]:
+        """Cut off the nodes after the first that does not pass, and return it with its inner ones.
+
+        A fault shows there as it is, and not as whatever later nodes make of it. No node is
+        returned if the model passes without its local function and its Constant nodes.
+        """
+        whole = len(draft.steps)
+        is_plain = finish(draft, plain=True).model.proto == case.model.proto
+        passing, failing = 0, whole if is_plain else whole + 1
+        while failing - passing > 1:
+            middle = (passing + failing) // 2
+            part = finish(first_steps(draft, middle), plain=True)
+            try:
+                found = self._verdict(part)
+            except OutOfTimeError:
+                break
+            if found.status == "pass":
+                passing = middle
+                self._support.ran(part.signatures.values(), draft.opset)
+            else:
+                failing, case, verdict = middle, part, found
+        return case, verdict, _with_inner(draft.steps[failing - 1].node) if failing <= whole else []
+
+    def _trace(
+        self, case: RandomCase, verdict: Verdict, last: list[NodeProto], known: Sequence[FaultCause]
+    ) -> TrialOutcome:
+        """Recognise the cause, or else reduce the model."""
+        stored = Case("", rtol=case.tolerance.rtol, atol=case.tolerance.atol)
+        found = FailingCase(case.model, case.data_set, stored, verdict, len(case.signatures), 0)
+        blamed = {node.op_type for node in last} or {_FUNCTION, "Constant"}
+        cause = FaultCause.of(verdict, _operators(case.model), ())
+        try:
+            cause = self._cause(found)
+            if earlier := next((one for one in known if one.explains(cause, blamed)), None):
+                return TrialOutcome(verdict.status, cause=earlier)
+            if (smaller := self._reduced(found)) is None:
+                return TrialOutcome("skipped")
+            found = smaller
+            cause = replace(cause, operators=_operators(found.model))
+            cause = self._cause(found)
+        except OutOfTimeError:
+            # Without time to tell it from those found, it would most likely be one of them again.
+            if known and found.checks == 0:
+                return TrialOutcome("skipped")
+        return TrialOutcome(found.verdict.status, cause=cause, reduced=found)
+
+    def _cause(self, found: FailingCase) -> FaultCause:
+        def verdict_with(options: Mapping[str, str]) -> Verdict:
+            with self._runner.options_changed(options):
+                return self._judge(found.model, found.data_set, found.case.rtol, found.case.atol)
+
+        def fails_without(passes: Sequence[str]) -> bool:
+            disabled = ",".join([self._plan.runtime.options.get("disable", ""), *passes])
+            return verdict_with({"disable": disabled}).status == found.verdict.status
+
+        is_rewrite = (
+            self._has_optimizer and verdict_with(_UNOPTIMIZED).status != found.verdict.status
+        )
+        passes = needed_passes(fails_without) if is_rewrite else ()
+        return FaultCause.of(found.verdict, _operators(found.model), passes)
+
+    def _reduced(self, found: FailingCase) -> FailingCase | None:
+        """Return the smallest case that is beyond doubt, or None if the failure does not repeat."""
+
+        def admits(model: Model, data_set: DataSet, verdict: Verdict) -> bool:
+            if is_quantization_error(model, data_set, verdict):
+                return False
+            try:
+                tolerance = certain_tolerance(model, data_set.inputs)
+            except Refused:
+                return False
+            if tolerance is None or verdict.status != "wrong":
+                return True
+            return self._judge(model, data_set, tolerance.rtol, tolerance.atol).fails()
+
+        plan = self._plan
+        if (seconds := min(plan.deadline - time.monotonic(), _REDUCTION_SECONDS)) <= 0:
+            raise OutOfTimeError
+        return shrink(
+            found.model,
+            found.data_set.inputs,
+            self._runner,
+            rtol=plan.rtol,
+            atol=plan.atol,
+            max_time=seconds,
+            admits=admits,
+        )
+
+    def _verdict(self, case: RandomCase) -> Verdict:
+        return self._judge(case.model, case.data_set, case.tolerance.rtol, case.tolerance.atol)
+
+    def _judge(self, model: Model, data_set: DataSet, rtol: float, atol: float) -> Verdict:
+        """Run a model, and raise `OutOfTimeError` at the deadline."""
+        plan, runner = self._plan, self._runner
+        if (left := plan.deadline - time.monotonic()) <= 0:
+            raise OutOfTimeError
+        rtol = rtol if plan.rtol is None else plan.rtol
+        atol = atol if plan.atol is None else plan.atol
+        with file_errors("write", self._file):  # A path saves the runner two requests.
+            self._file.write_bytes(model.serialized().read())
+        runner.time_limit = min(plan.runtime.time_limit, left)
+        try:
+            verdict = judge(runner, self._file, [data_set], rtol=rtol, atol=atol)
+        finally:
+            runner.time_limit = plan.runtime.time_limit
+        if verdict.status == "timeout" and left < plan.runtime.time_limit:
+            raise OutOfTimeError
+        return verdict
+
+
+def _operators(model: Model) -> frozenset[str]:
+    """Return the operators. A local function counts as one, whatever its name and its body."""
+    if not model.proto.functions:
+        return frozenset(operator_names(model.proto))
+    nodes = [inner for node in model.proto.graph.node for inner in _with_inner(node)]
+    return frozenset(_FUNCTION if node.domain else node.op_type for node in nodes)
+
+
+def _parts(case: RandomCase) -> list[NodeSignature | tuple[str, int]]:
+    return [*case.signatures.values(), *([FUNCTIONS] if case.model.proto.functions else [])]
+
+
+def _with_inner(node: NodeProto) -> list[NodeProto]:
+    inner = [one for a in node.attribute for each in a.g.node for one in _with_inner(each)]
+    return [node, *inner]
