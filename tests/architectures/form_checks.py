@@ -1,5 +1,6 @@
 """Checks a form of an architecture against its plain model, in this process."""
 
+import json
 from collections import Counter
 from functools import lru_cache
 
@@ -8,7 +9,10 @@ import onnxruntime
 
 import onnxforge
 from onnxforge.backends.reference import Evaluator
+from onnxforge.catalog.arch import architectures
+from onnxforge.catalog.timm import nets
 from onnxforge.model import walk
+from onnxforge.model.index import INDEX_NAME
 from onnxforge.recipes.invoke import make
 from onnxforge.recipes.jobs import Settings
 from onnxforge.testdata.inputs import InputSpec, input_sets
@@ -19,9 +23,6 @@ SHAPE_ARITHMETIC = {"Shape", "Size", "Range", "ConstantOfShape", "NonZero"}
 
 def made(key, **parameters):
     """What a recipe makes: its `models`, and the `samples` of their test data."""
-    from onnxforge.catalog.arch import architectures
-    from onnxforge.catalog.timm import nets
-
     family, name = recipe_name(key).split("/")
     (recipe,) = (nets if family == "timm" else architectures).recipes(name)
     return make(recipe, parameters, Settings())
@@ -41,6 +42,12 @@ def feeds(product, name):
             spec = InputSpec(values=dict(sample.inputs), sizes=sample.dims)
             if (inputs := input_sets(product.models[name], spec)[0]).fits or not sample.further:
                 yield inputs.values
+
+
+def cases_in(folder):
+    """The cases in the index of a built folder."""
+    entries = json.loads((folder / INDEX_NAME).read_text())["models"]
+    return [case for entry in entries.values() for case in entry["cases"]]
 
 
 def session(model):
@@ -68,9 +75,9 @@ def errors_of_form(key, form, **settings):
     errors = []
     for name, model in product.models.items():
         report = onnxforge.validate(model.to_proto())
-        assert [found.message for found in report.findings if found.severity != "note"] == [], (
-            report.findings
-        )
+        # A static model no longer reads an input that only told it a size.
+        allowed = {"unused-input"} if "dims" in form else set()
+        assert {found.rule for found in report.findings if found.severity != "note"} <= allowed
         if "dims" in form:
             assert not SHAPE_ARITHMETIC & operators(model).keys()
             for value in (*model.proto.graph.input, *model.proto.graph.output):

@@ -4,7 +4,7 @@ A block looks at the nodes that made its input, and reads their inputs instead. 
 then unused go when the graph is finished.
 """
 
-from typing import Any
+from typing import Any, cast
 
 from onnxforge.architectures.forms.form import MICROSOFT
 from onnxforge.architectures.net import Net
@@ -17,7 +17,7 @@ def made_by(x: Value, op_type: str, **attributes: Any) -> list[Value] | None:
         return None
     if any(list(node.attrs.get(name, ())) != values for name, values in attributes.items()):
         return None
-    return list(node.inputs)
+    return cast(list[Value], list(node.inputs))
 
 
 def without_bias(x: Value) -> tuple[Value, Value | None]:

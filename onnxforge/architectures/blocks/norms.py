@@ -54,7 +54,7 @@ def rms_norm(net: Net, x: Value, epsilon: float | None = None, scale_offset: flo
             return g.Mul(_unit_mean_square(net, wide, [-1], epsilon), scale)
         # onnxruntime's own operator for this is not valid ONNX. It makes one of these nodes.
         net.use_style()
-        mean_square = g.ReduceMean(g.Pow(wide, np.float32(2)), axes=[-1])
+        mean_square = g.ReduceMean(g.Pow(wide, np.float32(2)), axes=[-1], keepdims=1)
         inverse = g.Div(1.0, g.Sqrt(g.Add(mean_square, epsilon)))
         return g.Mul(scale, cast(net, g.Mul(wide, inverse), net.dtype))
 
@@ -74,7 +74,7 @@ def _skip_norm(
     """Add and normalise in one node, which from now on is what gives the sum `x`."""
     g, add = net.g, x.inputs[0]
     net.use_style()
-    skip, update = add.inputs
+    skip, update = made_by(x, "Add") or ()
     if without_bias(update)[1] is None:
         skip, update = update, skip
     update, bias = without_bias(update)

@@ -26,7 +26,8 @@ _NOTHING_TO_CHANGE = {
     "style=fused": "it has no attention, RMS norm or GELU that a standard operator computes",
     "style=onnxruntime": "it has nothing that an operator of onnxruntime computes",
 }
-_SIZE = re.compile(r"\s*([^:=]*?)\s*[:=]\s*([0-9]{1,9})\s*")
+_LONGEST_AXIS = 2**20
+_SIZE = re.compile(r"\s*([^:=]*?)\s*[:=]\s*([0-9]{1,18})\s*")
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ def parse_dims(text: str) -> dict[str, int]:
         name, size = match[1], int(match[2])
         if sizes.setdefault(name, size) != size:
             raise UnsupportedError(f"dims gives {name} two sizes")
+        if size > _LONGEST_AXIS:
+            raise UnsupportedError(f"dims gives {name} a size above the limit of {_LONGEST_AXIS:,}")
         if size == 0 and not name.startswith("past_"):
             raise UnsupportedError(f"dims gives {name} the size 0, which only a cache can have")
     return sizes

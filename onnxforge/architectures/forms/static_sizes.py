@@ -40,7 +40,7 @@ def make_static(model: Model, sizes: Mapping[str, int]) -> None:
         if facts.problems:
             problem = facts.problems[0]
             raise UnsupportedError(
-                f"the model cannot take these dims: {problem.node}: {problem.message}"
+                f"the model cannot take these dims: {problem.at}: {problem.message}"
             )
         if not _fold(rewrite, facts, constants):
             break

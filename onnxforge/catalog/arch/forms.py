@@ -1,5 +1,6 @@
 """Finish the graphs of a build in its form: fused across blocks, static, and quantized."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -30,11 +31,13 @@ from onnxforge.testdata.inputs import InputSpec, NoInputsError, input_sets
 _ENCODER, _MERGED = "encoder_model.onnx", "decoder_model_merged.onnx"
 _SOURCE_LENGTH = "encoder_sequence_length"
 _FURTHER_SEEDS = 3
+_LARGEST_INPUT = 2**28
 
 
 def finish_models(ctx: Context, job: ModelBuild, files: FolderFiles) -> dict[str, Any]:
     """The files with each graph as a model in the build's form, and its test data described."""
-    form, finished = job.form, dict(files)
+    form = job.form
+    finished: dict[str, Any] = dict(files)
     if form.dims is not None and finished.pop(_MERGED, None) is not None:
         ctx.warn(f"dims leaves out {_MERGED}, whose two branches give caches of different sizes")
     # Static files fit together only if the decoders take as many states as the encoder gives.
@@ -87,6 +90,9 @@ def _static_sizes(
     if missing := [name for name in free if name not in dims and name not in settled]:
         chosen = ",".join(f"{name}:{sizes[name]}" for name in missing)
         ctx.warn(f"dims leaves out some axes, which get the sizes of the test data: {chosen}")
+    for value in graph.inputs:
+        if math.prod(sizes.get(axis, axis) for axis in value.shape) > _LARGEST_INPUT:
+            raise UnsupportedError(f"dims gives {value.name} more than {_LARGEST_INPUT:,} items")
     counts = [sizes.get(name, 0) for name in ("batch_size", "sequence_length")]
     if has_grouped_cache(graph) and min(counts) > 1 and sizes["past_sequence_length"]:
         raise UnsupportedError(
