@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,13 @@ class CheckpointWeight:
             raise self._error(f"has the shape {found}, but config.json calls for {list(shape)}")
         if self.entry.code not in _FLOATS:
             raise self._error(f"is {self.entry.code}, and only {', '.join(_FLOATS)} are supported")
+
+    def slab(self, index: int) -> "CheckpointWeight":
+        """One entry along the first axis."""
+        count, *shape = self.entry.shape
+        size = self.entry.payload.size // count
+        part = self.entry.payload.part(index * size, size)
+        return replace(self, entry=replace(self.entry, shape=tuple(shape), payload=part))
 
     def blocks(self, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
         """The values in order, converted to `dtype`."""

@@ -151,6 +151,28 @@ class Config:
             self.refuse(name, "it must be a finite number, and not negative")
         return float(value)
 
+    def positive(self, name: str) -> float:
+        """A finite number above zero."""
+        if self.number(name) == 0:
+            self.refuse(name, "it must be above zero")
+        return self.number(name)
+
+    def indices(self, name: str) -> list[int] | None:
+        """A list of layers by their numbers, which may be empty, null or absent."""
+        value: list[int] | None = self.stated(name)
+        is_list = isinstance(value, list) and all(type(item) is int for item in value)
+        if value is not None and not is_list:
+            self.refuse(name, "it must be a list of whole numbers")
+        return value
+
+    def layer_types(self, *kinds: str) -> list[str] | None:
+        """The setting `layer_types`, which gives each layer one of these kinds, if it is stated."""
+        value: list[str] | None = self.values.get("layer_types")
+        is_valid = isinstance(value, list) and all(kind in kinds for kind in value)
+        if value is not None and not (is_valid and len(value) == self.size("num_hidden_layers")):
+            self.refuse("layer_types", f"it must give each layer one of {', '.join(kinds)}")
+        return value
+
     def flag(self, name: str) -> bool:
         """A switch. Null is off."""
         value = self.get(name)

@@ -157,7 +157,7 @@ class Net:
 
     def weight(self, name: str, shape: Sequence[int], fan_in: int | None = None) -> Value:
         """A weight in torch's layout, where each output sums over all axes but the first."""
-        return self.parameter(name, shape, _fan_in_range(fan_in or math.prod(shape[1:])))
+        return self.parameter(name, shape, fan_in_range(fan_in or math.prod(shape[1:])))
 
     def bias(self, name: str, shape: Sequence[int]) -> Value:
         """A weight that is added, seeded around zero."""
@@ -181,7 +181,15 @@ class Net:
             return self.g.Transpose(self.weight(name, [rows, columns]), perm=[1, 0])
         stored = self.job.weights.find(full_name, (rows, columns))
         data = None if stored is None else partial(stored.transposed_blocks, self.dtype)
-        return self._initializer(f"{full_name}.T", [columns, rows], _fan_in_range(columns), data)
+        return self._initializer(f"{full_name}.T", [columns, rows], fan_in_range(columns), data)
+
+    def slab(
+        self, name: str, shape: Sequence[int], index: int, between: tuple[float, float]
+    ) -> Value:
+        """One entry along the first axis of the checkpoint's tensor, named `name[index]`."""
+        stored = self.job.weights.find(self.prefix + name, tuple(shape))
+        data = None if stored is None else partial(stored.slab(index).blocks, self.dtype)
+        return self._initializer(f"{self.prefix}{name}[{index}]", shape[1:], between, data)
 
     def _initializer(
         self,
@@ -217,7 +225,7 @@ def check_layers(count: int, limits: BuildLimits) -> None:
         )
 
 
-def _fan_in_range(fan_in: int) -> tuple[float, float]:
+def fan_in_range(fan_in: int) -> tuple[float, float]:
     """The range in which uniform weights keep the variance of their input."""
     bound = math.sqrt(3 / fan_in)
     return -bound, bound

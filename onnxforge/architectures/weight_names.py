@@ -10,6 +10,7 @@ from onnxforge.errors import UnsupportedError
 _FORMER_ENDINGS = {
     "LayerNorm.weight": "LayerNorm.gamma",
     "LayerNorm.bias": "LayerNorm.beta",
+    "backbone.embeddings.weight": "backbone.embedding.weight",
     "parametrizations.weight.original0": "weight_g",
     "parametrizations.weight.original1": "weight_v",
     **{
@@ -23,6 +24,8 @@ _FORMER_ENDINGS = {
         for part in ("weight", "bias")
     },
 }
+# What fp8 and mxfp4 checkpoints add to the name of a weight, for its scales.
+_QUANTIZED_ENDINGS = ("_scale_inv", "_scale", "_scales")
 # What models work out for themselves, though checkpoints hold it beside the weights.
 _BUFFERS = re.compile(
     r"(^|\.)(position_ids|token_type_ids|num_batches_tracked|relative_position_index|inv_freq"
@@ -75,6 +78,12 @@ class Weights:
         if self._checkpoint is None or self._checkpoint.tensors is None:
             return None
         for spelling in self._spellings(name):
+            for ending in _QUANTIZED_ENDINGS:
+                if spelling + ending in self._checkpoint.tensors:
+                    raise UnsupportedError(
+                        f"{self._checkpoint.folder}: the weight '{spelling}' is quantized, as "
+                        f"'{spelling}{ending}' shows, which is not supported; save it in floats"
+                    )
             tensor = self._checkpoint.tensors.get(spelling)
             if tensor is not None:
                 tensor.check(shape)

@@ -1,6 +1,7 @@
 """Building and running architectures without torch."""
 
 import json
+import re
 from functools import cache
 
 import numpy as np
@@ -63,13 +64,22 @@ def signature(values):
 
 def weights_of(model):
     """A model's weights, in the layout and under the names of a checkpoint."""
-    weights = {}
-    for tensor in model.graph.initializer:
+    return as_stored(model.graph.initializer)
+
+
+def as_stored(initializers):
+    """The weights among some initializers, with `.T` transposed and `[n]` stacked again."""
+    weights, slabs = {}, {}
+    for tensor in initializers:
         array = onnx.numpy_helper.to_array(tensor)
         if tensor.name.endswith(".T"):
             weights[tensor.name.removesuffix(".T")] = np.ascontiguousarray(array.T)
+        elif match := re.fullmatch(r"(.+)\[(\d+)\]", tensor.name):
+            slabs.setdefault(match[1], {})[int(match[2])] = array
         elif "const_" not in tensor.name:
             weights[tensor.name] = array
+    for name, parts in slabs.items():
+        weights[name] = np.stack([parts[index] for index in range(len(parts))])
     return weights
 
 

@@ -209,9 +209,9 @@ def test_search_settings_in_an_older_config_reach_generate(key, folder):
 @pytest.mark.parametrize(
     ("key", "settings", "words"),
     [
-        ("llama", {"rope_scaling": {"rope_type": "yarn"}}, 'rope_scaling.rope_type = "yarn"'),
-        ("phi", {"rope_scaling": {"type": "dynamic"}}, 'rope_scaling.rope_type = "dynamic"'),
-        ("llama", {"rope_parameters": {"rope_type": "longrope"}}, "rope_parameters.rope_type"),
+        ("llama", {"rope_scaling": {"rope_type": "mrope"}}, 'rope_scaling.rope_type = "mrope"'),
+        ("phi", {"rope_scaling": {"type": "dynamic"}}, "rope_scaling.factor = null"),
+        ("llama", {"rope_parameters": {"rope_type": "longrope"}}, "rope_parameters.short_factor"),
         ("llama", {"rope_scaling": {"factor": 8.0}}, "rope_scaling"),
         ("llama", {"rope_scaling": "linear"}, "rope_scaling"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
@@ -242,7 +242,7 @@ def test_search_settings_in_an_older_config_reach_generate(key, folder):
         ("mpt", {"attn_config": {"qk_ln": True}}, "attn_config.qk_ln = true"),
         ("gpt_neo", {"attention_types": [3]}, "attention_types"),
         ("llama", {"model_type": "gpt2"}, "build it as arch/gpt2"),
-        ("llama", {"model_type": "mamba"}, "no architecture has that type"),
+        ("llama", {"model_type": "rwkv"}, "no architecture has that type"),
     ],
 )
 def test_a_setting_that_is_not_implemented_is_refused_by_name(

@@ -18,6 +18,7 @@ WITHOUT_TYPES = [
     "deberta_v2",
     "distilbert",
     "ibert",
+    "modernbert",
     "mpnet",
     "roberta",
     "xlm_roberta",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxforge.architectures.blocks import layers, positions
+from onnxforge.architectures.blocks import layers, rotary_scaling
 from onnxforge.architectures.decoders import llama
 from onnxforge.architectures.registry import all_architectures
 from tests.architectures import values
@@ -28,8 +28,8 @@ def gate_and_up_swapped(monkeypatch):
 
 
 def wrong_rotary_base(monkeypatch):
-    right = positions.frequencies
-    monkeypatch.setattr(positions, "frequencies", lambda size, base: right(size, 2 * base))
+    right = rotary_scaling.frequencies
+    monkeypatch.setattr(rotary_scaling, "frequencies", lambda size, base: right(size, 2 * base))
 
 
 @pytest.mark.parametrize("mistake", [gate_and_up_swapped, wrong_rotary_base])

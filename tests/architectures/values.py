@@ -67,7 +67,7 @@ def check(name, files=None):
     for file, run in record["models"].items():
         inputs = {tensor: _input(tensor, **entry) for tensor, entry in run["inputs"].items()}
         for first, later in _routes(file, files):
-            actual = _outputs(files[first], files[later], inputs, list(run["outputs"]))
+            actual = outputs_in_steps(files[first], files[later], inputs, list(run["outputs"]))
             for tensor, expected in run["outputs"].items():
                 label = f"{name}: {tensor} of {later} is not what transformers computed"
                 assert list(actual[tensor].shape) == expected["shape"], label
@@ -85,23 +85,34 @@ def _routes(file, files):
     return [(file, file)]
 
 
-def _outputs(first_model, later_model, inputs, names):
-    """The named outputs. A model with a cache reads several tokens, then one, then three."""
+def steps_of(length):
+    """Where each step of a text starts and ends: several tokens, then one, then three."""
+    return (0, length - 4), (length - 4, length - 3), (length - 3, length)
+
+
+def outputs_in_steps(first_model, later_model, inputs, names):
+    """The named outputs. A model with a cache or states reads the text in `steps_of` it."""
     first = open_session(first_model)
     later = first if later_model is first_model else open_session(later_model)
     if not any(value.name.startswith(_CACHE) for value in later.get_inputs()):
         return _run(first, inputs)
     batch_size, length = inputs["input_ids"].shape
+    # A cache starts with no tokens, and a state as zeros.
     cache = {
-        value.name: np.zeros((batch_size, value.shape[1], 0, value.shape[3]), np.float32)
+        value.name: np.zeros(
+            [batch_size, *(size if isinstance(size, int) else 0 for size in value.shape[1:])],
+            np.float32,
+        )
         for value in first.get_inputs()
         if value.name.startswith(_CACHE)
     }
+    # Without keys and values, a model takes the mask of the new tokens only.
+    whole = {"attention_mask"} if any(x.name.endswith(".key") for x in later.get_inputs()) else ()
     steps = []
-    for start, end in ((0, length - 4), (length - 4, length - 3), (length - 3, length)):
+    for start, end in steps_of(length):
         step = {**inputs, **cache, "use_cache_branch": np.array([start > 0])}
         for name in inputs.keys() & {"input_ids", "position_ids", "attention_mask"}:
-            step[name] = inputs[name][:, 0 if name == "attention_mask" else start : end]
+            step[name] = inputs[name][:, 0 if name in whole else start : end]
         steps.append(_run(later if start else first, step))
         cache |= {name.replace("present", _CACHE): value for name, value in steps[-1].items()}
     return {name: np.concatenate([step[name] for step in steps], axis=1) for name in names}

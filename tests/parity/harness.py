@@ -18,8 +18,8 @@ import transformers
 import onnxforge
 from onnxforge.architectures.registry import all_architectures
 from onnxforge.model.walk import scopes
-from tests.architectures.helpers import open_session, recipe_name
-from tests.architectures.values import with_places
+from tests.architectures.helpers import as_stored, open_session, recipe_name
+from tests.architectures.values import steps_of, with_places
 
 TOLERANCE = 1e-4
 OTHER_SIZES = {"hidden_size": 48, "layers": 3, "heads": 6, "vocab_size": 131}
@@ -246,12 +246,7 @@ def stored_weights(folder):
     weights = {}
     for path in sorted(folder.glob("*.onnx")):
         for scope in scopes(onnx.load(path)):
-            for tensor in getattr(scope.body, "initializer", ()):
-                array = onnx.numpy_helper.to_array(tensor)
-                if tensor.name.endswith(".T"):
-                    weights[tensor.name.removesuffix(".T")] = array.T
-                elif "const_" not in tensor.name:
-                    weights[tensor.name] = array
+            weights |= as_stored(getattr(scope.body, "initializer", ()))
     return weights
 
 
@@ -270,6 +265,8 @@ def _load_weights(reference, folder):
     state = reference.state_dict()
     # SEW-D states its prefix with a hyphen, which the names of its weights do not have.
     prefix = reference.base_model_prefix.replace("-", "_")
+    # Gemma 3 states none for its model of text.
+    prefix = prefix or "model"
     with torch.no_grad():
         for parameter in reference.parameters():
             # Those that take no gradient are fixed tables, such as sinusoids.
@@ -287,7 +284,7 @@ def _compare_cached_steps(pair, session, axes, tolerance):
     whole = make_inputs(session, pair.config, {**axes, "past_sequence_length": 0}, pad_left=True)
     past = {name: whole.pop(name) for name in list(whole) if name.startswith("past_key_values")}
     length, reference_cache = axes["sequence_length"], None
-    for start, end in ((0, length - 4), (length - 4, length - 3), (length - 3, length)):
+    for start, end in steps_of(length):
         step = {name: value[:, start:end] for name, value in whole.items()}
         step["attention_mask"] = whole["attention_mask"][:, :end]
         actual = run(session, {**step, **past})

@@ -62,7 +62,7 @@ def reference_runs(case, scratch):
     causal = case.task_name.startswith("text-generation")
     axes = {**harness.input_axes(pair), "past_sequence_length": 0}
     inputs = _with_noise(harness.make_inputs(session, pair.config, axes, pad_left=causal))
-    if hasattr(pair.config, "text_config"):
+    if hasattr(pair.config, "text_config") and "attention_mask" in inputs:
         # CLIP answers from the token that ends a text.
         for ids, length in zip(inputs["input_ids"], inputs["attention_mask"].sum(1), strict=True):
             ids[length - 1] = pair.config.text_config.eos_token_id

@@ -5,7 +5,7 @@ import json
 import pytest
 import transformers
 
-from onnxforge.architectures.blocks import activations, masks, positions
+from onnxforge.architectures.blocks import activations, masks, rotary_scaling
 from onnxforge.architectures.decoders import family
 from onnxforge.architectures.registry import all_architectures
 from tests.parity.harness import Case, assert_same_outputs, prepare
@@ -39,8 +39,8 @@ def test_absent_settings_take_the_defaults_of_transformers(key):
 
 
 def wrong_rotary_base(monkeypatch):
-    right = positions.frequencies
-    monkeypatch.setattr(positions, "frequencies", lambda size, base: right(size, 500000.0))
+    right = rotary_scaling.frequencies
+    monkeypatch.setattr(rotary_scaling, "frequencies", lambda size, base: right(size, 500000.0))
 
 
 def wrong_gelu(monkeypatch):

@@ -8,7 +8,13 @@ import transformers
 from optimum import onnxruntime as optimum
 
 from onnxforge.architectures.architecture import TinySizes
-from onnxforge.architectures.multimodal import clip, groupvit, pix2struct, vision_encoder_decoder
+from onnxforge.architectures.multimodal import (
+    clip,
+    groupvit,
+    pix2struct,
+    siglip,
+    vision_encoder_decoder,
+)
 from onnxforge.architectures.vision import swin
 from tests.parity import harness
 from tests.parity.harness import Case, assert_same_scores, build, every_task, for_each, prepare
@@ -151,18 +157,21 @@ def test_float16_stays_near_float32(case, tmp_path):
         groupvit.VISION_SCHEMA,
         pix2struct.TEXT_SCHEMA,
         pix2struct.VISION_SCHEMA,
+        siglip.TEXT_SCHEMA,
+        siglip.VISION_SCHEMA,
         swin.DONUT_SCHEMA,
         vision_encoder_decoder.TROCR_SCHEMA,
     ],
     ids=lambda schema: schema.model_type,
 )
 def test_absent_settings_of_a_section_take_the_defaults_of_transformers(schema):
-    # transformers does not register the sections of GroupViT and Pix2Struct.
+    # transformers does not register the sections of GroupViT, Pix2Struct and SigLIP.
     unlisted = (
         transformers.GroupViTTextConfig,
         transformers.GroupViTVisionConfig,
         transformers.Pix2StructTextConfig,
         transformers.Pix2StructVisionConfig,
+        transformers.SiglipTextConfig,
     )
     classes = {config_class.model_type: config_class for config_class in unlisted}
     config = (classes.get(schema.model_type) or transformers.CONFIG_MAPPING[schema.model_type])()

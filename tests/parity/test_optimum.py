@@ -11,11 +11,25 @@ from onnxforge.architectures.registry import family_members
 from tests.parity.harness import Case, assert_close, assert_same_scores, build, for_each, prepare
 
 DEFAULT_SIZES = vars(TinySizes())
-DECODERS = [architecture.name for architecture in family_members("decoders")]
+# optimum's first cache has a key for each query head of these, and for qwen3 the usual head size.
+MISSIZED = {
+    **{key: {"num_key_value_heads": 4} for key in ("gemma2", "mixtral", "phi3")},
+    "qwen3": {"head_dim": 8},
+}
+# It feeds no states.
+NOT_AS_THEY_ARE = {*MISSIZED, "lfm2", "mamba"}
+DECODERS = [one.name for one in family_members("decoders") if one.name not in NOT_AS_THEY_ARE]
 TEXTS = ["A tiny model says", "Hello"]
 
 GENERATORS = [
     *(Case(key, parameters=DEFAULT_SIZES) for key in DECODERS),
+    *(
+        Case(key, None, DEFAULT_SIZES, MISSIZED[key], attention="eager")
+        for key in MISSIZED
+        if key != "phi3"
+    ),
+    # transformers reads the whole text again when it passes the switch of longrope.
+    Case("phi3", None, DEFAULT_SIZES, {**MISSIZED["phi3"], "rope_scaling": None}),
     Case("gpt2", "text-generation", DEFAULT_SIZES),
     Case("llama", "text-generation", DEFAULT_SIZES),
     Case("falcon", settings={"new_decoder_architecture": True, "num_kv_heads": 2}),

@@ -65,6 +65,11 @@ def hard_swish(net: Net, x: Value) -> Value:
     return net.g.Mul(x, hard_sigmoid(net, x))
 
 
+def soft_capped(net: Net, x: Value, cap: float | None) -> Value:
+    """`x` bent by a tanh to stay within `cap` of zero, if there is a cap."""
+    return x if cap is None else net.g.Mul(net.g.Tanh(net.g.Div(x, cap)), cap)
+
+
 ACTIVATIONS: Mapping[str, Callable[[Net, Value], Value]] = {
     "gelu": gelu,
     "gelu_10": lambda net, x: net.g.Clip(gelu(net, x), -10.0, 10.0),

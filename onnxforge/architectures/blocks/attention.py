@@ -2,6 +2,7 @@
 
 import math
 
+from onnxforge.architectures.blocks.activations import soft_capped
 from onnxforge.architectures.blocks.fused_attention import (
     AttentionOperands,
     onnxruntime_attention,
@@ -141,9 +142,7 @@ def attend(
             return fused(net, parts)
     parts = parts.with_past_joined(net)
     with net.scope():
-        logits = scores(net, query, parts.key, scale)
-        if softcap is not None:
-            logits = g.Mul(g.Tanh(g.Div(logits, softcap)), softcap)
+        logits = soft_capped(net, scores(net, query, parts.key, scale), softcap)
         if bias is not None:
             logits = g.Add(logits, bias)
         return weigh(net, logits, parts.value, parts.heads, sinks)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from onnxforge.architectures.blocks.activations import activation
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import BIAS_RANGE, Net, fan_in_range
 from onnxforge.graph import Value
 
 Block = Callable[[Net, Value], Value]
@@ -25,6 +25,19 @@ def linear_unbiased(net: Net, x: Value, size: int) -> Value:
 def linear_by_columns(net: Net, x: Value, size: int) -> Value:
     """`linear` with a weight that is stored as [inputs, outputs], as GPT-2 has it."""
     return _affine(net, x, net.weight("weight", [width(x), size], fan_in=width(x)), bias=True)
+
+
+def biased_if(setting: str) -> Linear:
+    """`linear`, with a bias if this setting asks for one."""
+    return lambda net, x, size: linear(net, x, size, net.config.flag(setting))
+
+
+def stacked_linear(net: Net, x: Value, name: str, size: int, count: int, index: int) -> Value:
+    """One of `count` linear maps that are stored as one [count, inputs, outputs], with a bias."""
+    matrix = net.slab(name, [count, width(x), size], index, fan_in_range(width(x)))
+    offset = net.slab(f"{name}_bias", [count, size], index, BIAS_RANGE)
+    with net[index][name].scope():
+        return net.g.Add(net.g.MatMul(x, matrix), offset)
 
 
 def _affine(net: Net, x: Value, matrix: Value, bias: bool) -> Value:
@@ -138,3 +151,17 @@ def gated_feed_forward(
     inner = net.config.size("intermediate_size")
     gated = net.g.Mul(act(net, project(net[gate], x, inner)), project(net[up], x, inner))
     return project(net[down], gated, width(x))
+
+
+def fused_gated_feed_forward(
+    net: Net,
+    x: Value,
+    names: tuple[str, str],
+    inner: int,
+    project: Linear = linear,
+    act: Block = activation,
+) -> Value:
+    """`gated_feed_forward` with one widening, to twice `inner`, whose first half is the gate."""
+    up, down = names
+    gate, value = net.g.Split(project(net[up], x, 2 * inner), [inner, inner], axis=-1)
+    return project(net[down], net.g.Mul(act(net, gate), value), width(x))

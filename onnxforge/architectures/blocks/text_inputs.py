@@ -1,6 +1,6 @@
 """What a model of text is given: its tokens, its cache, and what an encoder made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -47,6 +47,14 @@ class KeyValueCache:
         return self.present_cross[-1]
 
 
+@dataclass
+class LayerState:
+    """A tensor of fixed size that a layer without attention takes, and then sets anew."""
+
+    past: Value
+    present: Value | None = None
+
+
 @dataclass(frozen=True)
 class Memory:
     """What cross-attention looks at. `states` is None when the cache stands in for it."""
@@ -66,6 +74,7 @@ class Text:
         token_types: [batch, tokens]. None is type 0.
         boxes: [batch, tokens, 4], the place of each token on a page.
         cache: The keys and values of earlier tokens.
+        states: What layers keep in place of keys and values, by the layer's index and a name.
         memory: The encoder's side, for a decoder with cross-attention.
     """
 
@@ -75,6 +84,7 @@ class Text:
     token_types: Value | None = None
     boxes: Value | None = None
     cache: KeyValueCache = field(default_factory=KeyValueCache)
+    states: Mapping[int, Mapping[str, LayerState]] = field(default_factory=dict)
     memory: Memory | None = None
 
     def query_indices(self, net: Net) -> Value:

@@ -6,6 +6,7 @@ DEFINED_IN = {
     "codegen": "gpt_neox",
     "falcon": "bloom_mpt_falcon",
     "gemma": "llama",
+    "gemma3_text": "gemma2",
     "gpt_bigcode": "gpt2",
     "gpt_neo": "gpt2",
     "gptj": "gpt_neox",
@@ -13,4 +14,5 @@ DEFINED_IN = {
     "mpt": "bloom_mpt_falcon",
     "phi": "gpt_neox",
     "qwen2": "llama",
+    "qwen3_moe": "qwen3",
 }

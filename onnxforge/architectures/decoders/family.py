@@ -10,8 +10,8 @@ from onnxforge.architectures.blocks.heads import last_token
 from onnxforge.architectures.blocks.layers import Block, embedding, linear_unbiased
 from onnxforge.architectures.blocks.masks import causal_bias, padding_bias
 from onnxforge.architectures.blocks.norms import layer_norm
-from onnxforge.architectures.blocks.positions import configured_speeds
-from onnxforge.architectures.blocks.rotation import Rotary, rotary
+from onnxforge.architectures.blocks.rotary_scaling import configured_rotation
+from onnxforge.architectures.blocks.rotation import Rotary
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
@@ -23,6 +23,7 @@ from onnxforge.graph import Value
 # optimum orders the inputs as each model's own forward method does.
 CACHE_FIRST = ("input_ids", text_generation.CACHE, "attention_mask", "position_ids")
 CACHE_LAST = ("input_ids", "attention_mask", "position_ids", text_generation.CACHE)
+WITHOUT_POSITIONS = ("input_ids", "attention_mask", text_generation.CACHE)
 
 TOKENIZER = Tokenizer(padding_side="left")
 # Short enough that the texts of a test run past it.
@@ -32,10 +33,14 @@ WIDE_AND_BACK = ("dense_h_to_4h", "dense_4h_to_h")
 
 @dataclass(frozen=True)
 class Positions:
-    """How attention learns of positions: by rotating heads, by a bias, or not at all."""
+    """How attention learns of positions: by rotating heads, by a bias, or not at all.
+
+    `window_rotation` takes the place of `rotation` in the layers that have a window.
+    """
 
     rotation: Rotary | None = None
     bias: Value | None = None
+    window_rotation: Rotary | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class LayerContext:
 
 def rotary_positions(net: Net, text: Text) -> Positions:
     """Rotation by halves of a head, as the settings ask."""
-    return Positions(rotation=rotary(net, text.position_ids(net), configured_speeds(net.config)))
+    return Positions(rotation=configured_rotation(net, text.position_ids(net)))
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,8 @@ class DecoderStack:
         }
         memory_bias = padding_bias(net, text.memory.mask) if text.memory else None
         for index, window in enumerate(windows):
-            step = LayerContext(index, text, positions.rotation, biases[window], memory_bias)
+            rotation = (positions.window_rotation if window else None) or positions.rotation
+            step = LayerContext(index, text, rotation, biases[window], memory_bias)
             x = self.layer(net[layers][index], x, step)
         return self.norm(net[last_norm], x)
 

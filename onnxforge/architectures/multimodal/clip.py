@@ -1,6 +1,7 @@
 """CLIP: a causal transformer of text and a ViT, whose answers meet in one space."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +49,7 @@ TEXT_SCHEMA = Schema(
 )
 VISION_SCHEMA = Schema("clip_vision_model", {**vit.BASE_SIZES, **_TOWER, "patch_size": 32})
 
-_TEXTS = ("text_batch_size", "sequence_length")
+TEXTS = ("text_batch_size", "sequence_length")
 # The first checkpoints state this id for the end of a text, though that token has the highest.
 _MISSTATED_END = 2
 # Its exponential lies around 14, where training starts it.
@@ -89,15 +90,19 @@ def _image_states(net: Net, image: Value) -> Value:
     return layers(net["encoder.layers"], layer_norm(net["pre_layrnorm"], x))
 
 
-def text_states(net: Net, text: Text) -> list[Value]:
-    """What goes into each layer of the tower of text, and then what goes into its last norm."""
+def embedded(net: Net, text: Text) -> Value:
+    """The vector of each token plus that of its position."""
     g, config, embeddings = net.g, net.config, net["embeddings"]
     size, positions = config.size("hidden_size"), config.size("max_position_embeddings")
-    x = g.Add(
+    return g.Add(
         embedding(embeddings["token_embedding"], text.ids, config.size("vocab_size"), size),
         embedding(embeddings["position_embedding"], text.position_ids(net), positions, size),
     )
-    return _layer_states(net["encoder.layers"], x, causal_bias(net, text))
+
+
+def text_states(net: Net, text: Text) -> list[Value]:
+    """What goes into each layer of the tower of text, and then what goes into its last norm."""
+    return _layer_states(net["encoder.layers"], embedded(net, text), causal_bias(net, text))
 
 
 def end_of_text(net: Net, text: Text) -> Value:
@@ -126,6 +131,31 @@ def _end_example_texts(net: Net) -> None:
     examples["input_ids"] = ended
 
 
+def unit_length(net: Net, x: Value) -> Value:
+    """Each row of [batch, width], brought to a length of one."""
+    wide = cast(net, x, np.float32)
+    return cast(net, net.g.Div(wide, net.g.ReduceL2(wide, axes=[1])), net.dtype)
+
+
+def add_scores(
+    net: Net,
+    texts: Value,
+    images: Value,
+    scale_shape: Sequence[int] = (),
+    bias: Value | None = None,
+) -> None:
+    """Add the outputs: the scaled product of each text with each image, and their vectors."""
+    g = net.g
+    scale = g.Exp(net.parameter("logit_scale", scale_shape, _LOGIT_SCALE_RANGE))
+    logits = g.Mul(g.MatMul(texts, g.Transpose(images, perm=[1, 0])), scale)
+    if bias is not None:
+        logits = g.Add(logits, bias)
+    net.output("logits_per_image", g.Transpose(logits, perm=[1, 0]), ["batch_size", TEXTS[0]])
+    net.output("logits_per_text", logits, [TEXTS[0], "batch_size"])
+    net.output("text_embeds", texts, [TEXTS[0], width(texts)])
+    net.output("image_embeds", images, ["batch_size", width(images)])
+
+
 @dataclass(frozen=True)
 class Towers:
     """CLIP's tower of text beside a tower of images.
@@ -152,28 +182,21 @@ class Towers:
 
     def _direction(self, net: Net, summary: Value) -> Value:
         """A tower's answer in the shared space, with a length of one."""
-        g, size = net.g, net.config.size("projection_dim")
-        wide = cast(net, self.project(net, summary, size), np.float32)
-        return cast(net, g.Div(wide, g.ReduceL2(wide, axes=[1])), net.dtype)
+        return unit_length(net, self.project(net, summary, net.config.size("projection_dim")))
 
     def similarities(self, job: ModelBuild) -> FolderFiles:
         """The task that scores each text with each image."""
         net = job.net()
         g, reader = net.g, net["text_model"].with_config(self.text_config(job.config))
         viewer = net["vision_model"].with_config(self.vision_config(job.config))
-        ids = token_input(reader, "input_ids", _TEXTS)
+        ids = token_input(reader, "input_ids", TEXTS)
         image = image_input(viewer)
-        text = Text(ids, token_input(reader, "attention_mask", _TEXTS))
+        text = Text(ids, token_input(reader, "attention_mask", TEXTS))
         _end_example_texts(reader)
 
         images = self._direction(net["visual_projection"], self.summarise(viewer, image))
         texts = self._direction(net["text_projection"], _text_summary(reader, text))
-        scale = g.Exp(net.parameter("logit_scale", [], _LOGIT_SCALE_RANGE))
-        logits = g.Mul(g.MatMul(texts, g.Transpose(images, perm=[1, 0])), scale)
-        net.output("logits_per_image", g.Transpose(logits, perm=[1, 0]), ["batch_size", _TEXTS[0]])
-        net.output("logits_per_text", logits, [_TEXTS[0], "batch_size"])
-        net.output("text_embeds", texts, [_TEXTS[0], width(texts)])
-        net.output("image_embeds", images, ["batch_size", width(images)])
+        add_scores(net, texts, images)
         return {"model.onnx": g}
 
     def tiny(self, sizes: TinySizes, **vision: Any) -> dict[str, Any]:

@@ -48,6 +48,9 @@ class TextModel:
             input's table first.
         inputs: The inputs in order. `past_key_values` marks the place of a decoder's cache.
         cache_heads: The number of heads in a decoder's cache.
+        cache_widths: The sizes of a head of keys and of a head of values there.
+        states: For the index of a layer that keeps states in place of a cache, the shape of each
+            by its name, without the batch.
     """
 
     base: str
@@ -56,6 +59,8 @@ class TextModel:
     embeddings: tuple[str, ...]
     inputs: tuple[str, ...] = ("input_ids", "attention_mask")
     cache_heads: Callable[[Config], int] = key_value_heads
+    cache_widths: Callable[[Config], tuple[int, int]] = lambda config: (config.head_size,) * 2
+    states: Callable[[Config, int], Mapping[str, Sequence[int]]] = lambda config, index: {}
 
     def hidden_states(self, net: Net, text: Text) -> Value:
         """Run the base model under the root module `net`."""

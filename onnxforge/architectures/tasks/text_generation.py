@@ -1,12 +1,12 @@
 """Tasks of one model file that continues a text, with or without a cache."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from onnxforge.architectures.architecture import FolderFiles, Task
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.blocks.text_inputs import KeyValue, KeyValueCache, Text
+from onnxforge.architectures.blocks.text_inputs import KeyValue, KeyValueCache, LayerState, Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Axes, ModelBuild, Net
 from onnxforge.architectures.tasks.text import TOKENS, TextModel, text_of, token_input
@@ -91,7 +91,7 @@ def _generation(model: TextModel, with_past: bool, job: ModelBuild) -> FolderFil
     text = _inputs(net, model, with_past)
     logits = model.token_logits(net, text)
     net.output("logits", logits, [*TOKENS, width(logits)])
-    _add_present(net, text.cache)
+    _add_present(net, text)
     return {"model.onnx": net.g, "generation_config.json": generation_config(job.config)}
 
 
@@ -100,31 +100,52 @@ def _features(model: TextModel, with_past: bool, job: ModelBuild) -> FolderFiles
     text = _inputs(net, model, with_past)
     hidden = model.hidden_states(net, text)
     net.output("last_hidden_state", hidden, [*TOKENS, width(hidden)])
-    _add_present(net, text.cache)
+    _add_present(net, text)
     return {"model.onnx": net.g}
 
 
 def _inputs(net: Net, model: TextModel, with_past: bool) -> Text:
-    inputs = {}
-    past: Sequence[KeyValue] = ()
+    layers = range(net.config.size("num_hidden_layers")) if with_past else ()
+    shapes = [model.states(net.config, layer) for layer in layers]
+    inputs, past, states = {}, [], {}
     for name in model.inputs:
         if name == CACHE:
-            past = _cache_inputs(net, model) if with_past else ()
-        elif name == "attention_mask" and with_past:
+            for layer, own in enumerate(shapes):
+                if own:
+                    states[layer] = _state_inputs(net, layer, own)
+                else:
+                    past.append(_cache_inputs(net, model, layer))
+        elif name == "attention_mask" and not all(shapes):
             inputs[name] = token_input(net, name, ["batch_size", _TOTAL])
         else:
             inputs[name] = token_input(net, name, TOKENS)
-    return text_of(inputs, cache=KeyValueCache(past))
+    return text_of(inputs, cache=KeyValueCache(past), states=states)
 
 
-def _cache_inputs(net: Net, model: TextModel) -> list[KeyValue]:
-    config = net.config
-    axes: Axes = ["batch_size", model.cache_heads(config), _PAST, config.head_size]
-    layers = range(config.size("num_hidden_layers"))
-    return [cache_input(net, f"{CACHE}.{layer}", axes) for layer in layers]
+def _state_inputs(
+    net: Net, layer: int, shapes: Mapping[str, Sequence[int]]
+) -> dict[str, LayerState]:
+    return {
+        name: LayerState(net.input(f"{CACHE}.{layer}.{name}", net.dtype, ["batch_size", *shape]))
+        for name, shape in shapes.items()
+    }
 
 
-def _add_present(net: Net, cache: KeyValueCache) -> None:
-    if cache.past:
-        for layer, pair in enumerate(cache.present):
-            add_outputs(net, cache_outputs(f"present.{layer}", pair, _TOTAL))
+def _cache_inputs(net: Net, model: TextModel, layer: int) -> KeyValue:
+    axes = ("batch_size", model.cache_heads(net.config), _PAST)
+    parts = zip(KeyValue._fields, model.cache_widths(net.config), strict=True)
+    return KeyValue(
+        *(net.input(f"{CACHE}.{layer}.{part}", net.dtype, [*axes, size]) for part, size in parts)
+    )
+
+
+def _add_present(net: Net, text: Text) -> None:
+    """Each layer's outputs, in the order of its inputs."""
+    pairs = iter(text.cache.present)
+    for layer in range(len(text.cache.past) + len(text.states)):
+        if layer not in text.states:
+            add_outputs(net, cache_outputs(f"present.{layer}", next(pairs), _TOTAL))
+        for name, state in text.states.get(layer, {}).items():
+            if state.present is None:
+                raise ValueError(f"layer {layer} has not set its state '{name}'")
+            net.output(f"present.{layer}.{name}", state.present, state.past.shape)
