@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnx import GraphProto
 
@@ -67,12 +67,22 @@ def _declared_values(body: Body) -> dict[str, list[ValueFacts]]:
     return declared
 
 
+class DeclaredSize(NamedTuple):
+    """A number that a symbol meets in the declaration of a value."""
+
+    size: int
+    value: str
+    is_stated: bool
+    """Whether the declaration has the number, and inference the symbol."""
+
+
 class Reconciler:
     """Checks what is declared of values against what is inferred of them."""
 
     def __init__(self, *, overrule: bool = False) -> None:
         self._overrule = overrule
-        self._sizes: dict[str, tuple[int, str]] = {}
+        self.sizes: dict[str, DeclaredSize] = {}
+        """The first number that each symbol met."""
         self._conflicting: set[str] = set()
 
     def reconcile(
@@ -108,7 +118,8 @@ class Reconciler:
             if not isinstance(symbol, str) or other is None or symbol in self._conflicting:
                 continue
             if isinstance(other, int):
-                first_size, first_name = self._sizes.setdefault(symbol, (other, name))
+                met = DeclaredSize(other, name, isinstance(said, int))
+                first_size, first_name, _ = self.sizes.setdefault(symbol, met)
                 if first_size == other:
                     continue
                 message = f"is {first_size} in {quoted(first_name)} and {other} in {quoted(name)}"

@@ -54,7 +54,7 @@ class ValueFacts(NamedTuple):
     contents: tuple[Item, ...] | None = None
     #: The least and greatest item of an integer constant that is too large for `contents`.
     bounds: tuple[int, int] | None = None
-    #: The number of items in a sequence.
+    #: The number of items in a sequence, or 0 for an optional that is known to be empty.
     length: int | None = None
 
     @staticmethod

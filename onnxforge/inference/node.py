@@ -100,13 +100,24 @@ def body_inputs(
 def is_misjudged(node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, int]) -> bool:
     """Whether a node is sound, and onnx's own inference is known to get it wrong."""
     rules = rules_for(node.domain, node.op_type, opset_of(node.domain, opsets) or 0)
-    if not (rules.misjudged or rules.contested_axes):
+    if not (rules.misjudged or rules.contested_axes or rules.bypasses_onnx):
         return False
     call = _bind(node, inputs, opsets)
     if call is None or call.is_template or infer_node(node, inputs, opsets).problems:
         return False
     is_contested = rules.contested_axes and list(rules.contested_axes(call))
-    return bool(is_contested or (rules.misjudged and rules.misjudged(call)))
+    tests = filter(None, (rules.misjudged, rules.bypasses_onnx))
+    return bool(is_contested) or any(test(call) for test in tests)
+
+
+def doubt_about(
+    node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, int]
+) -> str | None:
+    """Why runtimes may fail on a node that has no problem, if they may."""
+    call = _bind(node, inputs, opsets)
+    if call is None or call.rules.doubts is None or call.is_template:
+        return None
+    return None if infer_node(node, inputs, opsets).problems else call.rules.doubts(call)
 
 
 def _bind(node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, int]) -> Call | None:

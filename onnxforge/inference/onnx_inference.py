@@ -51,7 +51,8 @@ def infer_with_onnx(call: Call) -> Inference:
     outputs = tuple(
         _required_type(call.operator.output(index), bound) for index in range(len(call.node.output))
     )
-    if call.operator.domain in onnxruntime_operators.DOMAINS:
+    bypasses = call.rules.bypasses_onnx
+    if call.operator.domain in onnxruntime_operators.DOMAINS or (bypasses and bypasses(call)):
         return Inference(outputs)
     inputs = [None if v is None else _adapt(call, i, v) for i, v in enumerate(call.inputs)]
     is_fully_known = all(value is None or _is_typed_and_ranked(value) for value in inputs)

@@ -38,6 +38,9 @@ class OperatorRules:
     #: Demands that range over any number of inputs or axes. Only the first problem counts.
     check: Callable[[Call], Iterator[Problem]] | None = None
 
+    #: What the spec does not forbid, but runtimes fail on or differ on. It makes only a warning.
+    doubts: Callable[[Call], str | None] | None = None
+
     # The outputs. onnx infers them, unless one of these two is given.
 
     infer: Callable[[Call, Model | None], Inference] | None = None
@@ -66,6 +69,8 @@ class OperatorRules:
     adapters: Mapping[int, Callable[[Call, ValueFacts], ValueFacts]] = field(default_factory=dict)
     #: The axes for which runtimes compute another size than onnx. They stay unknown.
     contested_axes: Callable[[Call], Iterator[int]] | None = None
+    #: Whether onnx is not asked at all, and `shape` alone gives the shape.
+    bypasses_onnx: Callable[[Call], bool] | None = None
     #: Whether some version of onnx forgets the default of an attribute.
     needs_defaults: bool = False
     #: Whether onnx's inference of a whole model, which nothing adapts, gets a sound node wrong.

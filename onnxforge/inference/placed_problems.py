@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from onnx import FunctionProto, NodeProto
 
 from onnxforge.inference.facts import ValueFacts
-from onnxforge.inference.problems import INPUT_COUNT, OUTPUT_COUNT, UNKNOWN_ATTRIBUTE, Problem
+from onnxforge.inference.problems import (
+    INPUT_COUNT,
+    MISSING_ATTRIBUTE,
+    OUTPUT_COUNT,
+    UNKNOWN_ATTRIBUTE,
+    Problem,
+)
 from onnxforge.model.outline import Body, Node
-from onnxforge.wording import as_text, suggest
+from onnxforge.wording import as_text, listed, quoted, suggest
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,21 @@ def new_problems(
     for problem in problems:
         first.setdefault(problem.identity, problem)
     return [problem for identity, problem in first.items() if identity not in known]
+
+
+def explain_omissions(problems: Sequence[Problem], node: Node, bound: NodeProto) -> list[Problem]:
+    """Where a node of a function lacks an attribute because a call left it out, say so."""
+    kept = {attribute.name for attribute in bound.attribute}
+    omitted = [given.ref_attr_name for given in node.attributes if given.name not in kept]
+    if not omitted:
+        return list(problems)
+    cause = f"; the call does not give {listed(map(quoted, omitted))}, which has no default"
+    return [
+        Problem(problem.rule, problem.message + cause)
+        if problem.rule == MISSING_ATTRIBUTE
+        else problem
+        for problem in problems
+    ]
 
 
 def call_problems(call: NodeProto, function: FunctionProto) -> Iterator[Problem]:

@@ -13,9 +13,14 @@ from typing import TYPE_CHECKING
 from onnx import FunctionProto, NodeProto, TensorProto
 
 from onnxforge.inference import BodyFacts, Inference, Problem, body_inputs, infer_node, salvage
-from onnxforge.inference.declared import Reconciler, StatedValues, by_name
+from onnxforge.inference.declared import DeclaredSize, Reconciler, StatedValues, by_name
 from onnxforge.inference.facts import UNKNOWN, ValueFacts, conflict, merge, union
-from onnxforge.inference.placed_problems import PlacedProblem, call_problems, new_problems
+from onnxforge.inference.placed_problems import (
+    PlacedProblem,
+    call_problems,
+    explain_omissions,
+    new_problems,
+)
 from onnxforge.model.calls import Binding
 from onnxforge.model.opsets import imports_of, passed_inputs
 from onnxforge.model.outline import Body, Node, Outline
@@ -39,6 +44,7 @@ class ModelFacts:
 
     values: Mapping[Body, FactsByName]
     problems: list[PlacedProblem]
+    declared_sizes: Mapping[str, DeclaredSize] = field(default_factory=dict)
 
     def value(self, body: Body, name: str) -> ValueFacts:
         """Return what is known of the value that `name` means in `body`."""
@@ -97,6 +103,7 @@ class Propagator:
         self._distrusted = distrusted or {}
         self._reconciler = Reconciler(overrule=overrule_declarations)
         self._stated: dict[Body, StatedValues] = {}
+        self._last_writers: dict[Body, dict[str, int]] = {}
         self._calls: dict[Hashable, tuple[Sequence[ValueFacts], list[PlacedProblem]]] = {}
         self._constants: dict[Hashable, Inference] = {}
         self._own_problems: dict[Body, set[Hashable]] = {}
@@ -135,6 +142,7 @@ class Propagator:
         return ModelFacts(
             {body: values for state in states for body, values in state.values.items()},
             [problem for state in states for problem in state.problems],
+            dict(self._reconciler.sizes),
         )
 
     def vary(self, inputs: Mapping[str, ValueFacts]) -> list[PlacedProblem]:
@@ -217,6 +225,8 @@ class Propagator:
             self._visits += 1
             proto = state.binding.resolve(node) if state.binding else node.proto
             inputs = [values.get(name, UNKNOWN) for name in node.inputs]
+            if redefined:
+                inputs = self._without_ambiguous(node, inputs)
             results = self._results(node, proto, inputs, state)
             if len(results) < len(node.outputs):
                 results = (*results, *(UNKNOWN,) * (len(node.outputs) - len(results)))
@@ -233,6 +243,16 @@ class Propagator:
                     values[name] = self._as_declared(body, name, value, state)
                 else:
                     values[name] = value
+
+    def _without_ambiguous(self, node: Node, inputs: Sequence[ValueFacts]) -> list[ValueFacts]:
+        """Forget the inputs that a later node assigns again, since its value may be meant."""
+        body = node.body
+        if body not in self._last_writers:
+            self._last_writers[body] = {
+                name: n.index for n in body.nodes for name in n.outputs if name in body.redefined
+            }
+        last, pairs = self._last_writers[body], zip(node.inputs, inputs, strict=True)
+        return [UNKNOWN if last.get(name, -1) > node.index else value for name, value in pairs]
 
     def _nodes_of(self, body: Body) -> Sequence[Node]:
         return body.order
@@ -288,7 +308,7 @@ class Propagator:
     ) -> Sequence[ValueFacts]:
         """Note the problems of a node, and return what is still known of its outputs."""
         if not _holds_damaged_tensor(node, self._distrusted.get(node.body, frozenset())):
-            state.problems.extend(_placed(problems, node))
+            state.problems.extend(_placed(explain_omissions(problems, node, proto), node))
         if node.bodies or not inputs:
             return ()
         salvaged = salvage(proto, inputs, state.opsets, problems)

@@ -62,7 +62,6 @@ def test_a_slice_of_a_shape_is_numpys(start, end, step):
         (node("Div", sizes("4*n", "n"), 2), ("2*n", None)),
         (node("Equal", sizes("n", -1), -1), (False, True)),
         (node("Equal", sizes("n", 1), 1), (None, True)),
-        (node("Div", [4, 4], [0, 2]), (None, 2)),
         (node("Mul", [2**62, 1], 4), (None, 4)),
         (node("Cast", [float("nan"), float("inf"), 1.0], to=TensorProto.INT64), (None, None, 1)),
     ],

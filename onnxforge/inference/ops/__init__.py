@@ -29,6 +29,7 @@ from onnxforge.inference.ops import (  # noqa: F401
     slicing,
     text,
     training,
+    trees,
 )
 from onnxforge.operators import OperatorKey
 from onnxforge.operators.table import canonical_domain

@@ -86,11 +86,16 @@ define(
         nonpad_kv_seqlen="[batch]",
     ),
     Let(total_length="kv_length + (past_length if has(past_key) else 0)"),
-    # A mask that is too short is padded.
+    # From opset 24, a mask that is too short is padded.
     Shapes(attn_mask="~[batch, q_heads, q_length, _]"),
     Holds(
         "attn_mask[-1] <= max(total_length, 1)",
         "the mask covers {attn_mask[-1]} keys, but there are {total_length}",
+    ),
+    Holds(
+        "attn_mask[-1] in (1, total_length)",
+        "the mask covers {attn_mask[-1]} keys, but there are {total_length}; opset 24 allows fewer",
+        when="opset < 24",
     ),
     attributes={
         "qk_matmul_output_mode": numbers(0, 1, 2, 3),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from onnxforge.inference.call import Call
-from onnxforge.inference.facts import MAX_INDEX_ITEMS, Shape, ValueFacts
+from onnxforge.inference.facts import MAX_INDEX_ITEMS, Dim, Shape, ValueFacts, better_dim
 from onnxforge.inference.problems import (
     INDEX_OUT_OF_RANGE,
     INPUT_COUNT,
@@ -69,6 +69,15 @@ def image(operand: str) -> list[Row]:
 def known_shapes(call: Call) -> list[tuple[int, Shape]]:
     """The index and shape of each input whose rank is known."""
     return [(index, value.shape) for index, value in call.operands() if value.shape is not None]
+
+
+def broadcast_dim(first: Dim, second: Dim) -> Dim:
+    """The size that two sizes broadcast to."""
+    if first == 1 or second == 1:
+        return second if first == 1 else first
+    if isinstance(first, int) or isinstance(second, int) or first == second:
+        return better_dim(first, second)
+    return None
 
 
 def clash(call: Call, first: int, second: int, text: str) -> Problem:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from onnxforge.inference import symbols
 from onnxforge.inference.attribute_values import FLAG, NOT_NEGATIVE, POSITIVE, Allowed, OneOf, words
 from onnxforge.inference.call import Call
-from onnxforge.inference.facts import ValueFacts
+from onnxforge.inference.facts import Shape, ValueFacts
 from onnxforge.inference.operator_rules import define
 from onnxforge.inference.ops.common import (
     SCALAR,
@@ -113,6 +114,65 @@ def _shaped_like_first(call: Call, value: ValueFacts) -> ValueFacts:
     return value if value.shape is not None else ValueFacts.tensor(value.dtype, call.input(0).shape)
 
 
+def _padded_twice(call: Call) -> str | None:
+    if call.attributes["auto_pad"] in ("NOTSET", "") or not any(call.attributes.get("pads") or ()):
+        return None
+    facts = f"{call.quote('auto_pad')} and {call.quote('pads')}"
+    return f"{facts}: the padding is either automatic or explicit"
+
+
+def _is_sized_by_attributes(call: Call) -> bool:
+    """onnx adds output_padding to the size that SAME fixes, and drops axes with output_shape."""
+    is_same = call.attributes["auto_pad"].startswith("SAME")
+    return is_same or bool(call.attributes.get("output_shape"))
+
+
+def _transposed_shape(call: Call) -> Shape | None:
+    data, kernel = call.input(0).shape, call.input(1).shape
+    if data is None or not _is_sized_by_attributes(call):
+        return None
+    rank = len(data) - 2
+    filters = symbols.multiply(kernel[1] if kernel else None, call.attributes["group"])
+    if asked := call.attributes.get("output_shape"):
+        return (data[0], filters, *asked[-rank:])
+    strides = call.attributes.get("strides") or (1,) * rank
+    # Where the kernel is narrower than the stride, runtimes give less than the spec's product.
+    sizes = (
+        None if full is None or not isinstance(size, int) or full < size * stride else size * stride
+        for size, stride, full in zip(data[2:], strides, _unpadded_sizes(call), strict=True)
+    )
+    return (data[0], filters, *sizes)
+
+
+def _unpadded_sizes(call: Call) -> list[int | None]:
+    """The size of a ConvTranspose's output on each spatial axis, before padding is cut off."""
+    sizes = (call.input(0).shape or ())[2:]
+    rank = len(sizes)
+    kernel = (call.input(1).shape or (None,) * (rank + 2))[2:]
+    strides, dilations = (call.attributes.get(n) or (1,) * rank for n in ("strides", "dilations"))
+    extra = call.attributes.get("output_padding") or (0,) * rank
+    return [
+        stride * (size - 1) + (taps - 1) * dilation + 1 + more
+        if isinstance(size, int) and isinstance(taps, int)
+        else None
+        for size, taps, stride, dilation, more in zip(
+            sizes, kernel, strides, dilations, extra, strict=True
+        )
+    ]
+
+
+def _out_of_reach(call: Call) -> str | None:
+    full = _unpadded_sizes(call)
+    asked = (call.attributes.get("output_shape") or ())[-len(full) :]
+    strides = call.attributes.get("strides") or (1,) * len(full)
+    for size, most, stride in zip(asked, full, strides, strict=False):
+        # Less than a stride is the output_padding that the node could have had.
+        if most is not None and size >= most + stride:
+            facts = f"{call.quote('output_shape')} and {call.describe(0)}"
+            return f"{facts}: without any padding, the size is only {most}"
+    return None
+
+
 _windowed = partial(define, attributes=_WINDOW)
 
 _windowed("Conv", *_convolution("X", "W"), adapters={0: _modest}, reads_contents="never")
@@ -145,6 +205,15 @@ _windowed(
     Holds("W[0] % group == 0", "{W[0]} channels do not divide into {group} groups"),
     Let(filters="W[1] * group"),
     Shapes(B="[filters]"),
+    Holds(
+        "len(output_shape) in (0, len(spatial), len(X))",
+        "output_shape must have a size for each of the {len(spatial)} spatial axes",
+        rule=ATTRIBUTE_VALUE,
+    ),
+    at_least(0, "output_shape"),
+    doubts=_out_of_reach,
+    shape=_transposed_shape,
+    bypasses_onnx=_is_sized_by_attributes,
 )
 define(
     "CausalConvWithState",
@@ -158,6 +227,7 @@ _windowed(
     *image("X"),
     *_per_axis(),
     adapters={0: _modest},
+    doubts=_padded_twice,
     contested_axes=_windows_in_padding,
 )
 define("GlobalAveragePool GlobalLpPool GlobalMaxPool", rank_at_least(2, "X"))

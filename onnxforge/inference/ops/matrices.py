@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from functools import reduce
 
 from onnxforge.inference.call import Call
+from onnxforge.inference.facts import Dim, Shape, unequal
 from onnxforge.inference.operator_rules import define
-from onnxforge.inference.ops.common import SCALAR, clash, known_shapes, rank_at_least
+from onnxforge.inference.ops.common import SCALAR, broadcast_dim, clash, known_shapes, rank_at_least
 from onnxforge.inference.problems import ATTRIBUTE_VALUE, INDEX_OUT_OF_RANGE, INPUT_COUNT, Problem
 from onnxforge.inference.rows import Holds, Let, Row, Shapes, Within
 from onnxforge.wording import count_of
@@ -57,13 +59,50 @@ def _einsum_sizes(call: Call, terms: list[str]) -> Iterator[Problem]:
         if spare < 0 or (spare and not ellipsis):
             yield clash(call, index, index, f"its rank does not fit the term '{terms[index]}'")
             return
-        labels = [*before, *(f"...[{axis}]" for axis in range(-spare, 0)), *after]
+        labels = _labels(terms[index], len(shape))
+        own: dict[str, Dim] = {}
         for label, size in zip(labels, shape, strict=True):
+            if unequal(own.setdefault(label, size), size):
+                text = f"the sizes of '{label}', {own[label]} and {size}, differ within one term"
+                yield clash(call, index, index, text)
             if isinstance(size, int) and size != 1:
                 first, expected = fixed.setdefault(label, (index, size))
                 if size != expected:
                     text = f"the sizes of '{label}', {expected} and {size}, differ"
                     yield clash(call, first, index, text)
+
+
+def _labels(term: str, rank: int) -> list[str]:
+    """A name for each axis of an input. Those under the ellipsis count from its end."""
+    before, _, after = term.partition("...")
+    spare = rank - len(before) - len(after)
+    return [*before, *(f"...[{axis}]" for axis in range(-spare, 0)), *after]
+
+
+def _sizes_by_label(call: Call) -> dict[str, list[Dim]]:
+    terms = call.attributes["equation"].replace(" ", "").partition("->")[0].split(",")
+    sizes: dict[str, list[Dim]] = {}
+    for index, shape in known_shapes(call):
+        for label, size in zip(_labels(terms[index], len(shape)), shape, strict=True):
+            sizes.setdefault(label, []).append(size)
+    return sizes
+
+
+def _broadcasts(call: Call) -> bool:
+    """onnx takes the first size of a label, although a later input may broadcast it."""
+    return any(1 in sizes and len(set(sizes)) > 1 for sizes in _sizes_by_label(call).values())
+
+
+def _broadcast_result(call: Call) -> Shape | None:
+    if not _broadcasts(call) or len(known_shapes(call)) < len(call.inputs):
+        return None
+    sizes = _sizes_by_label(call)
+    terms, arrow, result = call.attributes["equation"].replace(" ", "").partition("->")
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in terms if c.isalpha() and terms.count(c) == 1))
+    spare = sum(label.startswith("...") for label in sizes) if "..." in result else 0
+    labels = _labels(result, len(result.replace("...", "")) + spare)
+    return tuple(reduce(broadcast_dim, sizes[label]) for label in labels)
 
 
 define("MatMul", *_matmul("A", "B"))
@@ -86,6 +125,7 @@ define(
     Holds("left == right", _INNER_SIZES_DIFFER),
     Let(product="rows + (B[:1] if transB else B[1:])"),
     Shapes(C="~[*product]"),
+    Shapes(when="opset < 7 and not broadcast", C="[*product]"),
     reads_contents="never",
 )
 define(
@@ -96,5 +136,5 @@ define(
     Shapes(bias="[groups, columns]"),
     Within("group_indices", "0", "groups - 1", "a group", rule=INDEX_OUT_OF_RANGE),
 )
-define("Einsum", check=_einsum)
+define("Einsum", check=_einsum, shape=_broadcast_result, bypasses_onnx=_broadcasts)
 define("Det", rank_at_least(2, "X"), Holds("X[-2] == X[-1]", "the matrices must be square"))

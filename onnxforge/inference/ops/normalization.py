@@ -1,5 +1,7 @@
 """Normalization layers."""
 
+from onnx import TensorProto
+
 from onnxforge.inference.attribute_values import POSITIVE, ElementType, numbers
 from onnxforge.inference.operator_rules import define
 from onnxforge.inference.ops.common import axes_of, input_shape, like_input, rank_at_least
@@ -10,6 +12,7 @@ define(
     "BatchNormalization",
     Let(channels="X[1] if len(X) > 1 else 1", per_channel="not has(spatial) or spatial != 0"),
     Shapes(when="per_channel", **dict.fromkeys(_BATCH_STATISTICS, "[channels]")),
+    Shapes(when="opset >= 7 and not per_channel", **dict.fromkeys(_BATCH_STATISTICS, "[*X[1:]]")),
     shape=input_shape,
     recover=like_input,
     reads_contents="never",
@@ -46,11 +49,11 @@ define(
     attributes={"stash_type": ElementType()},
 )
 define("LpNormalization", axes_of("input"), attributes={"p": numbers(1, 2)}, recover=like_input)
-# onnx forgets the default of axes.
+# onnx forgets the default of axes, and its definition adds a float32 to any other type.
 define(
     "MeanVarianceNormalization",
     axes_of("X", "axes"),
     shape=input_shape,
-    misjudged=lambda call: not call.has("axes"),
+    bypasses_onnx=lambda call: not call.has("axes") or call.input(0).dtype != TensorProto.FLOAT,
 )
 define("LRN", rank_at_least(2, "X"), attributes={"size": POSITIVE}, recover=like_input)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from onnxforge.inference.attribute_values import NOT_NEGATIVE, Allowed, ElementType
+from onnxforge.inference.call import Call
 from onnxforge.inference.operator_rules import define
 from onnxforge.inference.ops.common import SCALAR, axes_of
 from onnxforge.inference.rows import Let, Row, Shapes
@@ -26,6 +27,16 @@ def _quantization(scale: str, zero_point: str) -> list[Row]:
     ]
 
 
+def _one_scale_for_blocks(call: Call) -> str | None:
+    data, scale = call.input(0).shape, call.input(1).shape
+    if not call.attributes.get("block_size") or data is None or scale is None:
+        return None
+    if len(scale) == len(data):
+        return None
+    facts = f"{call.quote('block_size')} and {call.describe(1)}"
+    return f"{facts}: blocks need a scale of the rank of x, so drop block_size"
+
+
 _ATTRIBUTES: Mapping[str, Allowed] = {
     "output_dtype": ElementType(optional=True),
     "precision": ElementType(optional=True),
@@ -36,11 +47,13 @@ define(
     "QuantizeLinear",
     *_quantization("y_scale", "y_zero_point"),
     attributes=_ATTRIBUTES,
+    doubts=_one_scale_for_blocks,
     reads_contents="never",
 )
 define(
     "DequantizeLinear",
     *_quantization("x_scale", "x_zero_point"),
     attributes=_ATTRIBUTES,
+    doubts=_one_scale_for_blocks,
     reads_contents="never",
 )

@@ -34,7 +34,14 @@ define(
     *_AXES_OF_DATA,
 )
 define("ArgMax ArgMin", axes_of("data"))
-define("Softmax LogSoftmax Hardmax", axes_of("input", when="opset >= 11"), recover=like_input)
+define(
+    "Softmax LogSoftmax Hardmax",
+    axes_of("input", when="opset >= 11"),
+    Within(
+        "axis", "-len(input)", "len(input)", "a place to cut the axes of input", when="opset < 11"
+    ),
+    recover=like_input,
+)
 define(
     "CumSum",
     scalars("axis"),

@@ -10,9 +10,16 @@ from onnxforge.inference import symbols
 from onnxforge.inference.attribute_values import FLAG
 from onnxforge.inference.call import Call
 from onnxforge.inference.constant_folding import Sizes, item_array, same_items
-from onnxforge.inference.facts import Dim, Shape, better_dim, unequal
+from onnxforge.inference.facts import Dim, Shape, unequal
 from onnxforge.inference.operator_rules import define
-from onnxforge.inference.ops.common import AXES, at_least, axes_of, distinct_axes, short_vector
+from onnxforge.inference.ops.common import (
+    AXES,
+    at_least,
+    axes_of,
+    broadcast_dim,
+    distinct_axes,
+    short_vector,
+)
 from onnxforge.inference.problems import ATTRIBUTE_VALUE, OPERAND_VALUE, SHAPE_MISMATCH, Problem
 from onnxforge.inference.rows import Holds, Let, Shapes, Within
 
@@ -183,20 +190,12 @@ define(
 )
 
 
-def _broadcast_dim(first: Dim, second: Dim) -> Dim:
-    if first == 1 or second == 1:
-        return second if first == 1 else first
-    if isinstance(first, int) or isinstance(second, int) or first == second:
-        return better_dim(first, second)
-    return None
-
-
 def _expanded(call: Call) -> Shape | None:
     source, target = call.input(0).shape, call.items("shape")
     if source is None or target is None:
         return None
     pairs = zip_longest(reversed(source), reversed(target), fillvalue=1)
-    return tuple(_broadcast_dim(*pair) for pair in pairs)[::-1]
+    return tuple(broadcast_dim(*pair) for pair in pairs)[::-1]
 
 
 def _expanded_items(call: Call, sizes: Sizes) -> Any:

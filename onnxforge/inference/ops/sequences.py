@@ -1,4 +1,4 @@
-"""Operators on sequences of tensors."""
+"""Operators on sequences of tensors, and on optional values."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,6 +17,8 @@ def _position(call: Call, may_append: bool = False) -> Iterator[Problem]:
     if length is None:
         return
     last = length if may_append else length - 1
+    if length == 0 and not may_append and call.integers("position") is None:
+        yield Problem(INDEX_OUT_OF_RANGE, f"{call.label(0)} is empty, so it has no item to take")
     for position in call.integers("position") or ():
         if not -length <= position <= last:
             facts = f"{call.quote('position')} and {call.label(0)} has {count_of(length, 'item')}"
@@ -67,4 +69,17 @@ define(
     Holds("sum(items(split)) == input[axis]", SPLIT_SUM, when="len(split) == 1"),
     outputs=_of_length(_part_count),
 )
-define("ConcatFromSequence", attributes={"new_axis": FLAG})
+
+
+def _not_empty(call: Call) -> Iterator[Problem]:
+    if call.input(0).length == 0:
+        yield Problem(OPERAND_VALUE, f"{call.label(0)} is empty, and must hold something")
+
+
+def _check_element(call: Call) -> Iterator[Problem]:
+    return _not_empty(call) if call.input(0).kind == "optional" else iter(())
+
+
+define("ConcatFromSequence", attributes={"new_axis": FLAG}, check=_not_empty)
+define("Optional", outputs=_of_length(lambda call: None if call.has("input") else 0))
+define("OptionalGetElement", check=_check_element)

@@ -223,6 +223,24 @@ def _padded(call: Call) -> Shape | None:
     return tuple(shape)
 
 
+def _check_padding_source(call: Call) -> Iterator[Problem]:
+    """Every mode but constant copies from the data, which must have enough to copy."""
+    mode, shape, pads = call.attributes["mode"], call.input(0).shape, call.integers("pads")
+    if mode == "constant" or shape is None or not pads:
+        return
+    axes = call.integers("axes") if call.has("axes") else range(len(shape))
+    for axis, before, after in zip(axes or (), pads, pads[len(axes or ()) :], strict=False):
+        size, widest = shape[axis], max(before, after)
+        facts = f"{call.describe(0)}, {call.quote('pads')} and {call.quote('mode')}"
+        if size == 0 and widest > 0:
+            yield Problem(
+                SHAPE_MISMATCH, f"{facts}: axis {axis} is empty, so it has nothing to copy"
+            )
+        elif mode == "reflect" and isinstance(size, int) and widest >= max(size, 1):
+            text = f"axis {axis} has size {size}, so at most {size - 1} can be reflected"
+            yield Problem(SHAPE_MISMATCH, f"{facts}: {text}")
+
+
 def _int64(call: Call, value: ValueFacts) -> ValueFacts:
     """The schema takes int32 too, but onnx reads only int64."""
     return value._replace(dtype=TensorProto.INT64)
@@ -241,6 +259,7 @@ define(
         rule=ATTRIBUTE_VALUE,
     ),
     attributes={"mode": words("constant reflect edge", since={"wrap": 19})},
+    check=_check_padding_source,
     shape=_padded,
     adapters={3: _int64},
     misjudged=lambda call: call.has("axes") and call.input(3).dtype != TensorProto.INT64,

@@ -1,5 +1,7 @@
 """Operators on strings and tokens."""
 
+import re
+
 from onnxforge.inference.attribute_values import NOT_NEGATIVE, POSITIVE, words
 from onnxforge.inference.call import Call
 from onnxforge.inference.facts import ValueFacts
@@ -8,6 +10,12 @@ from onnxforge.inference.ops.common import open_size_in
 from onnxforge.inference.problems import ATTRIBUTE_VALUE
 from onnxforge.inference.rows import Holds, Shapes
 
+# Quoted text, an escape, a class of characters, a look-around, or any one character.
+_PATTERN_TOKEN = re.compile(
+    r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*+\]|\(\?<?[=!]|.", re.DOTALL
+)
+_NOT_IN_RE2 = ("(?=", "(?!", "(?<=", "(?<!")
+
 
 def _one_row(call: Call, value: ValueFacts) -> ValueFacts:
     """onnx refuses a symbol for the size that must be 1."""
@@ -15,6 +23,19 @@ def _one_row(call: Call, value: ValueFacts) -> ValueFacts:
     return value._replace(shape=(1, shape[1])) if len(shape) == 2 else value
 
 
+def _unbalanced(call: Call) -> str | None:
+    """Find the faults of a pattern that do not depend on the dialect."""
+    pattern, depth = call.attributes.get("pattern") or "", 0
+    for token in _PATTERN_TOKEN.findall(pattern):
+        depth += {"(": 1, ")": -1}.get(token, 0)
+        if depth < 0 or token in ("[", "\\"):
+            return f"{call.quote('pattern')}: it has a stray {token}"
+        if token in _NOT_IN_RE2:
+            return f"{call.quote('pattern')}: RE2, whose syntax the spec asks for, has no {token}"
+    return f"{call.quote('pattern')}: a ( is not closed" if depth else None
+
+
+define("RegexFullMatch", doubts=_unbalanced)
 define(
     "StringNormalizer",
     Shapes(X="[words] | [1, words]"),
