@@ -26,6 +26,7 @@ AREAS = (
     "runtimes",
     "validate",
     "mutants",
+    "deployed",
     "planted",
     "generator",
     "weights",

@@ -52,9 +52,10 @@ def _is_its_own_operator(finding: Finding, node: Node | None, outline: Outline) 
 
 
 def _is_its_own_domain(finding: Finding, node: Node | None, outline: Outline) -> bool:
-    if node is None or node.body.root.function:
-        return False
-    return node.domain in onnxruntime_operators.DOMAINS
+    is_of_model = finding.graph in (None, outline.main.path)  # A function needs its own imports.
+    return is_of_model and any(
+        quoted(name) in finding.message for name in onnxruntime_operators.DOMAINS
+    )
 
 
 def _is_of_a_result(finding: Finding, node: Node | None, outline: Outline) -> bool:

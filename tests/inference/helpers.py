@@ -85,7 +85,9 @@ class Node:
 
 
 def node(op, *specs, opset=21, outputs=1, domain="", **attributes):
-    names = ["" if isinstance(s, str) and not s else "abcdefghi"[i] for i, s in enumerate(specs)]
+    names = [
+        "" if isinstance(s, str) and not s else "abcdefghijklm"[i] for i, s in enumerate(specs)
+    ]
     results = [f"y{index}" for index in range(outputs)]
     proto = helper.make_node(op, names, results, domain=domain, **attributes)
     return Node(proto, specs, {domain: opset})

@@ -147,7 +147,8 @@ def _transposed_shape(call: Call) -> Shape | None:
 def _unpadded_sizes(call: Call) -> list[int | None]:
     """The size of a ConvTranspose's output on each spatial axis, before padding is cut off."""
     sizes = (call.input(0).shape or ())[2:]
-    rank = len(sizes)
+    if not (rank := len(sizes)):
+        return []
     kernel = (call.input(1).shape or (None,) * (rank + 2))[2:]
     strides, dilations = (call.attributes.get(n) or (1,) * rank for n in ("strides", "dilations"))
     extra = call.attributes.get("output_padding") or (0,) * rank

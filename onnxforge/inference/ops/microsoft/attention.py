@@ -95,7 +95,7 @@ define_microsoft(
     Shapes(
         bias="[2 * hidden + value_hidden]",
         past_key="[batch, num_heads, past_length, head_size]",
-        past_value="[batch, num_heads, past_length, _]",
+        past_value="[batch, num_heads, past_length, value_hidden // num_heads]",
         key_padding_mask="[_] | [batch, _] | [batch, length, _]",
     ),
     _BIAS,
@@ -109,9 +109,11 @@ def _grouped_shapes(call: Call) -> list[Shape | None]:
     batch, length, width = (size_of(call, "query", axis) for axis in range(3))
     head_size = symbols.divide(width, heads if call.has("key") else heads + 2 * kv_heads)
     # The cache grows to the total length, unless it is a buffer with room to spare.
-    past, total = size_of(call, "past_key", 2), (call.items("total_sequence_length") or [None])[0]
-    grows = isinstance(past, int) and isinstance(total, int)
-    kept = max(past, total) if grows and not call.attributes["sliding_window_cache"] else None  # type: ignore[type-var]
+    past = size_of(call, "past_key", 2) if call.has("past_key") else 0
+    total = (call.items("total_sequence_length") or [None])[0]
+    kept = max(past, total) if isinstance(past, int) and isinstance(total, int) else None
+    if call.attributes["sliding_window_cache"]:
+        kept = None
     stored = size_of(call, "past_key", 3) if call.has("kv_cache_bit_width") else head_size
     cache = (batch, kv_heads, kept, stored)
     return [(batch, length, symbols.multiply(heads, head_size)), cache, cache]
