@@ -23,7 +23,8 @@ lint: .venv/.dev
 generate: .venv/.dev
 	$(BIN)/python -m scripts.generate
 
-benchmarks: .venv/.dev .venv-transformers4/.ready
+benchmarks: .venv/.dev .venv-transformers4/.ready .venv-mobius/.ready
+	ONNXFORGE_MOBIUS_PYTHON=$(CURDIR)/.venv-mobius/bin/python \
 	ONNXFORGE_OPTIMUM_PYTHON=$(CURDIR)/.venv-transformers4/bin/python $(BIN)/python -m benchmarks --write
 
 .venv/.core: pyproject.toml
@@ -44,4 +45,12 @@ NO_DEPS_4 := timm==1.0.32
 	$(@D)/bin/pip install -q torch==2.13.0
 	$(@D)/bin/pip install -q -r $< -e '.[runtime]'
 	$(if $(NO_DEPS_$*),$(@D)/bin/pip install -q --no-deps $(NO_DEPS_$*))
+	touch $@
+
+# A peer in the benchmarks. It finds torch and transformers in the other environment.
+SITE_PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
+.venv-mobius/.ready: .venv-transformers5/.ready
+	$(PYTHON) -m venv $(@D)
+	$(<D)/bin/python $(SITE_PACKAGES) > "$$($(@D)/bin/python $(SITE_PACKAGES))/torch.pth"
+	$(@D)/bin/pip install -q mobius-onnx==0.1.0
 	touch $@

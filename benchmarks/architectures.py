@@ -1,9 +1,11 @@
 """Each build and export is a fresh process, as a CI job would start it.
 
 optimum exports a tiny Llama from a local folder that has the same settings as ours, with its
-validation off and no download. It runs in the Python that `ONNXFORGE_OPTIMUM_PYTHON` names. The
-large model has the settings of Llama 3.2 1B, with its head untied so that a matrix of 500 MiB has
-to be transposed on the way.
+validation off and no download. It runs in the Python that `ONNXFORGE_OPTIMUM_PYTHON` names.
+mobius-onnx 0.1.0 builds the same folder, in the Python that `ONNXFORGE_MOBIUS_PYTHON` names. The
+build of many architectures has those that optimum tests itself with, and so leaves out the thirteen
+recent ones. The large model has the settings of Llama 3.2 1B, with its head untied so that a matrix
+of 500 MiB has to be transposed on the way.
 """
 
 import json
@@ -43,10 +45,14 @@ _LARGE = {
     "tie_word_embeddings": False,
 }
 _MEMORY_MIB = 500
+_RECENT = (
+    *("deepseek_v3", "dinov2", "gemma2", "gemma3_text", "gpt_oss", "lfm2", "mamba", "mixtral"),
+    *("modernbert", "phi3", "qwen3", "qwen3_moe", "siglip"),
+)
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
-    """Cold builds beside optimum's export, then the memory of a large build."""
+    """Cold builds beside optimum and mobius-onnx, then the memory of a large build."""
     yield from _cold_builds(scratch)
     yield from _large_builds(scratch)
 
@@ -58,12 +64,17 @@ def _build(target: str, out: Path, *options: str, repeat: int = 3) -> Usage:
     return measure(command, repeat=repeat, before=clear, env={"PYTHONDONTWRITEBYTECODE": ""})
 
 
+def _python_with(package: str, variable: str) -> str:
+    if not os.environ.get(variable):
+        raise RuntimeError(f"set {variable} to a Python that has {package}")
+    return os.environ[variable]
+
+
 def _cold_builds(scratch: Path) -> Iterator[Figure]:
-    interpreter = os.environ.get("ONNXFORGE_OPTIMUM_PYTHON")
-    if not interpreter:
-        raise RuntimeError("set ONNXFORGE_OPTIMUM_PYTHON to a Python that has optimum-onnx")
+    interpreter = _python_with("optimum-onnx", "ONNXFORGE_OPTIMUM_PYTHON")
+    mobius = _python_with("mobius-onnx", "ONNXFORGE_MOBIUS_PYTHON")
     one = _build("arch/llama", scratch / "one")
-    every = _build("arch/*", scratch / "every")
+    every = _build("arch/*", scratch / "every", *(f"--exclude=arch/{name}" for name in _RECENT))
     count = len(list((scratch / "every/arch").iterdir()))
     saved = scratch / "saved"
     subprocess.run(
@@ -80,8 +91,21 @@ def _cold_builds(scratch: Path) -> Iterator[Figure]:
         "at least 5 times as fast",
         export.cpu >= 5 * one.cpu,
     )
+    peer = measure(
+        [mobius, "-m", "mobius", "build", "--config", saved, scratch / "mobius"],
+        before=partial(shutil.rmtree, scratch / "mobius", ignore_errors=True),
+        env={"HF_HUB_OFFLINE": "1"},
+    )
     yield Figure(
-        f"Build all {count} architectures",
+        "Build a tiny Llama",
+        one,
+        f"mobius-onnx's build: {peer}",
+        f"{peer.cpu / one.cpu:.1f} times as fast",
+        "at least 10 times as fast",
+        peer.cpu >= 10 * one.cpu,
+    )
+    yield Figure(
+        f"Build optimum's {count} architectures",
         every,
         f"optimum's export of one: {export}",
         f"as long as {every.cpu / export.cpu:.2f} exports",
