@@ -29,6 +29,7 @@ AREAS = (
     "deployed",
     "planted",
     "generator",
+    "fuzz_planted",
     "weights",
     "bundles",
     "architectures",

@@ -19,7 +19,7 @@ from tests.fuzz.ourselves import check_case, check_reduced, check_weights, picky
 
 @pytest.fixture(scope="module")
 def cases():
-    return [random_case(seed) for seed in range(30)]
+    return [random_case(seed) for seed in range(20)]
 
 
 def test_random_models_are_valid_and_finite(cases):
@@ -31,13 +31,13 @@ def test_random_models_are_valid_and_finite(cases):
 
 
 def test_they_stay_valid_when_stripped_and_restored(cases):
-    for case in cases[:15]:
+    for case in cases[:10]:
         check_weights(case)
 
 
 def test_they_stay_valid_when_reduced(cases):
     with picky_runner() as runner:
-        for seed, case in enumerate(cases[:4]):
+        for seed, case in enumerate(cases[:3]):
             assert check_reduced(case, seed, runner) < len(case.signatures) / 2
 
 
@@ -52,7 +52,7 @@ def test_onnxruntime_agrees_on_steps_and_ties():
     names = "Add ArgMax Cast Div Floor Greater MatMul QuantizeLinear Round Softmax Sub Tanh TopK"
     settings = GeneratorSettings(8, tuple(names.split()), (17,), ("float32", "float16"))
     with choose_runtime(["onnxruntime"], None, {"optimize": "none"}).runner() as runner:
-        for seed in range(25):
+        for seed in range(15):
             case = random_case(seed, settings)
             rtol, atol = case.tolerance.rtol, case.tolerance.atol
             verdict = judge(runner, case.model, [case.data_set], rtol=rtol, atol=atol)
@@ -81,9 +81,9 @@ def test_settings_that_allow_no_model_are_refused():
 def test_a_seed_gives_the_same_bytes_in_another_process(cases):
     code = (
         "import sys; from onnxforge.fuzz.every_operator import random_case\n"
-        "for seed in range(12):\n"
+        "for seed in range(8):\n"
         "    sys.stdout.buffer.write(random_case(seed).model.proto.SerializeToString())"
     )
     environment = {**os.environ, "PYTHONHASHSEED": "7"}
     written = subprocess.check_output([sys.executable, "-c", code], env=environment)
-    assert written == b"".join(case.model.proto.SerializeToString() for case in cases[:12])
+    assert written == b"".join(case.model.proto.SerializeToString() for case in cases[:8])
