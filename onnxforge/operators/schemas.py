@@ -44,8 +44,13 @@ class Formal:
     @cached_property
     def dtypes(self) -> tuple[int, ...]:
         """The element types that it may have as a tensor, by number."""
-        names = (text[len("tensor(") : -1] for text in self.types if text.startswith("tensor("))
-        return tuple(sorted(TensorProto.DataType.Value(name.upper()) for name in names))
+        return _tensor_dtypes(self.types)
+
+
+@cache
+def _tensor_dtypes(types: frozenset[str]) -> tuple[int, ...]:
+    names = (text[len("tensor(") : -1] for text in types if text.startswith("tensor("))
+    return tuple(sorted(TensorProto.DataType.Value(name.upper()) for name in names))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -89,6 +94,9 @@ def find_operator(op_type: str, domain: str, opset: int) -> Operator | None:
         schema = defs.get_schema(op_type, min(opset, NEWEST_OPSETS[domain]), domain)
     except defs.SchemaError:
         return None
+    # All the opsets of one version share it, and so share what is cached by operator.
+    if opset != schema.since_version:
+        return find_operator(op_type, domain, schema.since_version)
     return _operator(schema)
 
 
