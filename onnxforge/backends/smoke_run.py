@@ -1,6 +1,6 @@
 """Finds out whether a runtime runs a model, without blaming the model for our choice of data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxforge.backends.protocol import RunResult
@@ -24,6 +24,8 @@ class Trial:
     """The node that the runtime blames, if it names one."""
     data_sets: tuple[DataSet, ...] = ()
     """The runs' inputs and outputs, if they were asked for."""
+    refusal: str = ""
+    """The runtime's own words, if it failed while loading the model."""
 
 
 def try_model(
@@ -49,7 +51,7 @@ def try_model(
                     used = f" (inputs: {inputs.describe()})" if inputs.values else ""
                     return _failed(model, result, runner.describe(result) + used)
                 if fetch:
-                    outputs = dict(zip(names, result.outputs, strict=True))
+                    outputs = dict(zip(names, result.outputs, strict=len(set(names)) == len(names)))
                     data_sets.append(DataSet(inputs.values, outputs))
         except NoInputsError as error:
             if loading.ok:
@@ -57,6 +59,14 @@ def try_model(
     if not loading.ok:
         return _failed(model, loading, runner.describe(loading))
     return Trial("ok", data_sets=tuple(data_sets))
+
+
+def replay(model: Model, runner: Runner, data_sets: Sequence[DataSet]) -> Trial:
+    """Load an unedited model, and run it on inputs that are known to suit it."""
+    with runner.loaded(model, from_file=True) as result:
+        for data_set in data_sets:
+            result = runner.run(data_set.inputs, fetch=False) if result.ok else result
+    return Trial("ok") if result.ok else _failed(model, result, runner.describe(result))
 
 
 def _first_success(
@@ -78,4 +88,5 @@ def _failed(model: Model, result: RunResult, message: str) -> Trial:
     names = {node.name for scope in scopes(model.proto) for node in scope.body.node}
     node = next((name for name in reversed(result.nodes) if name in names), None)
     failed = "run-failed" if result.stage == "run" else "load-failed"
-    return Trial(failed if result.status == "error" else result.status, message, node)
+    status = failed if result.status == "error" else result.status
+    return Trial(status, message, node, refusal=result.cause if result.stage == "load" else "")

@@ -30,7 +30,8 @@ def as_text(reports: Sequence[Report], *, only_failures: bool = False) -> str:
         if only_failures and report.passed:
             continue
         findings = report.failures if only_failures else _worth_showing(report)
-        details = [*finding_lines(findings), *_missing_lines(report)]
+        ran_at = [] if only_failures else _size_lines(report)
+        details = [*ran_at, *finding_lines(findings), *_missing_lines(report)]
         verdict = style(_verdict(report), "green" if report.passed else "red")
         lines += [f"{style(printable(report.path or ''), 'bold')}: {verdict}", *details]
         if details and len(reports) > 1:
@@ -84,6 +85,11 @@ def finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
     for rule, count in seen.items():
         if count > _SHOWN_PER_WARNING:
             yield f"... and {count - _SHOWN_PER_WARNING:,} more of {rule}; --json lists them all"
+
+
+def _size_lines(report: Report) -> list[str]:
+    runs = (", ".join(f"{axis}={size}" for axis, size in sizes.items()) for sizes in report.ran_at)
+    return [f"  ran at {printable(sizes)}" for sizes in runs]
 
 
 def _missing(report: Report) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxforge.cli import console, reports
-from onnxforge.cli.options import ExternalDataDir, Json, Quiet, ReportFile, Seed
+from onnxforge.cli.options import ExternalDataDir, Inputs, Json, Quiet, ReportFile, Seed
 from onnxforge.errors import ForgeError
 
 if TYPE_CHECKING:
@@ -64,7 +64,11 @@ Expect = Annotated[
 ]
 Ignore = Annotated[
     list[str] | None,
-    typer.Option("--ignore", metavar="RULE", help="Leave a rule out. Repeatable."),
+    typer.Option(
+        "--ignore",
+        metavar="RULE[@NODE]",
+        help="Leave a rule out, or waive it at a node. Repeatable.",
+    ),
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")]
 ReportFormat = Annotated[
@@ -79,6 +83,7 @@ TimeLimit = Annotated[
 def validate(
     paths: Paths,
     run: Run = False,
+    inputs: Inputs = None,
     input_shapes: InputShapesOption = None,
     dims: Dims = None,
     target: TargetRuntime = None,
@@ -105,6 +110,7 @@ def validate(
     from onnxforge.validation.dims import parse_dims
     from onnxforge.validation.input_shapes import parse_input_shapes
     from onnxforge.validation.validator import ValidationSettings
+    from onnxforge.validation.waivers import check_waivers
 
     if as_json and form not in (None, Format.JSON):
         raise ForgeError(f"--json and --format {form} ask for different reports: give one")
@@ -113,7 +119,7 @@ def validate(
             raise ForgeError(f"{path} is no file: give --input-shapes again for each input")
     shapes = parse_input_shapes(input_shapes or ())
     settings = ValidationSettings(
-        frozenset(ignore or ()),
+        check_waivers(ignore or ()),
         strict,
         shapes,
         run,
@@ -122,6 +128,7 @@ def validate(
         external_data_dir,
         target,
         parse_dims(dims or ()),
+        inputs,
     )
     results = validate_files(paths, settings, expect or (), report_file=output, warn=console.warn)
     _deliver(results, Format.JSON if as_json else form or Format.TEXT, output, quiet=quiet)

@@ -78,6 +78,8 @@ class Entry:
     """Files that an earlier build wrote under this name, remembered until they are pruned."""
     cases: tuple[Case, ...] = ()
     """One for each model file, if it was built with test data by a release after 0.1."""
+    ignore: tuple[str, ...] = ()
+    """The findings that its recipe waives, each as `RULE` or `RULE@NODE`."""
 
     def to_json(self) -> dict[str, object]:
         """The entry as the index stores it."""
@@ -85,6 +87,8 @@ class Entry:
             "files": dict(sorted(self.files.items())),
             "expect": [expectation.to_json() for expectation in self.expect],
         }
+        if self.ignore:
+            stored["ignore"] = list(self.ignore)
         if self.stale:
             stored["stale"] = sorted(self.stale)
         if self.cases:
@@ -94,7 +98,7 @@ class Entry:
     def keeping(self, files: Mapping[str, str], stale: Iterable[str]) -> Entry:
         """This entry with fewer files, and without the cases whose model is gone."""
         cases = tuple(case for case in self.cases if case.model in files)
-        return Entry(files, self.expect, tuple(sorted(stale)), cases)
+        return Entry(files, self.expect, tuple(sorted(stale)), cases, self.ignore)
 
 
 @dataclass(frozen=True)
@@ -189,7 +193,8 @@ def _parse_entry(name: str, stored: object) -> Entry:
         expect.append(Expectation(rule, item.get("node")))
     stale = _strings(fields, "stale", name)
     cases = _checked(fields.get("cases", []), list, f'"cases" of {name!r}')
-    return Entry(files, tuple(expect), stale, tuple(parse_case(name, case) for case in cases))
+    parsed = tuple(parse_case(name, case) for case in cases)
+    return Entry(files, tuple(expect), stale, parsed, _strings(fields, "ignore", name))
 
 
 def parse_case(name: str, stored: object) -> Case:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from onnxforge.recipes.signature import source_file
 from onnxforge.recipes.tracebacks import definition_of, describe_exception
 from onnxforge.system.abrupt_exit import abrupt_exit_raises
 from onnxforge.validation import Finding, Report, check_expectations, validate
+from onnxforge.validation.waivers import check_waivers
 
 Reports = Mapping[str, Report]
 
@@ -61,14 +63,14 @@ def _older_target(recipe: Recipe, settings: Settings) -> str | None:
 def _judge(product: Product, recipe: Recipe) -> Reports:
     try:
         check_expectations(product.expect)
+        check_waivers(product.ignore)
     except ForgeError as error:
         raise BuildError(_at_definition(str(error), recipe)) from error
-    reports = {
-        name: validate(model, expect=product.expect) for name, model in product.models.items()
-    }
+    check = partial(validate, expect=product.expect, ignore=product.ignore)
+    reports = {name: check(model) for name, model in product.models.items()}
     for name in product.files:
         if name == MAIN or name.lower().endswith(".onnx"):
-            reports[name] = validate(_model_from_bytes(name, product), expect=product.expect)
+            reports[name] = check(_model_from_bytes(name, product))
     if product.expect and not reports:
         raise BuildError(_at_definition("it expects errors, but makes no model", recipe))
     for name, report in reports.items():

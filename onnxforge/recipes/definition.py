@@ -43,6 +43,7 @@ class Recipe:
     """The file and line of the call of `case` or `derive` that made it."""
     known_operators: frozenset[str] | None = field(default=None, repr=False)
     """The operators of its model, where they are known without running the function."""
+    ignore: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def parameters(self) -> Mapping[str, RecipeParameter]:
@@ -126,6 +127,7 @@ def recipe(
     name: str | None = None,
     summary: str | None = None,
     expect: Expected = (),
+    ignore: Expected = (),
     ir_version: int | None = None,
     external_data: str | bool = False,
     folder: bool = False,
@@ -141,6 +143,7 @@ def recipe(
     name: str | None = None,
     summary: str | None = None,
     expect: Expected = (),
+    ignore: Expected = (),
     ir_version: int | None = None,
     external_data: str | bool = False,
     folder: bool = False,
@@ -156,6 +159,7 @@ def recipe(
         name: The model's name, by default the function's. Slashes make folders.
         summary: One line for `list`, by default the first paragraph of the docstring.
         expect: Exactly the errors that the model has, each as `RULE` or `RULE@NODE`.
+        ignore: Findings to waive, in the same form. The model then counts as valid.
         ir_version: The IR version, by default the lowest that the model allows.
         external_data: Store the weights beside the model: True, or the name of the file.
         folder: The recipe makes the folder `name/`, and not the file `name.onnx`.
@@ -185,6 +189,7 @@ def recipe(
             external_data=external_data,
             folder=folder,
             requires=modules,
+            ignore=tuple(map(str, parse_expected(ignore))),
         )
 
     return decorate if function is None else decorate(function)

@@ -30,7 +30,7 @@ def make(recipe: Recipe, parameters: Mapping[str, object], settings: Settings) -
         _require(module)
     arguments = _arguments(recipe, parameters)
     home = _folder_of(source_file(recipe.function))
-    product = Product(source_folder=home, data_dir=settings.external_data_dir)
+    product = Product(ignore=recipe.ignore, source_folder=home, data_dir=settings.external_data_dir)
     context = Context(recipe, settings, product, functools.partial(_make_other, settings))
     graph = context.graph() if recipe.signature.graph else None
     handed = {recipe.signature.graph: graph, recipe.signature.context: context}

@@ -51,6 +51,7 @@ class Product:
     """The models and files of one recipe, by their names beside the model."""
 
     expect: tuple[Expectation, ...] = ()
+    ignore: tuple[str, ...] = ()
     models: dict[str, Model] = field(default_factory=dict)
     files: dict[str, Payload] = field(default_factory=dict)
     graphs: dict[str, Any] = field(default_factory=dict)

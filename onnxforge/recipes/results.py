@@ -45,6 +45,8 @@ class RecipeResult:
     """With test data, one for each model file."""
     notes: tuple[str, ...] = ()
     """What a check found that a new build would add to the entry of an earlier release."""
+    ignore: tuple[str, ...] = ()
+    """The findings that its recipe waives."""
 
     def to_json(self) -> dict[str, object]:
         """The result as `build --json` gives it."""

@@ -66,6 +66,7 @@ def run_job(
                 "built",
                 folder / layout.path,
                 expect=product.expect,
+                ignore=product.ignore,
                 warnings=warnings,
                 caveats=tuple(product.caveats),
                 cases=tuple(layout.cases),
@@ -122,7 +123,7 @@ def check(folder: Path, index: Index, result: RecipeResult, artifacts: list[Arti
         notes = [f"a new build would add {path}" for path in sorted(added)]
     files, lines = find_drift(folder, artifacts, is_older=is_older)
     if not lines:
-        lines = list(index_drift(entry, result.expect, files, artifacts))
+        lines = list(index_drift(entry, result.expect, files, artifacts, result.ignore))
     if not lines and entry and not is_older:
         lines = list(case_drift(entry.cases, result.cases))
     status: Status = "drifted" if lines else "unchanged"

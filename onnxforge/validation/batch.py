@@ -11,7 +11,7 @@ from pathlib import Path
 from onnxforge import progress
 from onnxforge.errors import ForgeError, file_errors
 from onnxforge.model import Model
-from onnxforge.model.index import INDEX_NAME, Expectation, read_index
+from onnxforge.model.index import INDEX_NAME, Entry, Expectation, read_index
 from onnxforge.model.writer import refuse_to_change_input
 from onnxforge.validation.dims import axis_names
 from onnxforge.validation.expectations import check_expectations
@@ -20,6 +20,7 @@ from onnxforge.validation.input_shapes import input_names
 from onnxforge.validation.report import Report
 from onnxforge.validation.rules.reading import UNREADABLE_FILE
 from onnxforge.validation.validator import ValidationSettings, judge, read
+from onnxforge.validation.waivers import check_waivers
 from onnxforge.wording import suggest
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
@@ -33,6 +34,7 @@ class FileToValidate:
     expected: tuple[Expectation, ...] = ()
     obstacle: str | None = None
     """Why it cannot be read, if the search has shown that already."""
+    ignore: tuple[str, ...] = ()
 
 
 def validate_files(
@@ -89,22 +91,22 @@ def _search(folder: Path) -> Iterator[FileToValidate]:
                 path = Path(parent, name)
                 whole = Path(os.path.abspath(path))
                 indexes = (listed(above) for above in whole.parents)
-                expected = next((index[whole] for index in indexes if whole in index), ())
+                entry = next((index[whole] for index in indexes if whole in index), Entry({}))
                 # Reading a pipe that merely lies in the folder would wait for ever.
                 special = os.path.exists(path) and not os.path.isfile(path)
-                yield FileToValidate(
-                    path, expected, "it is not a regular file" if special else None
-                )
+                obstacle = "it is not a regular file" if special else None
+                yield FileToValidate(path, entry.expect, obstacle, entry.ignore)
     for failure in failures:
         yield FileToValidate(
             Path(failure.filename), obstacle=f"cannot list the folder: {failure.strerror}"
         )
 
 
-def _listed_in(folder: Path) -> dict[Path, tuple[Expectation, ...]]:
+def _listed_in(folder: Path) -> dict[Path, Entry]:
     if not os.path.isfile(folder / INDEX_NAME):
         return {}
-    return {folder / name: expect for name, expect in read_index(folder).expectations().items()}
+    entries = read_index(folder).models.values()
+    return {folder / name: entry for entry in entries for name in entry.files}
 
 
 def _absent_models(folder: Path) -> list[Path]:
@@ -138,6 +140,8 @@ def _validate_each(
                     if len(files) > 1
                     else settings
                 )
+                if file.ignore:
+                    suited = replace(suited, ignore=suited.ignore | check_waivers(file.ignore))
                 reports.append(judge(subject, file.expected, suited, runtime))
             except ForgeError as error:
                 if len(files) == 1:

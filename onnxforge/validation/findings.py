@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -72,6 +73,11 @@ class Finding:
     def expectation(self) -> Expectation:
         """The expectation that declares this finding."""
         return Expectation(self.rule, self.node)
+
+    def is_waived(self, waivers: Collection[str]) -> bool:
+        """Whether `waivers` has its rule, or `RULE@NAME` with its node, or else with its tensor."""
+        name = self.tensor if self.node is None else self.node
+        return self.rule in waivers or (name is not None and f"{self.rule}@{name}" in waivers)
 
     def to_json(self) -> dict[str, str | bool | None]:
         """Return the finding as the JSON report gives it."""

@@ -8,13 +8,13 @@ from contextlib import suppress
 from onnxforge.backends.runner import Runner
 from onnxforge.errors import ForgeError
 from onnxforge.inference import ValueFacts
-from onnxforge.model import Model
+from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.edits import GraphEdits, keep_in_order, remove_entries
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.model.walk import tensors
 from onnxforge.tensors.encoding import element_count
 
-MAX_COPIED_BYTES = 2**28
+_MAX_COPIED_BYTES = 2**28
 _LARGE_ELEMENTS = 2**16
 
 
@@ -43,8 +43,11 @@ def refused_node(model: Model, runner: Runner, cause: str) -> Node | None:
 def is_cheap_to_copy(model: Model) -> bool:
     """Tell whether the model, with its external data, may be written out several times."""
     external = (site.tensor for site in tensors(model.proto) if site.tensor.external_data)
-    size = model.serialized().size + sum(model.payload(tensor).size for tensor in external)
-    return size <= MAX_COPIED_BYTES
+    try:
+        size = model.serialized().size + sum(model.payload(tensor).size for tensor in external)
+    except ExternalDataError:
+        return False
+    return size <= _MAX_COPIED_BYTES
 
 
 def _without_large_weights(model: Model) -> Model | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from onnxforge.model.index import Expectation
 from onnxforge.validation.expectations import Mismatch, match_expectations
@@ -22,6 +23,8 @@ class Report:
     """Whether onnxruntime loaded and ran the model; None if that was not tried."""
     expected: tuple[Expectation, ...] = ()
     strict: bool = False
+    ran_at: tuple[Mapping[str, int], ...] = field(default=(), hash=False)
+    """The sizes of the open axes in each run that succeeded. An unnamed axis is `input[axis]`."""
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -81,6 +84,7 @@ class Report:
             "path": self.path,
             "valid": self.valid,
             "runs": self.runs,
+            "ran_at": [dict(sizes) for sizes in self.ran_at],
             "passed": self.passed,
             "findings": [finding.to_json() for finding in self.findings],
             "expected": [expectation.to_json() for expectation in self.expected],

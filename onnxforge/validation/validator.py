@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, get_args
@@ -22,14 +22,14 @@ from onnxforge.validation.findings import Finding, Severity, make_finding
 from onnxforge.validation.input_shapes import InputShapes, fixed_inputs
 from onnxforge.validation.phases import static_findings
 from onnxforge.validation.report import Report
-from onnxforge.validation.rule_registry import rule_named
 from onnxforge.validation.rules.reading import NOT_A_MODEL
-from onnxforge.validation.rules.running import check_run
 from onnxforge.validation.target import check_target, for_onnxruntime
+from onnxforge.validation.waivers import check_waivers
 from onnxforge.wording import describe_size
 
 if TYPE_CHECKING:
-    from onnxforge.backends.runner import Runner
+    from onnxforge.input_files import InputSource
+    from onnxforge.validation.trial_runs import RunnerPair, RunOutcome
 
 DEFAULT_TIME_LIMIT = 60.0
 
@@ -39,6 +39,7 @@ class ValidationSettings:
     """How to validate, whichever the model."""
 
     ignore: frozenset[str] = frozenset()
+    """As `check_waivers` returns them."""
     strict: bool = False
     input_shapes: InputShapes = field(default_factory=dict)
     run: bool = False
@@ -47,10 +48,11 @@ class ValidationSettings:
     external_data_dir: str | os.PathLike[str] | None = None
     target: str | None = None
     dims: DimSizes = field(default_factory=dict)
+    inputs: InputSource | None = None
 
     def __post_init__(self) -> None:
-        for name in sorted(self.ignore):
-            rule_named(name)
+        if self.inputs is not None and (self.dims or self.input_shapes):
+            raise ForgeError("--inputs fixes every size: give it without --dims and --input-shapes")
         check_target(self.target)
         combinations(self.dims)
         if not 0 < self.time_limit < math.inf:
@@ -58,15 +60,13 @@ class ValidationSettings:
         if self.external_data_dir is not None and not os.path.isdir(self.external_data_dir):
             raise ForgeError(f"{self.external_data_dir}: there is no such folder of external data")
 
-    def runtime(self) -> AbstractContextManager[Runner | None]:
-        """Return the child process that models run in, if they are to be run."""
-        if not self.run:
+    def runtime(self) -> AbstractContextManager[RunnerPair | None]:
+        """Return the child processes that models run in, if they are to be run."""
+        if not self.run and self.inputs is None:
             return nullcontext()
-        from onnxforge.backends.onnxruntime import OnnxRuntimeBackend
-        from onnxforge.backends.runner import Runner, require_installed
+        from onnxforge.validation.trial_runs import open_runners
 
-        require_installed(backend := OnnxRuntimeBackend(), "--run")
-        return Runner(backend, time_limit=self.time_limit)
+        return open_runners(self.time_limit)
 
 
 def validate(
@@ -82,21 +82,21 @@ def validate(
     external_data_dir: str | os.PathLike[str] | None = None,
     target: str | None = None,
     dims: DimSizes | None = None,
+    inputs: InputSource | None = None,
 ) -> Report:
     """Find every independent fault of a model, given as a path, bytes or a ModelProto.
 
     The report passes when the errors are exactly those in `expect`, each `RULE` or `RULE@NODE`.
-    `ignore` leaves rules out, and `strict` fails on warnings too. `input_shapes` fixes the shapes
-    of inputs by name. `run` also loads and runs the model in onnxruntime, on inputs from `seed`;
-    loading and each run may take `time_limit` seconds. With the `target` "onnxruntime", what that
-    accepts against the spec is a warning. `dims` gives sizes to check named axes at, as in
-    `{"batch": [1, 3]}`.
+    `ignore` waives findings in the same form. `strict` fails on warnings too. `input_shapes` fixes
+    the shapes of inputs by name. `run` also loads and runs the model in onnxruntime, on inputs from
+    `seed`; loading and each run may take `time_limit` seconds. With the `target` "onnxruntime",
+    what that accepts against the spec is a warning. `dims` gives sizes to check named axes at, as
+    in `{"batch": [1, 3]}`. `inputs`, a file or a dict of arrays, runs the model on those values.
 
     Bytes that are no model give an invalid report. A file that cannot be read raises ForgeError.
     """
-    ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
     settings = ValidationSettings(
-        ignored,
+        check_waivers(ignore),
         strict,
         input_shapes or {},
         run,
@@ -105,6 +105,7 @@ def validate(
         external_data_dir,
         target,
         dims or {},
+        inputs,
     )
     expected = check_expectations(expect)
     with settings.runtime() as runtime:
@@ -141,22 +142,24 @@ def judge(
     subject: Subject,
     expected: Iterable[Expectation],
     settings: ValidationSettings,
-    runtime: Runner | None,
+    runtime: RunnerPair | None,
 ) -> Report:
     """Check a subject, run it if there is a runtime, and report."""
     model = subject.content
     runs = None if runtime is None else False
+    ran_at: list[Mapping[str, int]] = []
     if isinstance(model, Finding):
         findings = [model]
     else:
         findings = _check(model, settings)
         if runtime is not None:
-            runs, more = _run(model, findings, settings, runtime)
-            findings += more
-    kept = [finding for finding in findings if finding.rule not in settings.ignore]
+            outcome = _run(model, findings, settings, runtime)
+            runs, ran_at = outcome.runs, list(outcome.sizes)
+            findings += outcome.findings
+    kept = [finding for finding in findings if not finding.is_waived(settings.ignore)]
     kept.sort(key=lambda finding: get_args(Severity).index(finding.severity))
-    wanted = tuple(item for item in expected if item.rule not in settings.ignore)
-    return Report(subject.path, tuple(kept), runs, wanted, settings.strict)
+    wanted = tuple(item for item in expected if settings.ignore.isdisjoint([item.rule, str(item)]))
+    return Report(subject.path, tuple(kept), runs, wanted, settings.strict, tuple(ran_at))
 
 
 def _check(model: Model, settings: ValidationSettings) -> list[Finding]:
@@ -174,15 +177,24 @@ def _check(model: Model, settings: ValidationSettings) -> list[Finding]:
 
 
 def _run(
-    model: Model, static: list[Finding], settings: ValidationSettings, runtime: Runner
-) -> tuple[bool | None, list[Finding]]:
-    """Run the model at each of the sizes. Return whether it runs at all of them, and why not."""
+    model: Model, static: list[Finding], settings: ValidationSettings, runtime: RunnerPair
+) -> RunOutcome:
+    """Run the model at each of the sizes. It runs if it does so at all of them."""
+    from onnxforge.input_files import read_inputs
+    from onnxforge.testdata.inputs import InputSpec
+    from onnxforge.validation.trial_runs import RunOutcome, check_run
+
+    values = {} if settings.inputs is None else read_inputs(settings.inputs, model)
     verdicts = []
     findings: list[Finding] = []
+    ran_at: list[Mapping[str, int]] = []
     for sizes in combinations(settings.dims):
-        runs, found = check_run(
-            model, static, runtime, seed=settings.seed, shapes=settings.input_shapes, sizes=sizes
-        )
-        verdicts.append(runs)
-        findings += not_yet_found(found, sizes, findings)
-    return False if False in verdicts else None if None in verdicts else True, findings
+        spec = InputSpec(settings.seed, values, settings.input_shapes, sizes)
+        outcome = check_run(model, static, runtime, spec)
+        verdicts.append(outcome.runs)
+        findings += not_yet_found(list(outcome.findings), sizes, findings)
+        for used in outcome.sizes:
+            if used and used not in ran_at:
+                ran_at.append(used)
+    runs = False if False in verdicts else None if None in verdicts else True
+    return RunOutcome(runs, findings, ran_at)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.index import Expectation
-from onnxforge.validation.findings import Finding
 from onnxforge.validation.rule_registry import rule_named
 
 
@@ -21,9 +20,3 @@ def check_waivers(items: Iterable[Expectation | str]) -> frozenset[str]:
         rule_named(waiver.rule)
         waivers.add(str(waiver))
     return frozenset(waivers)
-
-
-def is_waived(finding: Finding, waivers: Collection[str]) -> bool:
-    """`RULE@NAME` waives the findings at that node, or at that tensor if they have no node."""
-    place = finding.tensor if finding.node is None else finding.node
-    return finding.rule in waivers or (place is not None and f"{finding.rule}@{place}" in waivers)

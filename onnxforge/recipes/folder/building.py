@@ -147,7 +147,8 @@ def _commit(
 def _entries(outcomes: Sequence[Outcome]) -> dict[str, Entry]:
     results = [outcome.result for outcome in outcomes if outcome.result.files]
     return {
-        result.name: Entry(result.files, result.expect, cases=result.cases) for result in results
+        result.name: Entry(result.files, result.expect, cases=result.cases, ignore=result.ignore)
+        for result in results
     }
 
 

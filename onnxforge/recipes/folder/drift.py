@@ -115,6 +115,7 @@ def index_drift(
     expect: tuple[Expectation, ...],
     hashes: Mapping[str, str],
     artifacts: Sequence[Artifact],
+    ignore: tuple[str, ...],
 ) -> Iterator[str]:
     """How the index differs from what a build would put in it."""
     if entry is None:
@@ -122,6 +123,8 @@ def index_drift(
         return
     if entry.expect != expect:
         yield f"{INDEX_NAME}: it expects {_listed(entry.expect)}, now {_listed(expect)}"
+    if entry.ignore != ignore:
+        yield f"{INDEX_NAME}: it ignores {_listed(entry.ignore)}, now {_listed(ignore)}"
     for artifact in artifacts:
         if artifact.path not in entry.files:
             yield f"{INDEX_NAME}: {artifact.path} is not listed"
@@ -129,7 +132,7 @@ def index_drift(
             yield f"{INDEX_NAME}: {artifact.path} is listed with another hash"
 
 
-def _listed(expect: tuple[Expectation, ...]) -> str:
+def _listed(expect: Sequence[Expectation | str]) -> str:
     return ", ".join(map(str, expect)) or "no error"
 
 

@@ -96,7 +96,9 @@ def _keeps_its_errors(rendered: Rendered, path: Path, product: Product) -> bool:
     """Whether an invalid model, once its tensors are moved out, is invalid in the same way."""
     if not product.expect:
         return True
-    return validate(load_unwritten(path, rendered.files), expect=product.expect).passed
+    return validate(
+        load_unwritten(path, rendered.files), expect=product.expect, ignore=product.ignore
+    ).passed
 
 
 def _model_files(path: str, model: Model, files: dict[Path, Payload]) -> Iterator[Artifact]:

@@ -100,7 +100,7 @@ def checker_rejected(main: Body, context: CheckContext) -> Iterator[Issue]:
     broken = {error.rule for error in context.errors}
     if broken <= _HARMLESS | _SEEN_BY_INFERENCE:
         yield from _ask_checker(context, broken)
-    if not broken <= _HARMLESS and broken.issubset(context.ignored):
+    if not broken <= _HARMLESS and all(e.is_waived(context.ignored) for e in context.errors):
         yield _skipped(
             "onnx's checker was not run in full, because it would stop at an ignored error"
         )

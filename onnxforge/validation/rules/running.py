@@ -1,20 +1,6 @@
 """Rules on whether onnxruntime loads and runs a model, which is apart from the spec's verdict."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
-
-from onnxforge.model import Model
-from onnxforge.model.external import is_external
-from onnxforge.model.outline import Node, Outline
-from onnxforge.model.walk import tensors
-from onnxforge.validation.findings import Finding, Rule, make_finding
-from onnxforge.validation.rules import storage
-
-if TYPE_CHECKING:
-    from onnxforge.backends.runner import Runner
-    from onnxforge.backends.smoke_run import Trial
+from onnxforge.validation.findings import Rule
 
 RUNTIME_LOAD_FAILED = Rule(
     "runtime-load-failed",
@@ -76,68 +62,13 @@ RUN_SKIPPED = Rule(
     why="Its weights are stripped, or no inputs could be made for it.",
     fix="Restore the weights, or give smaller sizes with `--input-shapes`.",
 )
-
-_RULE_OF_STATUS = {
-    "load-failed": RUNTIME_LOAD_FAILED,
-    "run-failed": RUNTIME_RUN_FAILED,
-    "crash": RUNTIME_CRASHED,
-    "timeout": RUNTIME_TIMED_OUT,
-    "too-new": RUNTIME_TOO_NEW,
-    "unsupported": RUNTIME_UNSUPPORTED,
-    "no-inputs": RUN_SKIPPED,
-}
-_NAMES_A_NODE = (RUNTIME_LOAD_FAILED, RUNTIME_RUN_FAILED, RUNTIME_UNSUPPORTED)
-_MAX_COPIED_BYTES = 2**28
-
-
-def check_run(
-    model: Model,
-    static: Sequence[Finding],
-    runtime: Runner,
-    *,
-    seed: int,
-    shapes: Mapping[str, Sequence[int]],
-    sizes: Mapping[str, int],
-) -> tuple[bool | None, list[Finding]]:
-    """Return whether the model runs, or None if it could not be tried, and the findings on that."""
-    from onnxforge.backends.smoke_run import try_model
-    from onnxforge.testdata.inputs import InputSpec
-
-    rules = {finding.rule for finding in static}
-    if storage.stripped_weights.name in rules:
-        return None, [make_finding(RUN_SKIPPED, "it was not run, because its weights are stripped")]
-    if storage.EXTERNAL_DATA_OUTSIDE_FOLDER.name in rules:
-        message = "it was not given to onnxruntime, because its data lies outside its folder"
-        return False, [make_finding(RUNTIME_LOAD_FAILED, message)]
-    spec = InputSpec(seed=seed, shapes=shapes, sizes=sizes)
-    trial = try_model(model, runtime, spec)
-    if trial.status == "ok":
-        return True, []
-    rule = _RULE_OF_STATUS[trial.status]
-    if trial.node is None and rule in _NAMES_A_NODE and (named := _with_node_names(model)):
-        again = try_model(named, runtime, spec, from_file=False)
-        if again.status == trial.status and again.node is not None:
-            model, trial = named, again
-    return None if rule is RUN_SKIPPED else False, [
-        make_finding(rule, trial.message, _node(model, trial))
-    ]
-
-
-def _with_node_names(model: Model) -> Model | None:
-    """Return a copy whose unnamed nodes bear their labels, so that onnxruntime can blame one."""
-    if any(is_external(site.tensor) for site in tensors(model.proto)):
-        return None
-    named = model.copy()
-    unnamed = [node for node in Outline.of(named.proto).nodes() if not node.proto.name]
-    if not unnamed or model.serialized().size > _MAX_COPIED_BYTES:
-        return None
-    for node in unnamed:
-        node.proto.name = node.label
-    return named
-
-
-def _node(model: Model, trial: Trial) -> Node | None:
-    """Return the node that onnxruntime blames, unless nodes of several graphs have its name."""
-    nodes = Outline.of(model.proto).nodes()
-    namesakes = [node for node in nodes if trial.node and node.proto.name == trial.node]
-    return namesakes[0] if len(namesakes) == 1 else None
+NON_FINITE_OUTPUT = Rule(
+    "non-finite-output",
+    "warning",
+    "run",
+    "The model runs, but an output holds NaN or an infinity.",
+    why="The usual causes are an overflow in float16, a division by zero, and a root or logarithm "
+    "of a negative number. Seeded inputs may also lie outside what the model is meant for.",
+    fix="Look at the node in the finding, which is the first to give such a value. Give realistic "
+    "values with `--inputs`.",
+)
