@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from onnx import GraphProto, TypeProto, helper
 
-from onnxforge.model.edits import FIRST_IR_WITH_FREE_INITIALIZERS, GraphEdits, keep_in_order
+from onnxforge.model.edits import GraphEdits, keep_in_order
+from onnxforge.model.opsets import FIRST_IR_WITH_FREE_INITIALIZERS
 from onnxforge.model.outline import Body, Outline
 from onnxforge.model.renaming import ScopedName
 

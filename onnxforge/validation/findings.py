@@ -74,11 +74,6 @@ class Finding:
         """The expectation that declares this finding."""
         return Expectation(self.rule, self.node)
 
-    def is_waived(self, waivers: Collection[str]) -> bool:
-        """Whether `waivers` has its rule, or `RULE@NAME` with its node, or else with its tensor."""
-        name = self.tensor if self.node is None else self.node
-        return self.rule in waivers or (name is not None and f"{self.rule}@{name}" in waivers)
-
     def to_json(self) -> dict[str, str | bool | None]:
         """Return the finding as the JSON report gives it."""
         return {
@@ -106,3 +101,9 @@ def make_finding(
             rule.name, rule.severity, message, at.label, name, at.body.path, op_type, at.position
         )
     return Finding(rule.name, rule.severity, message, None, name, at.path if at else None)
+
+
+def is_waived(finding: Finding, waivers: Collection[str]) -> bool:
+    """Whether `waivers` has its rule, or `RULE@NAME` with its node, or else with its tensor."""
+    name = finding.tensor if finding.node is None else finding.node
+    return finding.rule in waivers or (name is not None and f"{finding.rule}@{name}" in waivers)

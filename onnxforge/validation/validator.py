@@ -18,7 +18,7 @@ from onnxforge.system.limits import MAX_PROTOBUF_BYTES
 from onnxforge.validation.checks import CheckContext
 from onnxforge.validation.dims import DimSizes, combinations, not_yet_found, sized_inputs
 from onnxforge.validation.expectations import check_expectations
-from onnxforge.validation.findings import Finding, Severity, make_finding
+from onnxforge.validation.findings import Finding, Severity, is_waived, make_finding
 from onnxforge.validation.input_shapes import InputShapes, fixed_inputs
 from onnxforge.validation.phases import static_findings
 from onnxforge.validation.report import Report
@@ -156,7 +156,7 @@ def judge(
             outcome = _run(model, findings, settings, runtime)
             runs, ran_at = outcome.runs, list(outcome.sizes)
             findings += outcome.findings
-    kept = [finding for finding in findings if not finding.is_waived(settings.ignore)]
+    kept = [finding for finding in findings if not is_waived(finding, settings.ignore)]
     kept.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     wanted = tuple(item for item in expected if settings.ignore.isdisjoint([item.rule, str(item)]))
     return Report(subject.path, tuple(kept), runs, wanted, settings.strict, tuple(ran_at))

@@ -42,6 +42,10 @@ SAFE = {
         model(f"{SIGNATURE} <float w = {{3}}> {{ y = Mul(x, w) }}", ir=3, opsets='"": 8'),
         [-3, 6],
     ),
+    "duplicate-function": (
+        model(f"{SIGNATURE} {{ y = local.F(x) }}" + " def F (a) => (b) { b = Neg(a) }" * 2),
+        [1, -2],
+    ),
     "shadowed-name": (branching("b () => (float[2] p) { t = Neg(x)  p = Abs(t) }"), [1, 2]),
     "undefined-output": (branching("b () => (float[2] t) { }"), [0, 2]),
     "ir-version-too-low": (
@@ -56,6 +60,7 @@ UNSAFE = {
         [-3, 6],
     ),
     "duplicate-attribute": (f"{SIGNATURE} {{ y = LeakyRelu<alpha=0.5, alpha=2.0>(x) }}", [-2, 2]),
+    "wrong-attribute-type": (f"{SIGNATURE} {{ y = LeakyRelu<alpha=2>(x) }}", [-2, 2]),
     "unused-input": ("g (float[2] x, float z) => (float[2] y) { y = Neg(x) }", [1, -2]),
 }
 

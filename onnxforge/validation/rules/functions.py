@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
-from onnxforge.model.outline import Body, function_key
+from onnx import FunctionProto
+
+from onnxforge.model.outline import Body, FunctionKey, function_key
 from onnxforge.validation.checks import CheckContext, Issue, Phase, rule
+from onnxforge.validation.repairs.nodes import keep_first_function
 from onnxforge.wording import first_few
 
 
@@ -22,10 +24,14 @@ from onnxforge.wording import first_few
 )
 def duplicate_function(main: Body, context: CheckContext) -> Iterator[Issue]:
     outline = context.outline
-    for key, count in Counter(map(function_key, outline.proto.functions)).items():
-        if count > 1:
+    namesakes: dict[FunctionKey, list[FunctionProto]] = {}
+    for function in outline.proto.functions:
+        namesakes.setdefault(function_key(function), []).append(function)
+    for key, copies in namesakes.items():
+        if len(copies) > 1:
             body = outline.functions[key]
-            yield Issue(f"{body.path} is defined {count} times", body)
+            repair = keep_first_function(outline, body, copies)
+            yield Issue(f"{body.path} is defined {len(copies)} times", body, repair=repair)
 
 
 @rule(

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 
 from onnxforge.inference.placed_problems import PlacedProblem
-from onnxforge.model.outline import Body
-from onnxforge.validation.checks import CheckContext, Diagnosis, Phase, check
+from onnxforge.model.outline import Body, Node
+from onnxforge.validation.checks import CheckContext, Diagnosis, Phase, Repair, check
 from onnxforge.validation.findings import Finding, Rule, make_finding
 from onnxforge.validation.repairs.declarations import DeclarationRepairs
+from onnxforge.validation.repairs.nodes import convert_attributes
 from onnxforge.validation.rules import nodes
 
 SHAPE_MISMATCH = Rule(
@@ -76,7 +78,14 @@ _RULES = {item.name: item for item in (vars(nodes) | globals()).values() if isin
 def _inferred_problems(main: Body, context: CheckContext) -> Iterator[Diagnosis]:
     assert context.facts
     problems, repairs = context.facts.problems, DeclarationRepairs(context.outline)
-    return map(Diagnosis, findings_of(problems), map(repairs.correct, problems))
+    convert = cache(partial(convert_attributes, context.outline))
+
+    def repair_of(problem: PlacedProblem) -> Repair | None:
+        if problem.rule == nodes.WRONG_ATTRIBUTE_TYPE.name and isinstance(problem.at, Node):
+            return convert(problem.at)
+        return repairs.correct(problem)
+
+    return map(Diagnosis, findings_of(problems), map(repair_of, problems))
 
 
 def findings_of(problems: Iterable[PlacedProblem]) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ from onnxforge.model.tokens import TOKEN_PREFIX
 from onnxforge.model.walk import MAIN, Scope, TensorSite, scope_tensors, scopes
 from onnxforge.tensors.encoding import element_count
 from onnxforge.validation.checks import CheckContext, Issue, Phase, rule
+from onnxforge.validation.findings import is_waived
 from onnxforge.validation.misjudged import misjudged_node
 from onnxforge.validation.rules import branches, declarations, inference, names, nodes, storage
 from onnxforge.wording import as_text
@@ -100,7 +101,7 @@ def checker_rejected(main: Body, context: CheckContext) -> Iterator[Issue]:
     broken = {error.rule for error in context.errors}
     if broken <= _HARMLESS | _SEEN_BY_INFERENCE:
         yield from _ask_checker(context, broken)
-    if not broken <= _HARMLESS and all(e.is_waived(context.ignored) for e in context.errors):
+    if not broken <= _HARMLESS and all(is_waived(e, context.ignored) for e in context.errors):
         yield _skipped(
             "onnx's checker was not run in full, because it would stop at an ignored error"
         )
