@@ -286,8 +286,18 @@ def _newly_shadowing(body: Body, places: dict[Node, int]) -> Iterator[ScopedName
         for inner in (inner for held in node.bodies for inner in held.with_subgraphs()):
             for name in inner.definitions:
                 namesake = body.definitions.get(name)
-                if namesake and namesake.index > node.index and places[namesake] < places[node]:
+                moves = namesake and namesake.index > node.index and places[namesake] < places[node]
+                if moves and (inner.definitions[name] or not is_bound_by_name(inner, name)):
                     yield inner, name
+
+
+def is_bound_by_name(body: Body, name: str) -> bool:
+    """Whether a custom operator may look for this input or output of its subgraph by name.
+
+    onnxruntime's BeamSearch does. The standard operators go by position.
+    """
+    is_custom = body.owner is not None and body.owner.domain not in ("", "ai.onnx")
+    return is_custom and (name in body.inputs or name in body.outputs)
 
 
 def drop_dead_code(outline: Outline, *, inputs: bool = False) -> None:

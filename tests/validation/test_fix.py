@@ -96,6 +96,13 @@ def test_an_opset_is_not_guessed_where_it_decides_the_result():
     assert fix(softmax, unsafe=True).valid
 
 
+def test_the_inputs_of_a_custom_operators_subgraph_keep_their_names():
+    search = "y = a.Search <step = s (float[2] x) => (float[2] z) { z = Neg(x) }> (x)"
+    result = fix(model(f"{SIGNATURE} {{ {search} }}", opsets='"": 21, "a": 1'))
+    assert not result.repairs
+    assert "shadowing-input" in {finding.rule for finding in result.findings}
+
+
 def test_a_missing_opset_is_one_that_the_nodes_fit():
     old = model("g (float[2] x) => (float[1,2] y) { y = Unsqueeze<axes=[0]>(x) }", opsets='"a": 1')
     assert fix(old).model.opset_import[-1].version == 12

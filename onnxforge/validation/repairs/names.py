@@ -8,7 +8,7 @@ from onnx import GraphProto, TensorProto, helper
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
-from onnxforge.model.edits import GraphEdits, remove_entries, remove_these
+from onnxforge.model.edits import GraphEdits, is_bound_by_name, remove_entries, remove_these
 from onnxforge.model.outline import Body, Node
 from onnxforge.validation.checks import Repair
 from onnxforge.wording import as_text, quoted
@@ -90,6 +90,7 @@ def rename_inner_value(body: Body, name: str) -> Repair | None:
     return Repair(
         f"renamed the subgraph's own {quoted(name)}",
         lambda edits: edits.rename(body, name, edits.fresh_name(name)),
+        safe=not is_bound_by_name(body, name),
     )
 
 
@@ -106,7 +107,11 @@ def return_through_identity(body: Body, name: str) -> Repair | None:
                 identity = helper.make_node("Identity", [name], [output.name])
                 edits.insert(body, len(body.nodes), identity)
 
-    return Repair(f"passed {quoted(name)} through an Identity node", apply)
+    return Repair(
+        f"passed {quoted(name)} through an Identity node",
+        apply,
+        safe=not is_bound_by_name(body, name),
+    )
 
 
 def assign_once(body: Body, name: str, producers: Sequence[Node]) -> Repair | None:
