@@ -143,8 +143,9 @@ class Tracer(Propagator):
         if taken is False or self._outline.callee(body.owner):
             return tuple(stated.declared[name][0] for name in body.outputs)
         inputs = _body_inputs(step, stated.inputs, received or ())
+        passed = body.inputs[: len(stated.inputs)]  # At IR 3, initializers follow these.
         opened = _OpenBody(
-            outer.values.new_child(dict(zip(body.inputs, inputs, strict=True))),
+            outer.values.new_child(dict(zip(passed, inputs, strict=True))),
             (*step.position, body.owner.bodies.index(body)),
             outer.certain and bool(taken),
         )

@@ -54,6 +54,13 @@ def test_a_load_failure_whose_message_names_no_node_is_traced_to_one(runners):
     assert "grow" not in finding.message
 
 
+def test_a_subgraph_with_initializers_among_its_inputs_runs_at_ir_3(runners):
+    text = """g (bool c, float x) => (float y) { y = If(c) <
+        then_branch = t (float w = {1}) => (float p) { p = Add(x, w) },
+        else_branch = e () => (float q) { q = Neg(x) }> }"""
+    assert check_run(load_model(model(text, 3, '"": 8')), [], runners, InputSpec()).runs
+
+
 class FailsOnSqrt(OnnxRuntimeBackend):
     def load(self, path, options):
         if any(node.op_type == "Sqrt" for node in onnx.load(path).graph.node):
