@@ -24,6 +24,7 @@ AREAS = (
     "lowering",
     "suite",
     "runtimes",
+    "reduce",
     "validate",
     "mutants",
     "deployed",

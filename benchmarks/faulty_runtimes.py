@@ -1,24 +1,15 @@
 """Failures with a known cause, for the reducers to find.
 
-`python faulty_runtimes.py MODEL NAME...` fails while the model has all the named nodes.
+`python faulty_runtimes.py MODEL LOG NAME...` fails while the model has all the named nodes, and
+adds the size of the model's file to LOG.
 """
 
 import sys
 
-import onnx
-
-
-def node_names(graph):
-    """Yield the names of a graph's nodes, those of its subgraphs too."""
-    for node in graph.node:
-        yield node.name
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from node_names(attribute.g)
-
 
 def wrong_erf(path):
     """A runtime for `--runtime`: onnxruntime, with Tanh as the kernel of Erf."""
+    import onnx
     import onnxruntime
 
     model = onnx.load(path)
@@ -28,6 +19,14 @@ def wrong_erf(path):
     return lambda inputs: session.run(None, inputs)
 
 
+def has_nodes(path, log, *names):
+    """Search the bytes, since importing onnx would take longer than a reducer does."""
+    with open(path, "rb") as model, open(log, "a") as sizes:
+        content = model.read()
+        print(len(content), file=sizes)
+    # A node's name is its field 3.
+    return all(bytes([3 << 3 | 2, len(name)]) + name.encode() in content for name in names)
+
+
 if __name__ == "__main__":
-    graph = onnx.load(sys.argv[1], load_external_data=False).graph
-    sys.exit(set(sys.argv[2:]) <= set(node_names(graph)))
+    sys.exit(has_nodes(*sys.argv[1:]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache, partial
+from typing import Any
 
 from onnx import FunctionProto, NodeProto, helper
 
@@ -64,13 +65,9 @@ def _inlined(
             graph.ClearField("node")
             graph.node.extend(map(bound, body.nodes))
             sparse = [tensor.values for tensor in graph.sparse_initializer]
-            for entry in (
-                *graph.input,
-                *graph.output,
-                *graph.value_info,
-                *graph.initializer,
-                *sparse,
-            ):
+            infos = (*graph.input, *graph.output, *graph.value_info)
+            named: list[Any] = [*infos, *graph.initializer, *sparse]
+            for entry in named:
                 entry.name = rename(entry.name)
         return proto
 

@@ -16,8 +16,10 @@ from onnxforge.backends.tolerance import Tolerance
 from onnxforge.inference import UNKNOWN, ValueFacts
 from onnxforge.inference.propagate import ModelFacts, propagate
 from onnxforge.model import Model
+from onnxforge.model.opsets import imports_of
 from onnxforge.model.outline import Body, Outline
 from onnxforge.model.tokens import LAZY_SIZE, TOKEN_PREFIX, TOKEN_SIZE, put_token
+from onnxforge.operators.schemas import find_schema
 from onnxforge.system.payloads import MemoryPayload
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.encoding import encode, make_tensor
@@ -52,6 +54,15 @@ class Candidate:
     def node_count(self) -> int:
         """How many nodes there are, those of subgraphs and functions included."""
         return sum(len(body.nodes) for body in self.outline.bodies)
+
+    @property
+    def has_unknown_operators(self) -> bool:
+        """Whether a node is neither one of onnx's operators nor a call of a local function."""
+        return any(
+            not self.outline.callee(node)
+            and not find_schema(node.op_type, node.domain, imports_of(self.model.proto, node.body))
+            for node in self.outline.nodes()
+        )
 
     @property
     def data_set(self) -> DataSet:

@@ -22,8 +22,9 @@ class FailingCommand:
     loads_when_run = True
 
     def __init__(self, command: str, match: re.Pattern[str] | None) -> None:
+        self.command = command
         self.words = split_command(command, "--fails", ("model",))
-        if any("{outputs}" in word for word in self.words):
+        if "{outputs}" in command:
             raise ForgeError("--fails: only {model} and {inputs} are filled in; see --exec")
         self.name = Path(self.words[0]).name
         self.match = match
@@ -38,7 +39,7 @@ class FailingCommand:
 
     def _run(self, path: str, inputs: Mapping[str, Any]) -> list[Any]:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            if any("{inputs}" in word for word in self.words):
+            if "{inputs}" in self.command:
                 write_inputs(Path(folder), load_model(path).proto.graph, inputs)
             status, output = run_command(self.words, all_output=True, model=path, inputs=folder)
         if not status:

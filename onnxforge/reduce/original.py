@@ -5,17 +5,20 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from onnxforge.backends.randomness import is_random
 from onnxforge.errors import ForgeError, labelled
 from onnxforge.input_files import InputSource, read_inputs
 from onnxforge.model import Model, ModelSource, load_model
+from onnxforge.model.index import Case
 from onnxforge.model.outline import Outline
 from onnxforge.model.text_formats import text_format_of
 from onnxforge.reduce.candidate import Candidate
 from onnxforge.reduce.checks import FailureCheck, Symptom
 from onnxforge.reduce.failing_command import FailingCommand
-from onnxforge.reduce.real_values import REFERENCE, ValueSource
+from onnxforge.reduce.real_values import REFERENCE, ValueSource, tolerance_of
 from onnxforge.reduce.search import Reducer
 from onnxforge.testdata.case_folders import read_case, read_data_set
+from onnxforge.testdata.comparison import compare_outputs
 from onnxforge.testdata.inputs import InputSpec, input_sets
 from onnxforge.testdata.runtime_values import DataSet
 from onnxforge.wording import count_of, first_few
@@ -35,8 +38,9 @@ class Original:
         external_data_dir: str | os.PathLike[str] | None,
     ) -> None:
         stored: list[Path] = []
+        self._case = Case("")
         if isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir():
-            case = read_case(folder)
+            case = self._case = read_case(folder)
             source, stored = folder / case.model, [folder / name for name in case.data]
         self.model = load_model(source, external_data_dir)
         self.node_count = sum(1 for _ in Outline.of(self.model.proto).nodes())
@@ -73,10 +77,7 @@ class Original:
         for attempt in range(_CONFIRMATIONS):
             for number, data_set in enumerate(self._data_sets):
                 if number == len(candidates):
-                    candidates.append(
-                        Candidate(self.model, dict(data_set.inputs), data_set.outputs)
-                    )
-                    values.evaluate(candidates[-1], fall_back=True)
+                    candidates.append(self._evaluated(data_set, values))
                 self._tried = candidates[number]
                 if symptom := check.failure(self._tried, self._source):
                     self._refuse_without_inputs(check, symptom)
@@ -90,9 +91,27 @@ class Original:
                 break
         return None
 
+    def _evaluated(self, data_set: DataSet, values: ValueSource) -> Candidate:
+        """A case's stored outputs give way to the reference, but not to onnxruntime."""
+        stored = data_set.outputs
+        candidate = Candidate(self.model, dict(data_set.inputs), stored)
+        values.evaluate(candidate, fall_back=True)
+        if not (stored and candidate.oracle) or is_random(self.model, data_set.inputs):
+            return candidate
+        own = tolerance_of(candidate)
+        rtol, atol = max(own.rtol, self._case.rtol), max(own.atol, self._case.atol)
+        if comparison := compare_outputs(
+            stored, {name: candidate.values[name] for name in stored}, rtol=rtol, atol=atol
+        ):
+            return candidate
+        if candidate.oracle != REFERENCE:
+            return Candidate(self.model, candidate.inputs, stored)
+        self.warnings.append(f"the reference differs from a stored output: {comparison.message}")
+        return candidate
+
     def _refuse_without_inputs(self, check: FailureCheck, symptom: Symptom) -> None:
         backend = check.runner.backend
-        needs_inputs = not isinstance(backend, FailingCommand) or "{inputs}" in str(backend.words)
+        needs_inputs = not isinstance(backend, FailingCommand) or "{inputs}" in backend.command
         if self._no_inputs and needs_inputs and symptom.verdict.stage == "run":
             raise ForgeError(f"{self._no_inputs}; give --inputs")
 

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,18 +61,16 @@ class Reduction:
 
     def to_json(self) -> dict[str, object]:
         """The result as `reduce --json` gives it."""
-        names = [
-            "nodes_before",
-            "nodes",
-            "bytes",
-            "checks",
-            "status",
-            "message",
-            "failed",
-            "flaky",
-            "finished",
-        ]
-        return {name: getattr(self, name) for name in names} | {
+        return {
+            "nodes_before": self.nodes_before,
+            "nodes": self.nodes,
+            "bytes": self.bytes,
+            "checks": self.checks,
+            "status": self.status,
+            "message": self.message,
+            "failed": self.failed,
+            "flaky": self.flaky,
+            "finished": self.finished,
             "files": [str(path) for path in self.files],
             "warnings": list(self.warnings),
         }
@@ -125,7 +123,8 @@ def reduce_model(
         if reducer is None:
             message, size = original.why_no_failure(check, values), original.model.file_size
             nodes = original.node_count
-            return Reduction(False, check.last.status, message, nodes, nodes, size, check.count)
+            passed = Reduction(False, check.last.status, message, nodes, nodes, size, check.count)
+            return replace(passed, warnings=tuple(original.warnings))
         cleanup.enter_context(folder_lock(folder.path))
         # Another run may have written here while this one waited for the lock.
         folder = ResultFolder(folder.path, chosen)
@@ -164,6 +163,7 @@ def _compiled(match: str | None) -> re.Pattern[str] | None:
 def _search(reducer: Reducer, folder: ResultFolder) -> bool:
     """Run the passes, with the best so far always in the folder. Tell whether they finished."""
     weights: SharedWeights | None = SharedWeights(folder.path)
+    fewest = reducer.best.node_count
 
     def shared(model: Model) -> bytes | None:
         try:
@@ -186,7 +186,6 @@ def _search(reducer: Reducer, folder: ResultFolder) -> bool:
         advance(max(fewest - reducer.best.node_count, 0))
         fewest = min(fewest, reducer.best.node_count)
 
-    fewest = reducer.best.node_count
     with progress.task("Removing nodes", fewest) as advance:
         folder.claim_working_files()
         reducer.source_of, reducer.on_progress = source_of, save

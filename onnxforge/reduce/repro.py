@@ -41,7 +41,7 @@ def repro_script(found: FailingCase, runtime: ChosenRuntime) -> str:
     if isinstance(backend, FailingCommand | CommandBackend):
         imports += ["re", "shutil", "subprocess", "tempfile"]
         is_exec = isinstance(backend, CommandBackend)
-        words = split_command(backend.command, "--exec") if is_exec else backend.words
+        words = split_command(backend.command, "--exec" if is_exec else "--fails")
         settings |= {"COMMAND": words, "FOLDER": os.getcwd(), "TIME_LIMIT": runtime.time_limit}
         parts.append(repro_parts.EXEC if is_exec else repro_parts.FAILS)
     else:

@@ -9,8 +9,11 @@ from pathlib import Path
 
 from onnxforge.backends.choice import ChosenRuntime
 from onnxforge.errors import ForgeError, file_errors
+from onnxforge.inference import ValueFacts
 from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.data_layout import render
+from onnxforge.model.edits import GraphEdits
+from onnxforge.model.outline import Outline
 from onnxforge.model.text_formats import print_as
 from onnxforge.reduce.repro import repro_script
 from onnxforge.reduce.shared_weights import WEIGHTS_FILE, weight_bytes
@@ -18,6 +21,7 @@ from onnxforge.reduce.shrinking import FailingCase
 from onnxforge.system.atomic_files import StagedFile, make_folder, write_file
 from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload
 from onnxforge.system.text_files import read_text
+from onnxforge.tensors.encoding import element_count
 from onnxforge.testdata.case_folders import MODEL_FILE, TOLERANCES_FILE, tolerances_file
 from onnxforge.testdata.runtime_values import data_files
 
@@ -32,6 +36,7 @@ _WORKING_FILES = (WEIGHTS_FILE, CANDIDATE_FILE)
 _NAMES = (MODEL_FILE, _DATA_FILE, TEXT_FILE, SCRIPT_FILE, TOLERANCES_FILE, *_WORKING_FILES)
 _DATA_SET_FILE = re.compile(r"test_data_set_?\d*/(?:input|output)_\d+\.pb")
 _MOST_PRINTED_BYTES = 2**18
+_MOST_PRINTED_ITEMS = 128
 
 
 class ResultFolder:
@@ -138,7 +143,10 @@ class ResultFolder:
     def _as_text(self, model: Model) -> bytes | None:
         try:
             if weight_bytes(model) > _MOST_PRINTED_BYTES:
-                raise ForgeError(f"{TEXT_FILE}: its weights are too large for text")
+                model = _without_weights(model)
+                self.warnings.append(f"{TEXT_FILE} shows the large weights as inputs")
+            if weight_bytes(model) > _MOST_PRINTED_BYTES:
+                raise ForgeError(f"{TEXT_FILE}: its inner weights are too large for text")
             text, lost = print_as(Model(model.to_proto()), "onnxtxt", TEXT_FILE)
         except ForgeError as error:
             self.warnings.append(f"{TEXT_FILE} was not written: {str(error).partition(': ')[2]}")
@@ -146,6 +154,17 @@ class ResultFolder:
         if lost:
             self.warnings.append(f"{TEXT_FILE} lacks {lost}")
         return text.encode(errors="surrogateescape")
+
+
+def _without_weights(model: Model) -> Model:
+    bare = model.copy()
+    edits = GraphEdits(Outline.of(bare.proto))
+    for tensor in bare.proto.graph.initializer:
+        if element_count(tensor) > _MOST_PRINTED_ITEMS:
+            declared = ValueFacts.tensor(tensor.data_type, tensor.dims).to_type()
+            edits.make_input(edits.outline.main, tensor.name, declared)
+    edits.apply()
+    return bare
 
 
 def write_result(folder: Path, found: FailingCase, runtime: ChosenRuntime) -> list[Path]:

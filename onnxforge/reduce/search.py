@@ -45,11 +45,8 @@ class Reducer:
 
     def accepts(self, candidate: Candidate | None) -> bool:
         """Make the candidate the best if it is new, as valid as the original, and fails alike."""
-        if candidate is None or not self.is_sound(candidate):
+        if candidate is None or not self.is_new(candidate):
             return False
-        if (fingerprint := candidate.fingerprint()) in self._seen:
-            return False
-        self._seen.add(fingerprint)
         source = self.source_of(candidate.model)
         for _ in range(self.attempts):
             if symptom := self.check.failure(candidate, source, self.goal):
@@ -60,6 +57,13 @@ class Reducer:
                 self.on_progress()
                 return True
         return False
+
+    def is_new(self, candidate: Candidate) -> bool:
+        """Tell whether a candidate is sound and has not been run. From now on it counts as run."""
+        if not self.is_sound(candidate) or (fingerprint := candidate.fingerprint()) in self._seen:
+            return False
+        self._seen.add(fingerprint)
+        return True
 
     def still_fails(self) -> bool:
         """Run the best candidate again, in the form that `source_of` gives it."""

@@ -13,8 +13,10 @@ from onnxforge.testdata.comparison import Comparison, compare_value
 from onnxforge.testdata.runtime_values import RuntimeValue
 from onnxforge.wording import as_text
 
-LIKE_ERROR = 1 / 30
-"""How much smaller an error may get. One faulty kernel may add to it in dozens of layers."""
+# How much smaller an error may get. One faulty kernel may add to it in dozens of layers.
+_LIKE_ERROR = 1 / 30
+# Inner values are often on another scale than the outputs, so this says less.
+_LIKE_ABSOLUTE_ERROR = 1 / 300
 
 _DIFFERING_WORDS = 0.1
 _PATH_OR_ADDRESS = re.compile(r"[^\s'\"(\[]*[/\\][^\s'\")\]]*|0x[0-9a-fA-F]+")
@@ -68,12 +70,18 @@ class WrongOutput:
     name: str
     comparison: Comparison
     size: float
-    """The largest error over the largest expected value, and at most 1."""
+    """The largest error over the largest expected value; at most 1, as for NaN or a shape."""
+    absolute: float | None
+    """For floats: `size`, on the scale of the expected values."""
 
     def is_like(self, original: "WrongOutput") -> bool:
         """Whether this differs in the same way, and not by much less."""
-        is_same_kind = self.comparison.kind == original.comparison.kind
-        return is_same_kind and self.size >= LIKE_ERROR * original.size
+        own, other = self.absolute, original.absolute
+        return (
+            self.comparison.kind == original.comparison.kind
+            and self.size >= _LIKE_ERROR * original.size
+            and not (own and other and own < _LIKE_ABSOLUTE_ERROR * other)
+        )
 
     @property
     def verdict(self) -> Verdict:
@@ -93,15 +101,13 @@ def wrong_outputs(
     for (name, wanted), found in zip(expected.items(), actual, strict=True):
         comparison = compare_value(wanted, found, rtol=rtol, atol=atol, random=random)
         if not comparison.matches:
-            yield WrongOutput(name, comparison, error_size(wanted, comparison))
+            yield _measured(name, wanted, comparison)
 
 
-def error_size(expected: RuntimeValue, comparison: Comparison) -> float:
-    """Return an error relative to the expected values. One that has no size, as NaN, counts 1."""
-    if comparison.matches:
-        return 0.0
-    if isinstance(expected, np.ndarray) and expected.dtype.kind in "iu" and expected.size:
-        peak = float(np.abs(expected.astype(float)).max())
-    else:
-        peak = assumed_tolerance([expected]).peak
-    return min(comparison.max_error / peak, 1.0) if comparison.max_error and peak else 1.0
+def _measured(name: str, expected: RuntimeValue, comparison: Comparison) -> WrongOutput:
+    is_whole = isinstance(expected, np.ndarray) and expected.dtype.kind in "iu"
+    peak = assumed_tolerance([np.asarray(expected, float) if is_whole else expected]).peak
+    if not (comparison.max_error and peak):
+        return WrongOutput(name, comparison, 1.0, None)
+    error = min(comparison.max_error, peak)
+    return WrongOutput(name, comparison, error / peak, None if is_whole else error)

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 
-from onnxforge.reduce.passes import details, nodes, sizes, subgraphs, values
+from onnxforge.reduce.passes import details, isolation, nodes, sizes, subgraphs, values
 from onnxforge.reduce.search import Reducer
 
 # A group runs only when the ones before it have nothing more to give.
 _GROUPS: tuple[tuple[Callable[[Reducer], None], ...], ...] = (
-    (nodes.delete_nodes, subgraphs.inline_subgraph, subgraphs.inline_functions),
+    (
+        isolation.isolate_node,
+        nodes.delete_nodes,
+        subgraphs.inline_subgraph,
+        subgraphs.inline_functions,
+    ),
     (nodes.drop_outputs, nodes.delete_nodes_gently, nodes.bypass_nodes),
     (subgraphs.delete_inner_nodes,),
     (
@@ -19,6 +24,8 @@ _GROUPS: tuple[tuple[Callable[[Reducer], None], ...], ...] = (
         values.feed_weights,
     ),
 )
+# These do one level or one node at a time.
+_ONE_STEP = (subgraphs.inline_subgraph, subgraphs.inline_functions)
 
 
 def run_passes(reducer: Reducer) -> None:
@@ -34,7 +41,3 @@ def run_passes(reducer: Reducer) -> None:
                 run_pass(reducer)
                 finished[run_pass] = start if run_pass in _ONE_STEP else reducer.best
         level = level + 1 if reducer.best is before else 0
-
-
-# These do one level or one node at a time.
-_ONE_STEP = (subgraphs.inline_subgraph, subgraphs.inline_functions)

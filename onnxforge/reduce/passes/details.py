@@ -111,7 +111,12 @@ def drop_metadata(reducer: Reducer) -> None:
             return None
         return candidate
 
-    edits = [_drop_texts, _drop_value_info, _drop_imports, _inline_data]
+    edits: list[Callable[[Model], None]] = [
+        _drop_texts,
+        _drop_value_info,
+        _drop_imports,
+        _inline_data,
+    ]
     reducer.apply_most(edits, without)
 
 

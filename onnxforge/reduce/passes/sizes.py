@@ -35,6 +35,8 @@ _NewSizes = Mapping[int, int]
 def shrink_axes(reducer: Reducer) -> None:
     """Try the smallest valid sizes at once, and then one size at a time."""
     smallest = reducer.best
+    if not smallest.oracle and smallest.has_unknown_operators:
+        return  # Nothing could tell whether other sizes are valid.
     while smaller := next(filter(reducer.is_sound, _smaller(smallest)), None):
         smallest = smaller
     if smallest is reducer.best or reducer.accepts(smallest):
@@ -109,7 +111,9 @@ def _resized(base: Candidate, new: _NewSizes) -> Candidate | None:
         if role == "sizes":
             items = [new.get(item, item) for item in value.ravel().tolist()]
             return np.array(items, value.dtype).reshape(value.shape)
-        part = np.array(value[(*(slice(new.get(size, size)) for size in value.shape), ...)])
+        part = np.array(
+            value[tuple(slice(new.get(size, size)) for size in value.shape)], value.dtype
+        )
         is_smaller |= part.size < value.size
         return _within_range(base, name, part, new)
 
