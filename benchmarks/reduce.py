@@ -125,10 +125,8 @@ def figures(scratch: Path) -> Iterator[Figure]:
     measure(forge("build", "arch/t5", "-o", scratch), repeat=1)
     model = scratch / "arch/t5/decoder_model_merged.onnx"
     choice = next(node for node in load_model(model).proto.graph.node if node.op_type == "If")
-    for (job, _), (branch, graph) in zip(
-        guilty_nodes(walk.subgraphs(choice)[0][1]).items(), walk.subgraphs(choice), strict=True
-    ):
-        guilty = guilty_nodes(graph)[job]
+    for number, (branch, graph) in enumerate(walk.subgraphs(choice)):
+        job, guilty = list(guilty_nodes(graph).items())[number]
         yield named_nodes(f"{job} in t5's {branch}", model, guilty, scratch, ["bisect"])
 
     def reduced(model: Path, *arguments: str) -> tuple[object, list[str], float]:
@@ -139,7 +137,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
     yield Figure(
         "OpenCV's crash on gemma", usage, "", ", ".join(left), "at most 9 nodes", len(left) <= 9
     )
-    usage, left, wall = reduced(published_model("MiniLM"), "--runtime", f"{FAULTY}::wrong_erf")
+    usage, left, wall = reduced(published_model("minilm"), "--runtime", f"{FAULTY}::wrong_erf")
     met = left == ["Erf"] and wall <= 60
     yield Figure("MiniLM, with a wrong Erf", usage, "", ", ".join(left), "one node, in 60 s", met)
 

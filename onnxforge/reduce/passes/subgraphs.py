@@ -57,11 +57,28 @@ def _branches(base: Candidate, node: Node) -> Iterator[Candidate]:
             candidate.forget_shapes()
         outline = Outline.of(candidate.model.proto)
         lift_subgraph(outline, _same_body(outline, body), {})
+        _drop_copies(Outline.of(candidate.model.proto), node.outputs)
         drop_dead_code(Outline.of(candidate.model.proto), inputs=True)
         yield candidate
         if not candidate.is_sound:
             # The inputs may fit only the other branch.
             yield Candidate(candidate.model.copy(), {})
+
+
+def _drop_copies(outline: Outline, names: list[str]) -> None:
+    """Lifting gives the results of an If through Identity, which took no sequence at first."""
+    main, edits = outline.main, GraphEdits(outline)
+    outputs = {info.name: info for info in outline.proto.graph.output}
+    for copy in filter(None, map(main.definitions.get, names)):
+        source, name = copy.inputs[0], copy.outputs[0]
+        if name in outputs and (source in outputs or not main.definitions.get(source)):
+            continue
+        if name in outputs:
+            outputs[source] = outputs[name]
+            outputs[name].name = source
+        edits.remove(copy)
+        edits.rewire(main, name, source)
+    edits.apply()
 
 
 def _same_body(outline: Outline, body: Body) -> Body:
