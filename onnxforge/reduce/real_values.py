@@ -27,6 +27,8 @@ REFERENCE = "reference"
 
 # The reference is slower than most runtimes, so a short limit for those is not passed on to it.
 _LEAST_SECONDS = 10.0
+# A candidate that takes this many times as long as any before it is taken to loop for ever.
+_PATIENCE = 10
 
 NodeWatcher = Callable[[Node, Sequence[Any], Sequence[Any]], Sequence[Any] | None]
 """Sees a node with its inputs and outputs, and may return other outputs to go on with."""
@@ -39,6 +41,7 @@ class ValueSource:
         self._cleanup = cleanup
         self._seconds = max(time_limit, _LEAST_SECONDS)
         self.deadline = float("inf")
+        self._slowest: float | None = None
         self._runner: Runner | None = None
         self.refusal = ""
         """Why the reference could not run the last candidate."""
@@ -52,7 +55,9 @@ class ValueSource:
             if node.body is main:
                 values.update(zip(node.outputs, outputs, strict=False))
 
+        start = time.monotonic()
         if (whole := self.watch(candidate, keep)) is not None:
+            self._slowest = max(self._slowest or 0.0, time.monotonic() - start)
             weights = set(main.initializers).difference(main.outputs)
             candidate.values = {name: whole[name] for name in whole if name not in weights}
             candidate.oracle = REFERENCE
@@ -65,7 +70,8 @@ class ValueSource:
         """Run the reference, and return the values of the main graph, or None if it fails."""
         nodes = {id(node.proto): node for node in candidate.outline.nodes()}
         # A model may loop for ever, and this process cannot be ended from outside.
-        end = min(time.monotonic() + self._seconds, self.deadline)
+        seconds = self._seconds if self._slowest is None else 1 + _PATIENCE * self._slowest
+        end = min(time.monotonic() + seconds, self.deadline)
 
         def hook(_: object, proto: NodeProto, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
             if time.monotonic() > end:

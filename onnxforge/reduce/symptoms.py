@@ -35,7 +35,7 @@ class MessageLikeness:
         graph = outline.proto.graph
         for info in (*graph.input, *graph.output, *graph.value_info):
             names.update(dim.dim_param for dim in info.type.tensor_type.shape.dim)
-        self._names = set(map(as_text, names)) - self._operators
+        self._names = set(map(as_text, names)) - self._operators - {""}
 
     def are_alike(self, first: str, second: str) -> bool:
         """Whether they name the same operators and end alike, and few other words differ."""

@@ -44,7 +44,8 @@ def _optional_parts(proto: ModelProto, node: Node) -> Iterator[tuple[str, int | 
     for position, name in enumerate(node.inputs if operator.inputs else ()):
         formal = operator.input(position)
         is_spare = position >= len(operator.inputs) if formal.variadic else not formal.required
-        if name and is_spare and not (formal.variadic and node.bodies):
+        # Without its count or its condition, a Loop may never end.
+        if name and is_spare and not node.bodies:
             yield "input", position
     for position, name in enumerate(node.outputs if operator.outputs else ()):
         formal = operator.output(position)
