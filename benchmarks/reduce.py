@@ -3,7 +3,7 @@
 In the rows on nodes, the check is a program that fails while certain nodes are there: a chain of
 three from the middle of the model, or one node each from its first and last tenth. Checks are
 counted by that program, and ours include three runs of the original. Polygraphy gets the model
-with static input shapes. The times are of one run.
+with static input shapes, and bisects. The times are of one run.
 """
 
 import shlex
@@ -51,22 +51,22 @@ def check(placeholder: str, log: Path, names: list[str]) -> list[str]:
     return [sys.executable, "-S", str(FAULTY), placeholder, str(log), *names]
 
 
-def polygraphy(model: Path, names: list[str], mode: str, scratch: Path) -> str:
+def polygraphy(model: Path, names: list[str], scratch: Path) -> str:
     """Say what Polygraphy leaves."""
     log, result = scratch / "polygraphy.log", scratch / "polygraphy.onnx"
     result.unlink(missing_ok=True)
     inputs = input_sets(load_model(model))[0].values
     shapes = [f"{name}:{list(value.shape)}".replace(" ", "") for name, value in inputs.items()]
-    command = tool("polygraphy", "debug", "reduce", model, "-o", result, "--mode", mode)
+    command = tool("polygraphy", "debug", "reduce", model, "-o", result, "--mode", "bisect")
     command = [*command, "--model-input-shapes", *shapes]
     command += ["--check", *check("polygraphy_debug.onnx", log, names)]
     subprocess.run(command, cwd=scratch, capture_output=True, check=False)
     checks = len(log.read_text().split())
     left = f"{len(nodes_of(result))} nodes" if result.exists() else "no result"
-    return f"{mode}: {left} in {checks} checks"
+    return f"Polygraphy: {left} in {checks} checks"
 
 
-def named_nodes(job: str, model: Path, names: list[str], scratch: Path, modes: list[str]) -> Figure:
+def named_nodes(job: str, model: Path, names: list[str], scratch: Path) -> Figure:
     """Reduce to certain nodes."""
     log, out = scratch / "checks.log", scratch / "out"
     fails = shlex.join(check("{model}", log, names))
@@ -76,7 +76,7 @@ def named_nodes(job: str, model: Path, names: list[str], scratch: Path, modes: l
     return Figure(
         f"{job}, of {len(nodes_of(model))}",
         usage,
-        "Polygraphy, " + "; ".join(polygraphy(model, names, mode, scratch) for mode in modes),
+        polygraphy(model, names, scratch),
         f"{len(left)} nodes, {size:,} B, {checks} checks",
         "those nodes, under 2 KB, 40 checks",
         sorted(node.name for node in left) == sorted(names) and size < 2000 and checks <= 40,
@@ -120,14 +120,14 @@ def figures(scratch: Path) -> Iterator[Figure]:
     for name in names[:3]:
         model = scratch / "arch" / name / "model.onnx"
         for job, guilty in guilty_nodes(load_model(model).proto.graph).items():
-            yield named_nodes(f"{job} in {name}", model, guilty, scratch, ["bisect", "linear"])
+            yield named_nodes(f"{job} in {name}", model, guilty, scratch)
 
     measure(forge("build", "arch/t5", "-o", scratch), repeat=1)
     model = scratch / "arch/t5/decoder_model_merged.onnx"
     choice = next(node for node in load_model(model).proto.graph.node if node.op_type == "If")
     for number, (branch, graph) in enumerate(walk.subgraphs(choice)):
         job, guilty = list(guilty_nodes(graph).items())[number]
-        yield named_nodes(f"{job} in t5's {branch}", model, guilty, scratch, ["bisect"])
+        yield named_nodes(f"{job} in t5's {branch}", model, guilty, scratch)
 
     def reduced(model: Path, *arguments: str) -> tuple[object, list[str], float]:
         usage = measure(forge("reduce", model, *arguments, "-o", scratch / "out"), repeat=1)
