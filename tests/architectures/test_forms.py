@@ -92,6 +92,20 @@ def test_padding_on_the_left_is_hidden(style):
     assert error([ours[real]], [plain[real]]) < 1e-5
 
 
+def test_exported_buckets_are_the_plain_ones_at_every_distance():
+    ids = np.arange(140)[None]
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    ours, plain = (
+        session(
+            made("t5", task="text2text-generation", layers=1, style=style).models[
+                "encoder_model.onnx"
+            ]
+        ).run(None, feed)
+        for style in ("export", "plain")
+    )
+    assert error(ours, plain) < 1e-5
+
+
 def test_both_witnesses_agree_on_the_operators_of_onnxruntime(tmp_path):
     parameters = {"style": "onnxruntime", "quantize": "int4", "layers": 1}
     onnxforge.build(["arch/llama"], tmp_path, parameters=parameters, test_data=True)

@@ -16,7 +16,7 @@ from onnxforge.architectures.blocks.head_layout import (
     split_heads,
 )
 from onnxforge.architectures.blocks.layers import Linear, linear
-from onnxforge.architectures.blocks.shapes import sizes, width
+from onnxforge.architectures.blocks.shapes import length, sizes, width
 from onnxforge.architectures.blocks.text_inputs import KeyValue, KeyValueCache, Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
@@ -114,7 +114,23 @@ def weigh(net: Net, logits: Value, value: Value, heads: int, sinks: Value | None
             g.Reshape(sinks, [-1, 1, 1]), g.Concat(sizes(net, logits, 0, 3), [1], axis=0)
         )
         shares = g.Slice(g.Softmax(g.Concat(logits, column, axis=3), axis=3), [0], [-1], [3])
-    return merge_heads(net, g.MatMul(shares, repeat_heads(net, value, heads)), heads * width(value))
+    mixed, size = g.MatMul(shares, repeat_heads(net, value, heads)), heads * width(value)
+    if net.style == "export" and (states := _projected_without_bias(value)) is not None:
+        # Optimisers find T5's attention by the batch size that it reads from its input.
+        shape = g.Concat(g.Unsqueeze(length(net, states, 0), axes=[0]), [-1], [size], axis=0)
+        merged = g.Reshape(g.Transpose(mixed, perm=SWAP_HEADS_AND_TOKENS), shape)
+        return g.declare(merged, net.dtype, [mixed.shape[0], mixed.shape[2], size])
+    return merge_heads(net, mixed, size)
+
+
+def _projected_without_bias(heads: Value) -> Value | None:
+    """The input of the linear map that these heads were split from, if it has no bias."""
+    x = heads
+    for op_type in ("Transpose", "Reshape", "MatMul"):
+        if not (inputs := made_by(x, op_type)):
+            return None
+        x = inputs[0]
+    return x
 
 
 def attend(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxforge.architectures.blocks.shapes import TO_THE_END
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.net import Net
 from onnxforge.graph import Value
@@ -58,12 +59,14 @@ def padding_bias(net: Net, mask: Value | None, bias: Value | None = None) -> Val
     """Hide the keys that are padding. `bias`, if any, is what the others get."""
     if mask is None:
         return bias
-    if bias is not None:
-        return hide(net, real_tokens(net, mask), bias)
     if net.style == "export":
         g = net.g
         real = g.Cast(g.Unsqueeze(g.Unsqueeze(mask, axes=[1]), axes=[2]), to=net.dtype)
-        return g.Mul(g.Sub(1.0, real), _HIDDEN[net.dtype.name])
+        hidden = g.Mul(g.Sub(1.0, real), _HIDDEN[net.dtype.name])
+        # Optimisers look for the Slice with which transformers fits a mask to the keys.
+        return hidden if bias is None else g.Add(bias, g.Slice(hidden, [0], [TO_THE_END], [3]))
+    if bias is not None:
+        return hide(net, real_tokens(net, mask), bias)
     return _meaning(net, hide(net, real_tokens(net, mask)), MaskMeaning(padding=mask))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxforge.architectures.blocks import exact_math
 from onnxforge.architectures.blocks.layers import embedding
+from onnxforge.architectures.blocks.shapes import TO_THE_END
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.net import Net
@@ -13,6 +14,8 @@ from onnxforge.graph import Value
 
 # A model holds the bucket of every distance up to its limit.
 _FARTHEST = 1 << 16
+# Keeps a distance at the start of a bucket inside it, however a runtime rounds its logarithm.
+_JUST_BELOW_ONE = 0.9999
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,30 @@ def relative_bias(net: Net, text: Text, buckets: Buckets, rows: int | None = Non
 
     That has a row for each bucket, unless `rows` says that it has more.
     """
+    if net.style == "export" and buckets == Buckets() and not text.cache.past:
+        return _as_exported(net, text, buckets, rows or buckets.count)
     queries = net.g.Unsqueeze(text.query_indices(net), axes=[0, 2])
     return bias_between(net, queries, text.key_indices(net), buckets, rows)
+
+
+def _as_exported(net: Net, text: Text, buckets: Buckets, rows: int) -> Value:
+    """The bias by logarithms, in which onnxruntime knows T5's encoder with its usual buckets."""
+    g, one_way, near = net.g, buckets.count // 2, buckets.count // 4
+    places = text.key_indices(net)
+    keys, queries = g.Unsqueeze(places, axes=[0]), g.Unsqueeze(places, axes=[1])
+    offsets = g.Sub(keys, queries)
+    distances = g.Abs(offsets)
+    # torch casts the logarithm of zero to an integer, which ONNX leaves undefined.
+    apart = g.Abs(g.Sub(keys, g.Where(g.Equal(keys, queries), -1, queries)))
+    grown = g.Log(g.Div(g.Cast(apart, to=np.float32), near))
+    share = g.Div(grown, exact_math.log(buckets.max_distance / near) * _JUST_BELOW_ONE)
+    far = g.Add(g.Cast(g.Mul(share, one_way - near), to=np.int64), near)
+    far = g.Min(far, g.ConstantOfShape(g.Shape(far), value=np.array([one_way - 1], np.int64)))
+    ahead = g.Mul(g.Cast(g.Greater(offsets, 0), to=np.int64), one_way)
+    indices = g.Add(ahead, g.Where(g.Less(distances, near), distances, far))
+    looked_up = embedding(net, indices, rows, net.config.size("num_attention_heads"))
+    bias = g.Unsqueeze(g.Transpose(looked_up, perm=[2, 0, 1]), axes=[0])
+    return g.Slice(bias, [0], [TO_THE_END], [2])
 
 
 def bias_between(

@@ -108,7 +108,7 @@ def _computed(
     try:
         with np.errstate(all="ignore"):
             return list(step(inputs))
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, NotImplementedError) as error:
         raise UnsupportedError(f"the model cannot take these dims: {node}: {error}") from error
 
 
