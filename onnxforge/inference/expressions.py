@@ -76,8 +76,8 @@ class RowScope:
             case ast.Call(ast.Name("has"), [ast.Name(name)]):
                 return self.call.has(name)
             case ast.Call(ast.Name("dtype"), [ast.Name(name)]):
-                operand = self.call.input(_known(self.call.positions.get(name)))
-                return describe_dtype(_known(operand.dtype or None))
+                given = self.call.input(_known(self.call.positions.get(name)))
+                return describe_dtype(_known(given.dtype or None))
             case ast.Call(ast.Name("items"), [ast.Name(name)]):
                 self.facts[Fact(name, by_value=True)] = None
                 return _numbers(_known(self.call.items(name)))

@@ -21,13 +21,15 @@ from onnxforge.wording import quoted
 
 _ANY_SIZE = 2**10 * 3**2 * 5 * 7
 _MOST_CANDIDATES = 16
+_MOST_STEPS_BACK = 8
 
 _RECURRENT = frozenset({"RNN", "GRU", "LSTM", "DynamicQuantizeLSTM"})
 _BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div", "Where", "And", "Or", "Expand"})
 _WITH_TRACED_SIZES = frozenset(
     {"Reshape", "Concat", "Split", "Squeeze", "ScatterND", "ScatterElements", "GatherND"}
 )
-_PINNING = _RECURRENT | _BROADCASTING | _WITH_TRACED_SIZES
+_PRODUCTS = frozenset({"MatMul", "Gemm", "FusedGemm", "MatMulInteger", "MatMulNBits"})
+_PINNING = _RECURRENT | _BROADCASTING | _WITH_TRACED_SIZES | _PRODUCTS
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,20 @@ def _pins_of(
         if len(sizes) == 1:
             sized = [_with_size(value, symbol, sizes[0] + 1) for value in inputs]
             for problem in infer_node(node.proto, sized, opsets).problems[:1]:
-                yield FixedAxis(symbol, sizes[0], node, f"at {sizes[0] + 1}, {problem.message}")
+                cause = _reshape_before(node) if op_type in _PRODUCTS else node
+                where = "" if cause is node else f"{node} fails, since "
+                reason = f"at {sizes[0] + 1}, {where}{problem.message}"
+                yield FixedAxis(symbol, sizes[0], cause, reason)
+
+
+def _reshape_before(product: Node) -> Node:
+    """The node that folded an axis into the features of a product, or else the product."""
+    node: Node | None = product
+    for _ in range(_MOST_STEPS_BACK):
+        node = node.body.producer(node.inputs[0]) if node and node.inputs else None
+        if node and (node.is_standard("Reshape") or node.is_standard("Flatten")):
+            return node
+    return product
 
 
 def _is_traced(op_type: str, value: ValueFacts) -> bool:
@@ -103,6 +118,10 @@ def _symbols_at_stake(op_type: str, inputs: Sequence[ValueFacts]) -> list[str]:
     sizes = [size for value in inputs for size in value.shape or ()]
     if op_type in _RECURRENT:
         sizes = list((inputs[0].shape or ())[:2])  # The weights fix the last axis.
+    if op_type in _PRODUCTS:
+        # As in "512*batch", which a Reshape to [1, -1] makes.
+        last = (inputs[0].shape or ())[-1:]
+        sizes = [size for size in last if isinstance(size, str) and "*" in size]
     return list(dict.fromkeys(name for size in sizes for name in symbols.names_in(size)))
 
 
@@ -120,6 +139,8 @@ def _candidates(
             symbols.product(items),
             symbols.product(symbols.substitute(size, {symbol: 1}) for size in data),
         )
+        unit = symbols.substitute(data[-1], {symbol: 1}) if data else None
+        suggested += [size // unit for size in sizes if isinstance(unit, int) and unit > 1]
         suggested += [
             *sizes,
             *([quotient] if isinstance(quotient, int) else []),

@@ -12,6 +12,8 @@ from tests.validation.helpers import errors, model, warnings
 PINNED = {
     "reshape": (5, "(float[b,n,4] x) => (float[?,?,?] y) <int64[3] s = {0,5,4}> { [pin] y = Reshape(x, s) }"),
     "two axes": (5, "(float[2,n,4] x) => (float[?,?] y) <int64[2] s = {10,4}> { [pin] y = Reshape(x, s) }"),
+    "flattened": (1, """(float[n,2,3] x, float[6,4] w) => (float[?,4] y) <int64[2] s = {1,-1}>
+        { [pin] t = Reshape(x, s) u = Relu(t) y = MatMul(u, w) }"""),
     "state": (1, """(float[4,n,1] x, float[1,2,1] w, float[1,2,2] r) => (float[?,?,?,?] y)
         <float[1,1,2] h = {0,0}> { [pin] y = RNN <hidden_size = 2> (x, w, r, "", "", h) }"""),
     "indices": (3, """(float[2,n] x) => (float[2,n] y) <int64[3] i = {2,1,0}>

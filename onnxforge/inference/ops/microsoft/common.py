@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from onnxforge.inference.call import Call
 from onnxforge.inference.equivalents import Equivalent
@@ -38,7 +39,7 @@ def like(op_type: str, *indices: int) -> Callable[[Call], Equivalent]:
     return lambda call: Equivalent(op_type, {index: call.input(index).shape for index in indices})
 
 
-def like_on_image(op_type: str, *indices: int) -> dict[str, object]:
+def like_on_image(op_type: str, *indices: int) -> dict[str, Any]:
     """As `like`, where the attribute channels_last may move the channels of the first."""
 
     def equivalent(call: Call) -> Equivalent:
