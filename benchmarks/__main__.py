@@ -32,6 +32,7 @@ AREAS = (
     "generator",
     "fuzz_planted",
     "weights",
+    "small_weights",
     "bundles",
     "architectures",
     "scaling",

@@ -1,11 +1,11 @@
 """`onnxforge --help` beside the help of a Typer application with two empty commands: as Typer makes
 it, and with the plain help that onnxforge uses, which spares it the import of Rich. They run in
-turn, fifteen times each."""
+turn, fifteen times each, as do `validate` on a model of one node and the import of numpy."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Figure, forge, measure, python
+from benchmarks.harness import Command, Figure, Usage, forge, measure, python
 
 TITLE = "Start-up"
 
@@ -19,15 +19,26 @@ app()
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
-    """Yield a row for each kind of help."""
+    """Yield a row for each kind of help, and one for a small model."""
     peers = [
         python(BARE_APP.format(setting), "--help") for setting in ("", "rich_markup_mode=None")
     ]
-    commands = (forge("--help"), *peers)
-    rounds = [[measure(command, repeat=1) for command in commands] for _ in range(15)]
-    ours, bare, plain = (min(runs, key=lambda run: run.cpu) for runs in zip(*rounds, strict=True))
+    ours, bare, plain = _in_turn(forge("--help"), *peers)
     ratio = ours.cpu / bare.cpu
     yield Figure(
         "`--help`", ours, f"Typer: {bare}", f"{ratio:.2f} times", "at most 1.25", ratio <= 1.25
     )
     yield Figure("`--help`", ours, f"Typer, plain: {plain}", f"{ours.cpu / plain.cpu:.2f} times")
+
+    measure(forge("build", "weights/conv", "-o", scratch), repeat=1)
+    small, floor = _in_turn(
+        forge("validate", scratch / "weights/conv.onnx"), python("import numpy")
+    )
+    ratio = small.cpu / floor.cpu
+    beside = f"`import numpy`: {floor}"
+    yield Figure("A small `validate`", small, beside, f"{ratio:.1f} times", "at most 4", ratio <= 4)
+
+
+def _in_turn(*commands: Command) -> list[Usage]:
+    rounds = [[measure(command, repeat=1) for command in commands] for _ in range(15)]
+    return [min(runs, key=lambda run: run.cpu) for runs in zip(*rounds, strict=True)]

@@ -2,8 +2,8 @@
 
 The full checker is `onnx.checker.check_model(path, full_check=True)`, which reads the file in C++.
 The 1 GiB model is a chain of MatMuls in one file, and the 3 GiB one keeps such weights as external
-data. The 100,000 nodes are blocks of MatMul, Add, Relu, Transpose and Reshape that share 200
-small weights. Polygraphy is stopped after a minute. Ratios are of processor time.
+data. The 100,000 nodes are blocks of MatMul, Add, Relu, Transpose and Reshape, with a small
+weight for each MatMul. Polygraphy is stopped after a minute. Ratios are of processor time.
 """
 
 from collections.abc import Iterator
@@ -22,7 +22,6 @@ from onnxforge.tensors.seeded import sequential_uniform
 TITLE = "Validation"
 
 _WIDTH = 2048
-_SHARED_WEIGHTS = 200
 _PATIENCE_SECONDS = 60
 _CHECKER = """
 import contextlib, sys, onnx
@@ -112,9 +111,8 @@ def _write_blocks(path: Path, nodes: int) -> Path:
     graph, last = GraphProto(name="blocks"), "x"
     graph.initializer.append(numpy_helper.from_array(np.array([4, -1], np.int64), "shape"))
     for block in range(nodes // 5):
-        weight = f"w{block % _SHARED_WEIGHTS}"
-        if block < _SHARED_WEIGHTS:
-            graph.initializer.append(numpy_helper.from_array(np.eye(4, dtype=np.float32), weight))
+        weight = f"w{block}"
+        graph.initializer.append(numpy_helper.from_array(np.eye(4, dtype=np.float32), weight))
         steps = {
             "MatMul": [weight],
             "Add": [last],

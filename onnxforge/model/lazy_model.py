@@ -10,7 +10,14 @@ from onnx import ModelProto, TensorProto
 from onnxforge.errors import ForgeError
 from onnxforge.model import walk
 from onnxforge.model.external import DataFiles, external_entries, is_external
-from onnxforge.model.tokens import LAZY_FIELDS, LAZY_SIZE, new_token, put_token, token_in
+from onnxforge.model.tokens import (
+    LAZY_FIELDS,
+    LAZY_SIZE,
+    SMALL_TENSOR_BYTES,
+    new_token,
+    put_token,
+    token_in,
+)
 from onnxforge.model.wire import splice_payloads
 from onnxforge.system.limits import MAX_PROTOBUF_BYTES, MAX_RANK
 from onnxforge.system.payloads import Buffer, MemoryPayload, Payload
@@ -179,7 +186,10 @@ class Model:
         self.clear_payload(tensor)
         if external:
             tensor.data_location = TensorProto.EXTERNAL
-        if external or (payload.size >= LAZY_SIZE and field in LAZY_FIELDS):
+        # Small bytes that are in memory already cost less in the proto than behind a token.
+        is_at_hand = isinstance(payload, MemoryPayload) and field == "raw_data"
+        least = SMALL_TENSOR_BYTES if is_at_hand else LAZY_SIZE
+        if external or (payload.size >= least and field in LAZY_FIELDS):
             token = new_token()
             self.payloads[token] = payload
             put_token(tensor, field, token)

@@ -14,6 +14,9 @@ from onnx import TensorProto
 LAZY_SIZE = 1024
 """Payloads of this many bytes or more stay out of the proto."""
 
+SMALL_TENSOR_BYTES = 2**14
+"""Below this, a payload stays in the proto all the same where that saves much work."""
+
 TOKEN_SIZE = 32
 
 # Random, so that no file can hold a token by chance or by design.

@@ -7,13 +7,24 @@ protobuf parses what remains, and is the judge of everything that the scan does 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from onnxforge.model.tokens import LAZY_SIZE, TOKEN_PREFIX, TOKEN_SIZE, new_token
+from onnxforge.model.tokens import (
+    LAZY_SIZE,
+    SMALL_TENSOR_BYTES,
+    TOKEN_PREFIX,
+    TOKEN_SIZE,
+    new_token,
+)
 from onnxforge.system.limits import MAX_MESSAGE_DEPTH, MAX_NODES
 from onnxforge.system.payloads import CHUNK_SIZE, JoinedPayload, MemoryPayload, Payload
 
 _VARINT, _FIXED64, _DELIMITED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _LONGEST_HEADER = 20
 _WINDOW_SIZE = CHUNK_SIZE // 16
+
+# Lifting a tensor costs more than parsing a small one. So a graph of many small tensors keeps them
+# in its skeleton, up to a bound on memory.
+_MANY_FIELDS = 2000
+_MAX_KEPT_BYTES = 2**26
 
 # The ways from a model down to its tensors: message -> field number -> message.
 _CHILDREN: dict[str, dict[int, str]] = {
@@ -60,6 +71,8 @@ class Skeleton:
     data: bytes = b""
     spans: dict[bytes, tuple[int, int]] = field(default_factory=dict)
     """The offset and size for each token."""
+    kept_bytes: int = 0
+    """The size of the tensors that were left in place because they are small and many."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +190,10 @@ def _lift(
     for entry in large:
         child = _CHILDREN[kind].get(entry.number)
         if child is None or entry.number in merged:
+            continue
+        is_small = child == "tensor" and entry.stop - entry.start < SMALL_TENSOR_BYTES
+        if is_small and len(large) > _MANY_FIELDS and skeleton.kept_bytes < _MAX_KEPT_BYTES:
+            skeleton.kept_bytes += entry.stop - entry.start
             continue
         content = _lift(reader, child, entry.start, entry.stop, skeleton, depth + 1)
         if content is not None:

@@ -127,4 +127,4 @@ def describe_dtype(number: int) -> str:
 
 def known_to_onnx(dtype: DType) -> bool:
     """Tell whether the installed onnx is new enough to have this dtype."""
-    return dtype.number in TensorProto.DataType.values()
+    return dtype.number in TensorProto.DataType.DESCRIPTOR.values_by_number

@@ -208,3 +208,17 @@ def test_broken_text_gets_a_message(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(NotAModelError, match=cause):
         load_model(tmp_path / name)
+
+
+def test_many_small_tensors_stay_in_the_proto_up_to_a_bound(monkeypatch):
+    monkeypatch.setattr("onnxforge.model.wire._MAX_KEPT_BYTES", 2**20)
+    proto = adder()
+    proto.graph.ClearField("initializer")
+    for number in range(2500):
+        values = np.full(256, number, np.float32)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(values, f"w{number}"))
+    model = load_model(proto.SerializeToString())
+    assert 1400 < len(model.payloads) < 1600
+    assert [model.array(model.proto.graph.initializer[n])[0] for n in (1, 2499)] == [1, 2499]
+    model.proto.doc_string = proto.doc_string = "edited"
+    assert model.to_proto() == proto
