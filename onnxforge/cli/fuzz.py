@@ -41,7 +41,7 @@ def fuzz(
     seed: options.Seed = 42,
     nodes: Annotated[
         int | None,
-        typer.Option("--nodes", metavar="N", help="The nodes of a model. Default: 6 to 36."),
+        typer.Option("--nodes", metavar="N", help="The nodes of a model. Default: 6 to 50."),
     ] = None,
     operators: Annotated[
         list[str] | None,

@@ -9,8 +9,9 @@ from onnxforge.fuzz.every_operator import operator_names
 from onnxforge.fuzz.optimizer_passes import MANY_RULES
 
 # Shorter messages, such as "exit status 1", are the same for unrelated faults.
-_TELLING_WORDS = 8
-_PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|\S*[\d/\\]\S*")
+_TELLING_WORDS = 6
+# Every name in a drawn model has a digit.
+_PARTICULARS = re.compile(r"\S*[\d/\\]\S*")
 # Runtimes compute the shapes of each such family in one place.
 _FAMILY = re.compile(r"^Reduce|^ArgM|^Global|Pool$")
 # These only carry a fault to where it shows.

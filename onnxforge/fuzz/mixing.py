@@ -18,7 +18,9 @@ MOST_NODES = 1000
 VARIED_SIZE = 0
 """As `GeneratorSettings.nodes`: each model has a size of its own."""
 
-_SIZES = (6, 10, 14, 18, 18, 36)
+_SIZES = (6, 10, 14, 18, 18)
+# The last pattern may go beyond the size, or long ones would rarely be drawn.
+_MOST_VARIED_NODES = 50
 _PATTERN_SHARES = (0.0, 0.0, 0.0, 0.25, 1.0, 1.0)
 _DRAFTS = 60
 
@@ -60,9 +62,10 @@ def mixed_draft(seed: int, number: int, settings: GeneratorSettings) -> Draft:
     for attempt in range(_DRAFTS):
         draft = Draft(f"mixed {seed} {number} {attempt}", settings)
         size = settings.nodes or draft.pick(*_SIZES)
+        most = settings.nodes or _MOST_VARIED_NODES
         share = draft.pick(*_PATTERN_SHARES)
         while len(draft.steps) < size:
-            if not ((draft.chance(share) and add_near_miss(draft, size)) or add_operator(draft)):
+            if not ((draft.chance(share) and add_near_miss(draft, most)) or add_operator(draft)):
                 break
         if draft.steps:
             return draft

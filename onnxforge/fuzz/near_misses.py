@@ -17,6 +17,11 @@ from onnxforge.tensors.dtypes import dtype_of
 _Option = TypeVar("_Option")
 
 _TRIES = 6
+# Patterns use negative axes and broadcasting, which older opsets do not define.
+_FIRST_OPSET = 11
+# These have many more forms than the rest.
+_WEIGHTS = {"transpose_through": 6, "qdq_unary": 4, "layer_norm": 3, "blocked_layout": 3}
+_WEIGHTS |= dict.fromkeys(("qdq_weighted", "pad_pool", "rms_norm", "transpose_matmul"), 2)
 # A choice with this many options picks what the pattern is about, so each is as likely.
 _MANY_OPTIONS = 7
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min")
@@ -36,8 +41,9 @@ def add_near_miss(draft: Draft, most_nodes: int) -> bool:
     """Add a pattern that leaves the graph with at most this many nodes. Tell whether one fits."""
     count = len(draft.steps)
     patterns = list(PATTERNS.values())
-    for _ in range(_TRIES):
-        pattern = draft.random.choice(patterns)
+    weights = [_WEIGHTS.get(name, 1) for name in PATTERNS]
+    for _ in range(_TRIES if draft.opset >= _FIRST_OPSET else 0):
+        (pattern,) = draft.random.choices(patterns, weights)
         with draft.attempt(pattern.name):
             try:
                 pattern.draw(_RandomStencil(draft, most_nodes))

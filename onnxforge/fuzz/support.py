@@ -32,7 +32,7 @@ class LearntSupport:
             self._has_run.update(trait for trait, _ in _traits(signature))
 
     def refused(self, signatures: Iterable[_Part], opset: int, message: str) -> None:
-        """Note the node that made a model unsupported, with the nodes of its subgraphs."""
+        """Note the node that a model did not get past, with the nodes of its subgraphs."""
         if opset not in self._has_run and _BLAMES_OPSET.search(message):
             self._refusals[opset] += 1
             return

@@ -84,13 +84,18 @@ class Trials:
             return TrialOutcome("pass")
         case, verdict, last = self._shortest(draft, case, verdict)
         if verdict.status == "unsupported":
-            signatures = [draft.signatures[node.name] for node in last]
-            if last or case.model.proto.functions:
-                self._support.refused(signatures or [FUNCTIONS], draft.opset, verdict.message)
-            return TrialOutcome("unsupported", verdict.message)
-        if not verdict.fails() or is_quantization_error(case.model, case.data_set, verdict):
+            outcome = TrialOutcome("unsupported", verdict.message)
+        elif not verdict.fails() or is_quantization_error(case.model, case.data_set, verdict):
             return TrialOutcome("skipped")
-        return self._trace(case, verdict, last, known)
+        else:
+            outcome = self._trace(case, verdict, last, known)
+        is_known_node = outcome.cause and not (outcome.cause.passes or outcome.reduced)
+        if (is_known_node or outcome.status == "unsupported") and (
+            last or case.model.proto.functions
+        ):
+            signatures = [draft.signatures[node.name] for node in last]
+            self._support.refused(signatures or [FUNCTIONS], draft.opset, verdict.message)
+        return outcome
 
     def _draw(self, number: int) -> Draft:
         plan = self._plan
