@@ -37,6 +37,7 @@ DEFAULT_MODEL_SECONDS = 10.0
 # No model is started in the last part of the time, which is left for reducing.
 _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.1, 3.0
 _PROGRESS_STEPS = 1000
+_MOST_WARNINGS = 5
 
 _Trial = tuple[int, tuple[FaultCause, ...]]
 """A model's number, and the causes that are known as it starts."""
@@ -161,32 +162,57 @@ def _find_faults(
 
     folders = FindingFolders(output, plan.runtime, plan.seed)
     tasks = ((number, folders.causes) for number in budget.numbers(reserve=True))
-    counts: Counter[str] = Counter()
-    version, refusal, interrupted = "", "", False
+    tally = _Tally(folders, on_finding)
+    version, interrupted = "", False
     try:
         with budget.shown() as show, closing(run_tasks(session, tasks, jobs, _lost)) as answers:
             for _, answer in answers:
                 version, outcome = answer
-                if outcome is None:
-                    continue
-                counts[outcome.status] += 1
-                refusal = refusal or outcome.message
-                if outcome.cause is not None:
-                    finding = folders.count(outcome.cause, outcome.reduced)
-                    if on_finding and finding.count == 1:
-                        on_finding(finding)
-                show(counts.total())
+                if outcome is not None:
+                    tally.add(outcome)
+                    show(tally.counts.total())
     except KeyboardInterrupt:
         interrupted = True
-    name, models, warnings = plan.runtime.name, counts.total(), folders.warnings
-    if not (interrupted or counts["pass"]):
+    name, models = plan.runtime.name, tally.counts.total()
+    warnings = [*folders.warnings, *tally.warnings]
+    if not (interrupted or tally.counts["pass"]):
         if not folders.findings:
-            raise ForgeError(_why_nothing_ran(name, models, refusal))
+            raise ForgeError(_why_nothing_ran(name, models, tally.refusal))
         warnings.append(f"no model passed, so check that {name} is set up as it should be")
-    statuses = dict(sorted(counts.items()))
-    return FuzzResult(
-        models, folders.findings, name, version, statuses, tuple(warnings), interrupted
-    )
+    counts = dict(sorted(tally.counts.items()))
+    return FuzzResult(models, folders.findings, name, version, counts, tuple(warnings), interrupted)
+
+
+class _Tally:
+    """Takes in what the workers answer."""
+
+    def __init__(
+        self, folders: FindingFolders, on_finding: Callable[[FuzzFinding], None] | None
+    ) -> None:
+        self.counts: Counter[str] = Counter()
+        self.warnings: dict[str, None] = {}
+        self.refusal = ""
+        """The runtime's words on the first model that it did not support."""
+        self._folders = folders
+        self._on_finding = on_finding
+
+    def add(self, outcome: TrialOutcome) -> None:
+        """Count a model, and write its finding if that is new."""
+        self.counts[outcome.status] += 1
+        if outcome.status == "unsupported":
+            self.refusal = self.refusal or outcome.message
+        elif outcome.message and len(self.warnings) < _MOST_WARNINGS:
+            self.warnings[f"a model failed once, and not again: {outcome.message}"] = None
+        if outcome.cause is None:
+            return
+        # Without the time to tell its cause, it is most likely one of these again.
+        if outcome.is_cut_short and any(f.status == outcome.status for f in self._folders.findings):
+            return
+        finding = self._folders.count(outcome.cause, outcome.reduced)
+        if outcome.is_cut_short:
+            self.warnings[f"time ran out while reducing {finding.folder}; reduce can go on"] = None
+        if self._on_finding and finding.count == 1:
+            self._on_finding(finding)
 
 
 def _why_nothing_ran(runtime: str, models: int, refusal: str) -> str:

@@ -50,6 +50,8 @@ def chosen_settings(
             raise ForgeError(f"--op {pattern}: it matches no operator of the default domain.{hint}")
         names |= found
     wanted = {dtype_of(name).name for name in ([dtypes] if isinstance(dtypes, str) else dtypes)}
+    if any(dtype_of(name).kind == "complex" for name in wanted):
+        raise ForgeError("--dtype: random models do not compute with complex numbers")
     opsets = () if opset is None else (opset,)
     return GeneratorSettings(
         nodes or VARIED_SIZE, tuple(sorted(names)), opsets, tuple(sorted(wanted))

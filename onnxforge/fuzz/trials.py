@@ -32,6 +32,7 @@ from onnxforge.testdata.runtime_values import DataSet
 _UNOPTIMIZED = {"optimize": "none"}
 _FUNCTION = "Function"
 _REDUCTION_SECONDS = 60
+_HANG_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class TrialOutcome:
     cause: FaultCause | None = None
     reduced: FailingCase | None = None
     """Only with a cause that was not known."""
+    is_cut_short: bool = False
+    """Whether time ran out before the model was reduced and its cause was sure."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Trials:
         self._plan = plan
         self._runner = runner
         self._support = LearntSupport()
+        self._time_limit = plan.runtime.time_limit
+        self._slowest_pass = 0.0
         self._has_optimizer = (
             isinstance(runner.backend, OnnxRuntimeUnderTest)
             and plan.runtime.options.get("optimize") != "none"
@@ -75,6 +80,7 @@ class Trials:
         """Try the model of this number. The result is None if time ran out before its verdict."""
         draft = self._draw(number)
         case = finish(draft)
+        self._time_limit = self._plan.runtime.time_limit
         try:
             verdict = self._verdict(case)
         except OutOfTimeError:
@@ -82,6 +88,9 @@ class Trials:
         if verdict.status == "pass":
             self._support.ran(_parts(case), draft.opset)
             return TrialOutcome("pass")
+        if verdict.status == "timeout":  # Reducing a hang would wait out the limit many times.
+            patience = max(_HANG_FACTOR * self._slowest_pass, self._time_limit / _HANG_FACTOR)
+            self._time_limit = min(self._time_limit, math.ceil(10 * patience) / 10)
         case, verdict, last = self._shortest(draft, case, verdict)
         if verdict.status == "unsupported":
             outcome = TrialOutcome("unsupported", verdict.message)
@@ -142,14 +151,13 @@ class Trials:
             if earlier := next((one for one in known if one.explains(cause, blamed)), None):
                 return TrialOutcome(verdict.status, cause=earlier)
             if (smaller := self._reduced(found)) is None:
-                return TrialOutcome("skipped")
+                return TrialOutcome("skipped", "" if verdict.status == "wrong" else verdict.message)
             found = smaller
             cause = replace(cause, operators=_operators(found.model))
+            self._seconds_left()
             cause = self._cause(found)
         except OutOfTimeError:
-            # Without time to tell it from those found, it would most likely be one of them again.
-            if known and found.checks == 0:
-                return TrialOutcome("skipped")
+            return TrialOutcome(found.verdict.status, cause=cause, reduced=found, is_cut_short=True)
         return TrialOutcome(found.verdict.status, cause=cause, reduced=found)
 
     def _cause(self, found: FailingCase) -> FaultCause:
@@ -182,8 +190,7 @@ class Trials:
             return self._judge(model, data_set, tolerance.rtol, tolerance.atol).fails()
 
         plan = self._plan
-        if (seconds := min(plan.deadline - time.monotonic(), _REDUCTION_SECONDS)) <= 0:
-            raise OutOfTimeError
+        seconds = min(self._seconds_left(), _REDUCTION_SECONDS)
         return shrink(
             found.model,
             found.data_set.inputs,
@@ -200,20 +207,27 @@ class Trials:
     def _judge(self, model: Model, data_set: DataSet, rtol: float, atol: float) -> Verdict:
         """Run a model, and raise `OutOfTimeError` at the deadline."""
         plan, runner = self._plan, self._runner
-        if (left := plan.deadline - time.monotonic()) <= 0:
-            raise OutOfTimeError
+        left = self._seconds_left()
         rtol = rtol if plan.rtol is None else plan.rtol
         atol = atol if plan.atol is None else plan.atol
         with file_errors("write", self._file):  # A path saves the runner two requests.
             self._file.write_bytes(model.serialized().read())
-        runner.time_limit = min(plan.runtime.time_limit, left)
+        runner.time_limit = min(self._time_limit, left)
+        start = time.monotonic()
         try:
             verdict = judge(runner, self._file, [data_set], rtol=rtol, atol=atol)
         finally:
-            runner.time_limit = plan.runtime.time_limit
-        if verdict.status == "timeout" and left < plan.runtime.time_limit:
+            runner.time_limit = self._time_limit
+        if verdict.status == "timeout" and left < self._time_limit:
             raise OutOfTimeError
+        if verdict.status == "pass":
+            self._slowest_pass = max(self._slowest_pass, time.monotonic() - start)
         return verdict
+
+    def _seconds_left(self) -> float:
+        if (left := self._plan.deadline - time.monotonic()) <= 0:
+            raise OutOfTimeError
+        return left
 
 
 def _operators(model: Model) -> frozenset[str]:
