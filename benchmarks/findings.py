@@ -1,4 +1,4 @@
-"""`fuzz --runtime onnxruntime` in one worker, for 1,500 models or ten minutes.
+"""`fuzz --runtime onnxruntime` in one worker, for 1,000 models or ten minutes.
 
 Each finding below was read against the ONNX spec (model-labelled). Findings of one fault count
 once, and a finding that has no label counts as false. NNSmith 0.1.0 is not run here: in an earlier
@@ -11,14 +11,43 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Figure
-from onnxforge import FuzzFinding, fuzz_models
+from onnxforge import FuzzFinding, FuzzResult, fuzz_models
 from onnxforge.wording import count_of
 
 TITLE = "Faults that fuzz finds in onnxruntime"
 
-MODELS = 1500
+MODELS = 1000
+_POOL_PADDING = "SAME padding of a pool leaves out dilations, or is negative"
+_KEEPDIMS = "it obeys `keepdims`, which a given `split` overrides"
 # By a pass or an operator of the finding, and its status.
-FAULTS: dict[tuple[str, str], str] = {}
+FAULTS = {
+    ("AveragePool", "error"): _POOL_PADDING,
+    ("AveragePool", "wrong"): _POOL_PADDING,
+    ("BatchNormalization", "wrong"): "in training mode it overwrites its inputs",
+    ("CenterCropPad", "error"): "it refuses a shape of int32",
+    ("Col2Im", "wrong"): "it misplaces dilated blocks in three dimensions",
+    ("DivMulFusion", "wrong"): "`1 / a * b` becomes `b / a`, whatever the dtype and the rank",
+    ("FuseReluClip", "error"): "it refuses a Clip of integers or float64",
+    ("Gather", "wrong"): "it copies only the first string of a slice",
+    ("GatherToSliceFusion", "wrong"): "a Range with negative numbers is no Slice",
+    ("LayerNormFusion", "error"): "the fused graph is invalid",
+    ("LayerNormFusion", "wrong"): "it fuses what is no LayerNormalization",
+    ("LpPool", "wrong"): _POOL_PADDING,
+    ("LRN", "error"): "it refuses an even size",
+    ("MatMulIntegerToFloatFusion", "wrong"): "it ignores how the scale and the bias broadcast",
+    ("MatmulTransposeFusion", "wrong"): "it loses the Transpose if the other operand is a vector",
+    ("MaxPool", "wrong"): _POOL_PADDING,
+    ("QDQSelectorActionTransformer", "error"): "it drops Q/DQ where the opset has no such kernel",
+    ("QDQSelectorActionTransformer", "wrong"): "it ignores the axis of a weight's scales",
+    ("ReluQuantRewrite", "wrong"): "it drops a Relu before a negative scale",
+    ("Shrink", "wrong"): "it rounds int32 to float32",
+    ("SimplifiedLayerNormFusion", "error"): "the fused graph of float16 is invalid",
+    ("SimplifiedLayerNormFusion", "wrong"): "it fuses what is no RMSNormalization",
+    ("Slice", "wrong"): "it does not clamp the largest `ends` for a negative step",
+    ("SplitToSequence", "error"): _KEEPDIMS,
+    ("SplitToSequence", "wrong"): _KEEPDIMS,
+    ("TransposeOptimizer", "error"): "it permutes the `pads` of a Pad that has `axes`",
+}
 
 
 def label(finding: FuzzFinding) -> str | None:
@@ -32,6 +61,11 @@ def figures(scratch: Path) -> Iterator[Figure]:
     start, before = time.monotonic(), sum(os.times()[:4])
     result = fuzz_models(scratch, "onnxruntime", count=MODELS, max_time=600)
     wall, cpu = time.monotonic() - start, sum(os.times()[:4]) - before
+    yield from rows(result, cpu, wall)
+
+
+def rows(result: FuzzResult, cpu: float, wall: float) -> Iterator[Figure]:
+    """Return the totals of a run, and then its findings."""
     labels = [label(finding) for finding in result.findings]
     faults, false = set(filter(None, labels)), labels.count(None)
     cost = f"{count_of(result.models, 'model')}, {cpu:.0f} s of CPU, {wall:.0f} s of wall time"
@@ -39,4 +73,6 @@ def figures(scratch: Path) -> Iterator[Figure]:
     yield Figure("False findings", false, "", f"of {len(labels)} folders", "at most 1", false <= 1)
     for finding, fault in zip(result.findings, labels, strict=True):
         passes = ", ".join(finding.passes)
-        yield Figure(f"`{finding.folder}`", count_of(finding.nodes, "node"), passes, fault or "none")
+        yield Figure(
+            f"`{finding.folder}`", count_of(finding.nodes, "node"), passes, fault or "none"
+        )

@@ -8,6 +8,9 @@ from onnxforge.backends.verdict import Verdict
 from onnxforge.fuzz.every_operator import operator_names
 from onnxforge.fuzz.optimizer_passes import MANY_RULES
 
+EVERY_MODEL = "it fails on every model"
+"""As `FaultCause.words`: the runtime itself is broken, so no operator is to blame."""
+
 # Shorter messages, such as "exit status 1", are the same for unrelated faults.
 _TELLING_WORDS = 6
 # Every name in a drawn model has a digit.
@@ -50,6 +53,8 @@ class FaultCause:
 
         `blamed` are the operators at which the other model starts to fail, if it is not reduced.
         """
+        if EVERY_MODEL in (self.words, other.words):
+            return self.words == other.words
         if self.passes or other.passes:
             return self._explains_rewrite(other)
         if self.words and self.words == other.words:

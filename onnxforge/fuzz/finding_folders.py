@@ -61,7 +61,9 @@ class FindingFolders:
 
     def _write(self, cause: FaultCause, reduced: FailingCase) -> FuzzFinding:
         verdict, operators = reduced.verdict, tuple(sorted(cause.operators))
-        stem = "-".join([verdict.status, *operators[:_MOST_OPERATORS_NAMED]]).lower()
+        is_long = len(operators) > _MOST_OPERATORS_NAMED
+        words = cause.passes[:1] if is_long and cause.passes else operators[:_MOST_OPERATORS_NAMED]
+        stem = "-".join([verdict.status, *words]).lower()
         names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
         folder = self._path / next(name for name in names if not os.path.lexists(self._path / name))
         finding = FuzzFinding(

@@ -92,6 +92,8 @@ class _DraftCanvas:
             raise Refused("it has too many nodes")
         if settings.operators and op not in settings.operators:
             raise Refused("an operator is not among those chosen")
+        if op == "Pad" and attributes.get("mode") == "reflect" and min(inputs[0].shape[2:]) < 3:
+            raise Refused("the spec does not say how a single item is reflected")
         operands = [one and one.value for one in inputs]
         results = self._draft.add_node(op, operands, attributes, outputs)
         dtype = results[0].dtype

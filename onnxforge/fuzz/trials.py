@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from onnx import NodeProto
@@ -13,7 +14,7 @@ from onnxforge.backends.onnxruntime import OnnxRuntimeUnderTest
 from onnxforge.backends.runner import Runner
 from onnxforge.backends.verdict import CaseStatus, Verdict, judge
 from onnxforge.errors import file_errors
-from onnxforge.fuzz.causes import FaultCause
+from onnxforge.fuzz.causes import EVERY_MODEL, FaultCause
 from onnxforge.fuzz.draft import Draft
 from onnxforge.fuzz.false_alarms import certain_tolerance, is_quantization_error
 from onnxforge.fuzz.finishing import RandomCase, finish
@@ -33,6 +34,7 @@ _UNOPTIMIZED = {"optimize": "none"}
 _FUNCTION = "Function"
 _REDUCTION_SECONDS = 60
 _HANG_FACTOR = 10
+_SIMPLEST = ("Relu", "Add", "Neg")
 
 
 @dataclass(frozen=True)
@@ -169,11 +171,20 @@ class Trials:
             disabled = ",".join([self._plan.runtime.options.get("disable", ""), *passes])
             return verdict_with({"disable": disabled}).status == found.verdict.status
 
+        if not self._slowest_pass and found.verdict.status != "timeout" and self._fails_always:
+            return FaultCause(found.verdict.status, _operators(found.model), words=EVERY_MODEL)
         is_rewrite = (
             self._has_optimizer and verdict_with(_UNOPTIMIZED).status != found.verdict.status
         )
         passes = needed_passes(fails_without) if is_rewrite else ()
         return FaultCause.of(found.verdict, _operators(found.model), passes)
+
+    @cached_property
+    def _fails_always(self) -> bool:
+        """Whether the runtime fails even on each of a few of the simplest models."""
+        settings = GeneratorSettings(1, (), self._plan.settings.opsets or (13,), ("float32",))
+        drafts = (mixed_draft(0, 0, replace(settings, operators=(op,))) for op in _SIMPLEST)
+        return all(self._verdict(finish(draft, plain=True)).fails() for draft in drafts)
 
     def _reduced(self, found: FailingCase) -> FailingCase | None:
         """Return the smallest case that is beyond doubt, or None if the failure does not repeat."""

@@ -87,6 +87,12 @@ def test_a_runtime_that_runs_nothing_is_no_success(tmp_path):
         fuzz_models(tmp_path, load, count=3, **UNARY)
 
 
+def test_a_runtime_that_fails_on_everything_gets_one_folder(tmp_path):
+    result = fuzz_models(tmp_path, command="false {model} {inputs} {outputs}", count=6, **UNARY)
+    assert [finding.count for finding in result.findings] == [6]
+    assert "no model passed" in result.warnings[0]
+
+
 def test_a_hang_does_not_outlast_the_run(tmp_path):
     start = time.monotonic()
     with pytest.raises(ForgeError, match="had not finished one model"):
