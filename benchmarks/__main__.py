@@ -31,6 +31,7 @@ AREAS = (
     "planted",
     "generator",
     "fuzz_planted",
+    "findings",
     "weights",
     "small_weights",
     "bundles",
