@@ -107,10 +107,6 @@ class Index:
 
     models: Mapping[str, Entry] = field(default_factory=dict)
 
-    def expectations(self) -> dict[str, tuple[Expectation, ...]]:
-        """The expected errors of each listed file."""
-        return {path: entry.expect for entry in self.models.values() for path in entry.files}
-
     def merged(self, entries: Mapping[str, Entry]) -> Index:
         """This index with `entries` added. A file stays listed, under those who wrote its bytes."""
         claimed = {path: sha for entry in entries.values() for path, sha in entry.files.items()}

@@ -19,7 +19,7 @@ def old_folder(in_an_empty_folder):
 
 def test_its_files_and_expected_errors_are_read():
     found = read_index(Path("out"))
-    assert {path: list(map(str, errors)) for path, errors in found.expectations().items()} == {
+    assert {path: list(map(str, e.expect)) for e in found.models.values() for path in e.files} == {
         "relu/model.onnx": [],
         "relu/test_data_set_0/input_0.pb": [],
         "relu/test_data_set_0/output_0.pb": [],
