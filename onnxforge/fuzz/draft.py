@@ -136,9 +136,15 @@ class Draft:
         return self.random.choices(allowed, weights)[0]
 
     def array(
-        self, dtype: Any, shape: Sequence[int], low: float = -3, high: float = 3
+        self,
+        dtype: Any,
+        shape: Sequence[int],
+        low: float = -3,
+        high: float = 3,
+        *,
+        coarse: float = 0.35,
     ) -> NDArray[Any]:
-        """Draw values, bounds included. Some float arrays are in steps of 0.5, and so have ties."""
+        """Draw values, bounds included. With the chance `coarse`, floats are in steps of 0.5."""
         dtype = dtype if isinstance(dtype, DType) else dtype_of(dtype)
         values: Any
         if dtype.kind == "string":
@@ -151,7 +157,7 @@ class Draft:
             values = self.numbers.integers(int(low), int(max(low, high)) + 1, shape)
         else:
             values = self.numbers.uniform(low, high, shape)
-            if high - low >= 2 and self.chance(0.35):
+            if high - low >= 2 and self.chance(coarse):
                 values = np.clip(np.round(values * 2) / 2 + 0.0, low, high)
         return np.asarray(values).astype(dtype.numpy)
 

@@ -1,5 +1,6 @@
 """Adds one random operator to a draft: by its proposer, or else blindly from its schema."""
 
+import itertools
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,7 @@ from onnx import AttributeProto, defs
 from onnxforge.fuzz.draft import Draft, is_usable
 from onnxforge.fuzz.proposal import PROPOSERS, Proposal
 from onnxforge.operators import OperatorKey
+from onnxforge.operators.schemas import find_operator
 
 _RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 # The reference leaves these to onnx's evaluator, which is no judge of a runtime.
@@ -16,6 +18,7 @@ _UNCHECKED = (
 )
 NEVER_DRAWN = frozenset(f"{_RANDOM} {_UNCHECKED}".split())
 
+_MOST_OPTIONS = 4
 _TRIES_PER_OPERATOR = 3
 _OPERATORS_PER_NODE = 12
 
@@ -25,7 +28,7 @@ def add_operator(draft: Draft, names: tuple[str, ...] = ()) -> bool:
     choices = _in_opset(names or draft.settings.operators, draft.opset)
     count = len(draft.steps)
     for _ in range(_OPERATORS_PER_NODE if choices else 0):
-        name = draft.random.choice(choices)
+        name = draft.random.choices(choices, cum_weights=_shares(choices, draft.opset))[0]
         for _ in range(_TRIES_PER_OPERATOR):
             with draft.attempt(name):
                 proposal = Proposal(draft, name)
@@ -48,6 +51,16 @@ def operator_names() -> tuple[str, ...]:
 def _in_opset(names: tuple[str, ...], opset: int) -> tuple[str, ...]:
     chosen = sorted(set(names or operator_names()) - NEVER_DRAWN)
     return tuple(name for name in chosen if is_usable(name, opset))
+
+
+@cache
+def _shares(names: tuple[str, ...], opset: int) -> list[float]:
+    """Return cumulative weights. An operator with more options has more ways to go wrong."""
+    weights = []
+    for operator in filter(None, (find_operator(name, "", opset) for name in names)):
+        options = len(operator.attribute_types) + sum(not one.required for one in operator.inputs)
+        weights.append(1 + min(options, _MOST_OPTIONS) / 3)
+    return list(itertools.accumulate(weights))
 
 
 def _from_schema(p: Proposal) -> list[Any]:

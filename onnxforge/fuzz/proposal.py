@@ -13,7 +13,7 @@ from onnx import helper
 
 from onnxforge.fuzz.draft import Draft, DraftValue
 from onnxforge.fuzz.settings import Refused
-from onnxforge.operators import OperatorTable
+from onnxforge.operators import OperatorKey, OperatorTable
 from onnxforge.operators.schemas import Formal
 from onnxforge.tensors.dtypes import DTYPES, DType
 
@@ -31,6 +31,16 @@ _LONG_SIZES = (8, 9, 16, 17, 33)
 # int32 no longer holds an integer.
 _FLOAT_REACHES = (*[3] * 14, 1, 1, 0.02, 10, 10, 120)
 _INTEGER_REACHES = (*[3] * 5, 9, 9, 100, 2**26, 2**40)
+# The corners of these lie on ties and steps, where only values that nothing has rounded may be.
+_STEPPED = OperatorTable(
+    {
+        "ArgMax ArgMin Cast Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod "
+        "NonZero QuantizeLinear Round Shrink Sign ThresholdedRelu TopK Unique": True
+    }
+)
+_DISCARDING = OperatorTable(
+    {"CastLike Compress EyeLike IsInf IsNaN NonMaxSuppression OneHot Optional Shape Size": True}
+)
 # Before this, axes and indices could not count from the end.
 _FIRST_SIGNED_OPSET = 11
 
@@ -60,6 +70,8 @@ class Proposal:
         self.pick, self.chance = draft.pick, draft.chance
         self.attributes: dict[str, Any] = {}
         self.outputs = 1
+        is_stepped = _STEPPED.get(OperatorKey("", name))
+        self._fresh, self._coarse = (0.5, 0.8) if is_stepped else (0.12, 0.35)
         self._bound: dict[str | int, DType] = {}
 
     def between(self, low: int, high: int) -> int:
@@ -190,13 +202,13 @@ class Proposal:
                 and (within is None or _is_within(value.data, *within))
             )
 
-        value = self.draft.existing(is_fit) if self.chance(0.93) else None
+        value = None if self.chance(self._fresh) else self.draft.existing(is_fit)
         if value is None:
             shape = self.shape(low, high, empty) if shape is None else shape
             dtype = self.dtype(index)
             reach = self.pick(*(_FLOAT_REACHES if dtype.kind == "float" else _INTEGER_REACHES))
             span = _drawn_range(within) if within or dtype.bits < 8 else (-reach, reach)
-            array = self.draft.array(dtype, shape, *span)
+            array = self.draft.array(dtype, shape, *span, coarse=self._coarse)
             value = self.draft.constant(array) if self.chance(0.08) else self.draft.input(array)
         self.bind(index, value.dtype)
         return value
@@ -213,7 +225,8 @@ class Proposal:
 
         if self.chance(0.6) and (value := self.draft.existing(is_fit)):
             return value
-        return self.given(self.draft.array(dtype, shape, *_drawn_range(within)), 0.35)
+        array = self.draft.array(dtype, shape, *_drawn_range(within), coarse=self._coarse)
+        return self.given(array, 0.35)
 
     def given(self, array: NDArray[Any], fed: float = 0.15) -> DraftValue:
         """Return these very values: as a constant or, with the chance `fed`, as an input."""
@@ -243,7 +256,14 @@ class Proposal:
 
     def add(self, operands: Sequence[Any]) -> list[DraftValue]:
         """Add the node to the draft."""
-        return self.draft.add_node(self.name, operands, self.attributes, self.outputs)
+        results = self.draft.add_node(self.name, operands, self.attributes, self.outputs)
+        # A wrong operand would often not show in the result.
+        key = OperatorKey("", self.name)
+        if (_STEPPED.get(key) or _DISCARDING.get(key)) and self.chance(0.75):
+            for operand in operands:
+                if isinstance(operand, DraftValue) and operand.facts.kind == "tensor":
+                    self.draft.expose(operand)
+        return results
 
 
 def _is_within(array: NDArray[Any], low: float, high: float) -> bool:

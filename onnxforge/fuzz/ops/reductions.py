@@ -35,8 +35,6 @@ def _along_axis(p: Proposal) -> list[Any]:
     for name in ("keepdims", "select_last_index", "exclusive", "reverse"):
         p.vary(name, 0, 1)
     p.vary("p", 1, 1, 2)
-    if p.name.startswith("Arg") and p.chance(0.3):
-        return [p.given(p.draft.array("uint8", x.shape, 0, 2).astype(x.dtype.numpy), 0.8)]
     return [x]
 
 
