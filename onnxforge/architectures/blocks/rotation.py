@@ -1,7 +1,7 @@
 """Rotary positions in each style: turning pairs of a head's values by an angle."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -103,7 +103,7 @@ def rotary(
     g = net.g
     angles = Angles(positions, speeds, interleaved, magnitude, head_size or net.config.head_size)
     if net.style == "onnxruntime":
-        return Rotary(angles, *_tables(net, angles))
+        return _by_tables(net, angles)
     if net.style == "fused":
         return Rotary(angles, *_waves(net, angles.of(net, positions), magnitude))
     if _turns_halves(net, angles):
@@ -149,14 +149,14 @@ def _waves(net: Net, angles: Value, magnitude: float | NDArray[Any]) -> list[Val
     return waves
 
 
-def _tables(net: Net, angles: Angles) -> list[Value]:
-    """The cosines and sines by position: stored, unless their speeds or their number vary."""
+def _by_tables(net: Net, angles: Angles) -> Rotary:
+    """With cosines and sines by position, or by token if the speeds vary or positions never end."""
     g, config, speeds = net.g, net.config, angles.speeds
     if isinstance(speeds, Value) or not config.knows("max_position_embeddings"):
-        count = g.Add(g.ReduceMax(angles.positions, keepdims=0), 1)
-        # The kernel also wants a row for each token.
-        count = g.Max(count, g.Gather(g.Shape(angles.positions), 1, axis=0))
-        return _waves(net, angles.of(net, g.Range(0, count, 1)), angles.magnitude)
+        positions = angles.positions
+        waves = _waves(net, angles.of(net, g.Reshape(positions, [-1])), angles.magnitude)
+        own_rows = g.Reshape(g.Range(0, g.Size(positions), 1), g.Shape(positions))
+        return Rotary(replace(angles, positions=own_rows), *waves)
     rows = max(config.size("max_position_embeddings"), _FEWEST_TABLE_ROWS)
     known: dict[object, int] = net.notes.setdefault("rotary tables", {})
     number = known.setdefault((*speeds, angles.magnitude), len(known))
@@ -169,7 +169,7 @@ def _tables(net: Net, angles: Angles) -> list[Value]:
         name += f"_{number}" if number else ""
         return g.weight(name, net.dtype, [rows, angles.pairs], data=values)
 
-    return [table("cos_cache", np.cos), table("sin_cache", np.sin)]
+    return Rotary(angles, table("cos_cache", np.cos), table("sin_cache", np.sin))
 
 
 def _for_each_text(net: Net, shared: Value, batch: Value) -> Value:
