@@ -108,6 +108,7 @@ DEPARTED = [
      [[[[[1, 0, 2]]]]]),
     ("Gather-13", [s(["a", "b"]), i(0)], {}, s(["a", "b"])),
     ("NonZero-13", [np.array(3.0)], {}, np.zeros((0, 1))),
+    ("MatMulInteger-10", [np.uint8([[255, 255]]), np.int8([[127], [127]])], {}, [[64770]]),
     ("Loop-16", [np.array(3), None, f(1)], {"body": DOUBLING}, [8]),
     ("Resize-19", [f([1, 2]), None, None, i(2, 9)],
      {"axes": [-2, -1], "keep_aspect_ratio_policy": "not_larger"}, [[1, 1, 2, 2]] * 2),
