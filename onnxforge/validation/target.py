@@ -63,6 +63,12 @@ def _is_of_a_result(finding: Finding, node: Node | None, outline: Outline) -> bo
     return node is not None
 
 
+def _is_of_an_output(finding: Finding, node: Node | None, outline: Outline) -> bool:
+    """onnxruntime infers the type of an output that declares none at all."""
+    untyped = {v.name for v in outline.proto.graph.output if not v.type.WhichOneof("value")}
+    return finding.tensor in untyped and finding.tensor not in outline.main.inputs
+
+
 def _is_declared(finding: Finding, node: Node | None, outline: Outline) -> bool:
     stored = (site.sparse or site.tensor for body in outline.bodies for site in body.tensors)
     return all(min(tensor.dims, default=0) >= 0 for tensor in stored)
@@ -78,6 +84,7 @@ _ACCEPTED: dict[str, _Accepts] = {
     "declared-shape-mismatch": _is_of_a_result,
     "negative-dimension": _is_declared,
     "shape-mismatch": _is_signal_without_channel,
+    "missing-type": _is_of_an_output,
     "missing-shape": _always,
     "unsorted-nodes": _always,
     "initializer-not-input": _always,

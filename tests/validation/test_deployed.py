@@ -86,6 +86,7 @@ def test_dims_are_read_as_typed():
         "(float[2,4] x) => (float[2,4] y) <float[8] t> { t = Relu(x) y = Neg(t) }",
         "(float[-1,4] x) => (float[?,4] y) { y = Relu(x) }",
         "(float[2] x) => (float[2] y) { y = com.microsoft.Gelu(x) }",
+        "(float[2] x) => (y) { y = Neg(x) }",
         "(float[2] x) => (float[2] y) { y = Neg(t) t = Relu(x) }",
         """(float[1,16] x) => (float[?,?,?,?] y) <int64 n = {4}> { y = STFT(x, n, "", n) }""",
     ],
