@@ -51,7 +51,7 @@ class Shapes:
             shape = scope.peek(parse(name))
             if shape is None:
                 continue
-            choices = [_Pattern(choice.strip(), scope) for choice in text.split("|")]
+            choices = [_ShapePattern(choice.strip(), scope) for choice in text.split("|")]
             fitting = [choice for choice in choices if choice.fits(shape)]
             if not fitting:
                 return _problem(SHAPE_MISMATCH, scope, f"{name} must {_expected(choices)}")
@@ -143,7 +143,7 @@ def check_rows(call: Call, rows: Iterable[Row]) -> Problem | None:
     return None
 
 
-class _Pattern:
+class _ShapePattern:
     """One alternative of a pattern, with the sizes that are known filled in."""
 
     def __init__(self, text: str, scope: RowScope) -> None:
@@ -211,7 +211,7 @@ def _variable(term: ast.expr) -> str:
     return term.id if isinstance(term, ast.Name) and term.id != "_" else ""
 
 
-def _expected(choices: Sequence[_Pattern]) -> str:
+def _expected(choices: Sequence[_ShapePattern]) -> str:
     exact = [choice.worded() for choice in choices if not choice.broadcasts]
     loose = [choice.worded() for choice in choices if choice.broadcasts]
     parts = (("be", exact), ("broadcast to", loose))
