@@ -24,6 +24,7 @@ generate: .venv/.dev
 	$(BIN)/python -m scripts.generate
 
 benchmarks: .venv/.dev .venv-transformers4/.ready .venv-mobius/.ready
+	$(BIN)/pip install -q --no-deps opencv-python-headless scikit-image
 	ONNXFORGE_MOBIUS_PYTHON=$(CURDIR)/.venv-mobius/bin/python \
 	ONNXFORGE_OPTIMUM_PYTHON=$(CURDIR)/.venv-transformers4/bin/python $(BIN)/python -m benchmarks --write
 

@@ -34,6 +34,7 @@ AREAS = (
     "findings",
     "weights",
     "small_weights",
+    "calibration",
     "bundles",
     "architectures",
     "scaling",

@@ -12,7 +12,12 @@ PUBLISHED = {
 
 def published_model(name: str) -> Path:
     """Return the path of a model in the Hugging Face cache, downloading it if need be."""
+    return published_file(*PUBLISHED[name])
+
+
+def published_file(repository: str, name: str) -> Path:
+    """Return the path of any file of a repository, as `published_model` does."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    cached = try_to_load_from_cache(*PUBLISHED[name])
-    return Path(cached if isinstance(cached, str) else hf_hub_download(*PUBLISHED[name]))
+    cached = try_to_load_from_cache(repository, name)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))

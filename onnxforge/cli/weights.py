@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from onnxforge.errors import ForgeError
 
 if TYPE_CHECKING:
     from onnxforge.weights import TensorReport, WeightsResult
+    from onnxforge.weights.results import CalibrationReport, PrivateText
 
 # A table shows this many of the largest tensors for each action, unless --verbose is given.
 _ROWS = 10
@@ -63,6 +65,28 @@ def strip_weights(
     no_stats: Annotated[
         bool, typer.Option("--no-stats", help="Leave out each tensor's coarse mean and deviation.")
     ] = False,
+    scrub: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHAT",
+            help="Remove private text too: docs, metadata, names and text, with commas, or all.",
+        ),
+    ] = None,
+    name_map: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            parser=options.output_file,
+            help="Write the names and text that --scrub replaced, as JSON. Keep it to yourself.",
+        ),
+    ] = None,
+    force: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="GLOB",
+            help="Strip these tensors although they look like structure. Repeatable.",
+        ),
+    ] = None,
     include: Include = None,
     exclude: Exclude = None,
     exclude_list: ExcludeList = None,
@@ -75,19 +99,24 @@ def strip_weights(
 ) -> None:
     """Remove a model's learned values, so that it can be shared.
 
-    Shapes, indices, masks and small scalars stay, and the report names the largest of them.
-    restore-weights makes the result run again.
+    Shapes, indices, masks and small scalars stay, and so does text unless it is scrubbed. The
+    report says what is left. restore-weights makes the result run again.
 
-    Example: onnxforge strip-weights model.onnx -o stripped.onnx
+    Example: onnxforge strip-weights model.onnx -o stripped.onnx --scrub all --name-map names.json
     """
     from onnxforge import weights
 
     options.refuse_json_after_model(output, as_json)
+    if name_map in options.STANDARD_OUTPUT:
+        raise ForgeError("--name-map needs a file, so that the old names do not reach a log")
     result = weights.strip_weights(
         model,
         output,
         select=select.value,
         stats=not no_stats,
+        scrub=scrub or (),
+        name_map=name_map,
+        force=force or (),
         include=include or (),
         exclude=exclude or (),
         exclude_list=exclude_list,
@@ -142,6 +171,14 @@ def sparsify(
             "--check", help="Write nothing; exit 1 if a weight is dense or none is eligible."
         ),
     ] = False,
+    calibrate: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Choose and fit the values that stay on these sample inputs: a .npz, .npy, "
+            ".safetensors or bundle, by input name, with the samples along the first axis.",
+        ),
+    ] = None,
     include: Include = None,
     exclude: Exclude = None,
     exclude_list: ExcludeList = None,
@@ -152,11 +189,11 @@ def sparsify(
     quiet: options.Quiet = False,
     as_json: options.Json = False,
 ) -> None:
-    """Prune the weights of MatMul, Gemm and Conv to an N:M pattern, or check them.
+    """Prune a model's matrices and kernels to an N:M pattern, or check them.
 
-    Pruning by magnitude costs accuracy until the model is tuned again.
+    Pruning by magnitude costs much accuracy. --calibrate keeps far more, and reports the cost.
 
-    Example: onnxforge sparsify model.onnx -o sparse.onnx
+    Example: onnxforge sparsify model.onnx -o sparse.onnx --calibrate samples.npz
 
     Example: onnxforge sparsify sparse.onnx --check --pattern 2:4
     """
@@ -170,6 +207,7 @@ def sparsify(
         output,
         pattern=pattern,
         check=check,
+        calibrate=calibrate,
         include=include or (),
         exclude=exclude or (),
         exclude_list=exclude_list,
@@ -185,7 +223,12 @@ def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_j
     from onnxforge.wording import describe_size
 
     if as_json:
-        console.print_json({"tensors": [vars(tensor) for tensor in result.tensors]})
+        report: dict[str, object] = {"tensors": [vars(tensor) for tensor in result.tensors]}
+        if result.calibration is not None:
+            report["calibration"] = asdict(result.calibration)
+        if result.private_text is not None:
+            report["private_text"] = [vars(kind) for kind in result.private_text]
+        console.print_json(report)
     elif not console.is_quiet() and output not in options.STANDARD_OUTPUT:
         by_action: dict[str, list[TensorReport]] = {}
         for tensor in sorted(result.tensors, key=lambda t: (t.action == "kept", t.action)):
@@ -194,6 +237,10 @@ def _report(result: "WeightsResult", output: Path | None, *, verbose: bool, as_j
             if index:
                 console.result("")
             _print_action(action, tensors, verbose)
+        if result.calibration is not None:
+            _print_calibration(result.calibration, verbose)
+        if result.private_text:
+            _print_private_text(result.private_text)
     for warning in result.warnings:
         console.warn(warning)
     if output is not None and output not in options.STANDARD_OUTPUT and output.is_file():
@@ -221,3 +268,30 @@ def _print_action(action: str, tensors: Sequence["TensorReport"], verbose: bool)
         del columns["energy left"]
     console.result(console.style(heading, "bold"))
     console.table(list(columns), [[cell(t) for cell in columns.values()] for t in shown])
+
+
+def _print_calibration(calibration: "CalibrationReport", verbose: bool) -> None:
+    from onnxforge.wording import count_of
+
+    heading = (
+        f"Error of the outputs: fitted to {count_of(calibration.fitted_runs, 'run')}, "
+        f"measured on {calibration.held_out_runs:,} more"
+    )
+    shown = calibration.errors if verbose else calibration.errors[:_ROWS]
+    if len(shown) < len(calibration.errors):
+        heading += f". The first {_ROWS} (-v lists all):"
+
+    def share(error: float | None) -> str:
+        return "not comparable" if error is None else f"{error:.1%}"
+
+    console.result("")
+    console.result(console.style(heading, "bold"))
+    rows = [[error.output, share(error.magnitude), share(error.calibrated)] for error in shown]
+    console.table(["output", "by magnitude", "calibrated"], rows)
+
+
+def _print_private_text(kinds: Sequence["PrivateText"]) -> None:
+    console.result("")
+    console.result(console.style("Text that remains, and may be private:", "bold"))
+    rows = [[each.kind, f"{each.count:,}", each.flag or "nothing", each.example] for each in kinds]
+    console.table(["kind", "count", "removed by", "example"], rows)

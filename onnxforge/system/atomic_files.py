@@ -43,13 +43,17 @@ class StagedFile:
     one file take turns, and what a killed process left is taken over by the next run.
     """
 
-    def __init__(self, path: Path, slot: str = "", *, part_of: Path | None = None) -> None:
+    def __init__(
+        self, path: Path, slot: str = "", *, part_of: Path | None = None, private: bool = False
+    ) -> None:
         """`slot` tells apart two contents that one process stages for the same path.
 
         A file keeps the permissions of the one that it replaces. A new one that is `part_of` an
-        existing file, as data is of a model, takes those of that file.
+        existing file, as data is of a model, takes those of that file. A `private` one is for its
+        owner alone, whatever it replaces.
         """
-        self._replaced = _file_status(path) or _file_status(part_of or path)
+        self._replaced = None if private else _file_status(path) or _file_status(part_of or path)
+        self._mode = 0o600 if private or self._replaced else 0o666
         self.path = path
         self._slot = slot
         self._temporary: Path | None = None
@@ -63,7 +67,7 @@ class StagedFile:
             else:
                 make_folder(self.path.parent)
                 temporary = _temporary_path(self.path, self._slot)
-                self.file = _open_alone(temporary, 0o600 if self._replaced else 0o666)
+                self.file = _open_alone(temporary, self._mode)
                 self._temporary = temporary
         return self
 

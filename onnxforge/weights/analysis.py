@@ -16,6 +16,7 @@ from onnxforge.operators.registry import OperandTraits
 from onnxforge.operators.roles import NO_ROLE, QUANTIZATION_ROLES, SETTING_ROLES, Role, leading_role
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.weights.dataflow import Dataflow, Edge, FlatNode
+from onnxforge.weights.einsum import contracted_axis
 from onnxforge.weights.stored_values import StoredValues, find_stored
 
 _SHARES_ROLES = (*KEEPS_VALUES, Passes.ALTERED, Passes.QUANTIZED, Passes.DEQUANTIZED)
@@ -61,6 +62,8 @@ class Use:
     summed_axis: int | None = None  # of the stored tensor
     is_grouped: bool = False
     result_roles: Role = NO_ROLE  # what becomes of the operator's outputs
+    node: FlatNode | None = None
+    position: int = 0  # among the node's inputs
 
 
 @dataclass(eq=False)
@@ -90,6 +93,7 @@ class Analysis:
     outline: Outline
     weights: list[Weight]
     sources: dict[Edge, Weight]
+    nodes: list[FlatNode]
 
 
 def analyse(model: Model) -> Analysis:
@@ -99,7 +103,7 @@ def analyse(model: Model) -> Analysis:
     _mark_static(flow)
     _mark_converted(flow.nodes)
     _spread_roles(flow.nodes)
-    analysis = Analysis(outline, [], {})
+    analysis = Analysis(outline, [], {}, flow.nodes)
     for stored, edges in flow.edges.items():
         roles = Role.STRUCTURE if stored.is_indices else flow.attribute_roles.get(stored, NO_ROLE)
         for edge in edges:
@@ -259,5 +263,7 @@ def _use(node: FlatNode, position: int, operand: OperandTraits, route: Route) ->
     if operand.summed_axis is not None and axes and operand.summed_axis < len(axes):
         # MatMul sums over the only axis of a vector, on either side.
         summed = axes[max(operand.summed_axis, -len(axes))]
-    role = _role_at(node, position, operand)
-    return Use(node.key.name, role, route, summed, node.integer("group", 1) > 1, node.roles)
+    elif node.key.is_standard("Einsum") and (axis := contracted_axis(node, position)) is not None:
+        summed = axes[axis] if -len(axes) <= axis < len(axes) else None
+    role, is_grouped = _role_at(node, position, operand), node.integer("group", 1) > 1
+    return Use(node.key.name, role, route, summed, is_grouped, node.roles, node, position)

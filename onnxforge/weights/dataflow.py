@@ -58,6 +58,7 @@ class FlatNode:
     reads: list[tuple[int, Edge, OperandTraits]] = field(default_factory=list)
     roles: Role = NO_ROLE  # those of its outputs together
     is_static: bool = False
+    source: Node | None = None  # a link has none
 
     def input(self, position: int | None) -> Edge | None:
         """The input at a position, if it is given."""
@@ -140,7 +141,7 @@ class Dataflow:
         outputs = [visible[name] if name else Edge() for name in node.outputs]
         key = OperatorKey.of(node.proto)
         attributes = binding.attributes_of(node) if node.attributes else _UNBOUND.attributes
-        flat = FlatNode(key, traits(key), inputs, outputs, attributes)
+        flat = FlatNode(key, traits(key), inputs, outputs, attributes, source=node)
         if (callee := self._outline.callee(node)) and callee in self._called:
             # An input that the call leaves out stays undefined, as an omitted zero point must.
             given = {name: edge for name, edge in zip(callee.inputs, inputs, strict=False) if edge}

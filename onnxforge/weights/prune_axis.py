@@ -14,6 +14,7 @@ from onnxforge.operators import Passes
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.encoding import decode
 from onnxforge.weights.analysis import Analysis, QuantParameter, Use, Weight
+from onnxforge.weights.dataflow import FlatNode
 from onnxforge.weights.kernel import SparsityPattern
 from onnxforge.weights.stored_values import StoredValues
 from onnxforge.wording import describe_size
@@ -22,7 +23,8 @@ MAX_PARAMETER_BYTES = 2**30
 """The scale and the zero point of the weight being pruned are held whole."""
 
 _FLOAT8 = ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz")
-_PRUNABLE = {"float64", "float32", "float16", "bfloat16", *_FLOAT8, "int8", "uint8"}
+_PACKED = ("int4", "uint4", "float4e2m1", "int2", "uint2")
+_PRUNABLE = {"float64", "float32", "float16", "bfloat16", *_FLOAT8, "int8", "uint8", *_PACKED}
 _LONGEST_ROW = 1 << 16
 
 
@@ -115,16 +117,18 @@ def agreed_axis(weight: Weight, pattern: SparsityPattern) -> int:
     axes = sorted({use.summed_axis or 0 for use in summing})
     if len(axes) > 1:
         raise NotPrunableError(f"its users sum over different axes: {' and '.join(map(str, axes))}")
-    return _checked_axis(weight, axes[0], pattern)
+    return _checked_axis(weight, summing[0], pattern)
 
 
 def pruning_layout(weight: Weight, analysis: Analysis, pattern: SparsityPattern) -> PatternLayout:
     """The layout that all users of a weight agree on."""
     agreed_axis(weight, pattern)
-    routes = {use.route: use for use in weight.uses}
+    routes = {use.node if is_block_packed(use) else use.route: use for use in weight.uses}
     first, *rest = (layout_for(use, weight, analysis, pattern) for use in routes.values())
     for other in rest:
         ours, theirs = first.zero_point, other.zero_point
+        if other.shape != first.shape:
+            raise NotPrunableError("its users unpack it in different ways")
         if not (ours.same_as(theirs) if ours and theirs else ours is theirs):
             raise NotPrunableError("its users have different zero points")
     return first
@@ -134,7 +138,9 @@ def layout_for(
     use: Use, weight: Weight, analysis: Analysis, pattern: SparsityPattern
 ) -> PatternLayout:
     """The layout that one summing use of a weight asks for."""
-    axis = _checked_axis(weight, use.summed_axis or 0, pattern)
+    axis = _checked_axis(weight, use, pattern)
+    if use.node is not None and is_block_packed(use):
+        return _block_packed_layout(use.node, weight.stored, analysis, pattern)
     dtype, shape = dtype_of(weight.stored.data_type).numpy, weight.stored.shape
     if use.route.quantization is not Passes.DEQUANTIZED:
         return PatternLayout(pattern, dtype, shape, axis)
@@ -142,6 +148,46 @@ def layout_for(
     return PatternLayout(
         pattern, dtype, shape, axis, zero_point, _scale(use.route.scale, analysis, shape)
     )
+
+
+def is_block_packed(use: Use) -> bool:
+    """Whether a tensor of bytes is read as rows of narrow weights, in blocks with a scale each."""
+    return use.op_type == "MatMulNBits"
+
+
+def _block_packed_layout(
+    node: FlatNode, stored: StoredValues, analysis: Analysis, pattern: SparsityPattern
+) -> PatternLayout:
+    """The layout of MatMulNBits' weight once it is unpacked: N rows, of K and some padding."""
+    rows, bits, block = node.integer("N"), node.integer("bits", 4), node.integer("block_size")
+    if node.input(4) is not None:
+        raise NotPrunableError("g_idx reorders its blocks")
+    if node.integer("weight_prepacked"):
+        raise NotPrunableError("it is prepacked for one kernel")
+    if bits not in (2, 4, 8) or block <= 0 or rows <= 0 or stored.sparse is not None:
+        raise NotPrunableError("its packing is unknown")
+    dtype, blocks = dtype_of(f"uint{bits}"), -(-node.integer("K") // block)
+    shape = (rows, blocks * block)
+    if dtype.raw_size(math.prod(shape)) != stored.size or shape[1] % pattern.group:
+        raise NotPrunableError("its blocks do not fit its shape and the pattern")
+
+    def per_block(position: int, name: str) -> NDArray[Any] | None:
+        if (edge := node.input(position)) is None:
+            return None
+        values = _parameter_values(QuantParameter(edge, (), 0, 0), analysis)
+        if values is None:
+            raise NotPrunableError(f"its {name} is not stored in the model")
+        if values.dtype == np.uint8:  # Each row is packed into whole bytes.
+            values = decode(values.tobytes(), dtype, [values.size * 8 // bits])
+        if values.size % rows or values.size < rows * blocks:
+            raise NotPrunableError(f"its {name} does not fit its shape")
+        return values.reshape(rows, -1)[:, :blocks]
+
+    scales, zeros = per_block(2, "scale"), per_block(3, "zero point")
+    zeros = np.full((rows, blocks), 1 << bits - 1) if zeros is None else zeros
+    zero_point = Channels(_as_zero_point(zeros, dtype.numpy), shape, (1, block))
+    scale = None if scales is None else Channels(scales.astype(np.float32), shape, (1, block))
+    return PatternLayout(pattern, dtype.numpy, shape, 1, zero_point, scale)
 
 
 def stored_parameter(parameter: QuantParameter | None, analysis: Analysis) -> StoredValues | None:
@@ -165,13 +211,16 @@ def _parameter_values(parameter: QuantParameter | None, analysis: Analysis) -> N
     return decode(stored.payload.read(), dtype_of(stored.data_type), stored.dims)
 
 
-def _checked_axis(weight: Weight, axis: int, pattern: SparsityPattern) -> int:
-    stored = weight.stored
+def _checked_axis(weight: Weight, use: Use, pattern: SparsityPattern) -> int:
+    stored, axis = weight.stored, use.summed_axis or 0
     if stored.dtype is None or stored.dtype.name not in _PRUNABLE:
         raise NotPrunableError("its dtype cannot be pruned")
     if min(stored.shape) <= 0:
         raise NotPrunableError("empty")
-    if (length := stored.shape[axis]) % pattern.group:
+    if stored.sparse is not None and stored.dtype.bits < 8:
+        raise NotPrunableError("it is a sparse tensor of packed values")
+    length = use.node.integer("K") if use.node and is_block_packed(use) else stored.shape[axis]
+    if length % pattern.group:
         raise NotPrunableError(f"axis {axis} has length {length}, no multiple of {pattern.group}")
     return axis
 
@@ -187,18 +236,23 @@ def _zero_point(
     values = _parameter_values(parameter, analysis)
     if values is None:
         raise NotPrunableError("its zero point is not stored in the model")
-    if values.dtype != dtype:
-        wanted = values.astype(np.float64)
-        with np.errstate(all="ignore"):
-            values = wanted.astype(dtype)
-        if not np.array_equal(values.astype(np.float64), wanted):
-            raise NotPrunableError("its dtype cannot hold its zero point")
+    values = _as_zero_point(values, dtype)
     if not values.any():
         return None
     channels = _spread(values, parameter, shape)
     if channels is None:
         raise NotPrunableError("its zero point does not fit its shape")
     return channels
+
+
+def _as_zero_point(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if values.dtype != dtype:
+        wanted = values.astype(np.float64)
+        with np.errstate(all="ignore"):
+            values = wanted.astype(dtype)
+        if not np.array_equal(values.astype(np.float64), wanted):
+            raise NotPrunableError("its dtype cannot hold its zero point")
+    return values
 
 
 def _scale(

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from onnxforge.errors import ForgeError
 from onnxforge.system.allocator import keep_freed_memory
 from onnxforge.system.payloads import Buffer, MemoryPayload, Payload, StreamedPayload
+from onnxforge.tensors.dtypes import dtype_of
+from onnxforge.tensors.encoding import decode, encode
 from onnxforge.weights.kernel import fits, survivors
 from onnxforge.weights.prune_axis import Channels, NotPrunableError, PatternLayout
 from onnxforge.weights.stored_values import StoredValues
@@ -57,7 +59,7 @@ class Energy:
 def has_pattern(stored: StoredValues, layout: PatternLayout) -> bool:
     """Whether a weight is sparse already. Reading stops at the first dense group."""
     if stored.sparse is None:
-        return _is_sparse(stored.payload, layout)
+        return _is_sparse(_unpacked(stored.payload, layout), layout)
     groups, grouped_layout, _ = _gather_groups(stored, layout)
     return groups.size == 0 or _is_sparse(groups, grouped_layout)
 
@@ -139,9 +141,20 @@ def _pruned(payload: Payload, plan: Callable[[], PatternLayout], energy: Energy)
         pieces = _prune_blocks if layout.slab <= LARGEST_SLAB else _prune_slabs
         energy.before = energy.after = 0.0
         keep_freed_memory()
-        return (bits.view(np.uint8).data for bits in pieces(payload, layout, energy))
+        pruned = pieces(_unpacked(payload, layout), layout, energy)
+        if dtype_of(layout.dtype).bits < 8:
+            return iter([encode(np.concatenate(list(pruned)).view(layout.dtype))])
+        return (bits.view(np.uint8).data for bits in pruned)
 
     return StreamedPayload(payload.size, produce)
+
+
+def _unpacked(payload: Payload, layout: PatternLayout) -> Payload:
+    """The same values with whole bytes for each. Packed ones are held in memory."""
+    dtype = dtype_of(layout.dtype)
+    if dtype.bits >= 8:
+        return payload
+    return MemoryPayload(decode(payload.read(), dtype, [layout.size]).view(np.uint8).data)
 
 
 def _prune_blocks(payload: Payload, layout: PatternLayout, energy: Energy) -> Iterator[_Elements]:

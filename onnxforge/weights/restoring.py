@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from onnx import TensorProto
 
@@ -20,9 +21,16 @@ from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_u
 from onnxforge.weights.pruning import prune
 from onnxforge.weights.record import Record, read_record, unmark
 from onnxforge.weights.results import StrPath, TensorReport, WeightsResult, describe, write_result
+from onnxforge.weights.saturation import has_fixed_activation_scales
 from onnxforge.weights.stored_values import StoredValues
 from onnxforge.weights.synthesis import Ranges, comes_first, is_damped
 from onnxforge.wording import describe_size
+
+# A statically quantized model is run to check it, if it has at most this many bytes of weights.
+_LARGEST_PROBED = 2**26
+_DRAWS = 12
+# Activations may be lost below one step, or beyond the last, so later draws vary the layers' gain.
+_SCALE_GAINS = (1.0, 1.0, 2.0, 0.5)
 
 
 def restore_weights(
@@ -44,29 +52,70 @@ def restore_weights(
     stripped = [weight for weight in analysis.weights if weight.stored.is_stripped]
     _check_size(loaded, [weight.stored for weight in stripped], max_size, output)
 
-    restorer = _Restorer(analysis, seed)
+    size = sum(weight.stored.size for weight in analysis.weights)
+    if stripped and size <= _LARGEST_PROBED and has_fixed_activation_scales(analysis):
+        filled = _fill_until_lively(loaded, seed)
+    else:
+        filled = _fill(loaded, analysis, seed, 0)
+    return write_result(
+        filled.model, output, external_data, lambda: filled.reports, filled.warnings
+    )
+
+
+class _Filled(NamedTuple):
+    model: Model
+    reports: list[TensorReport]
+    warnings: list[str]
+
+
+def _fill_until_lively(model: Model, seed: int) -> _Filled:
+    """Draw again if the outputs are constant, as activations' scales were set for other weights."""
+    from onnxforge.weights.probing import PROBES, distinct_outputs  # It loads the runtimes.
+
+    best, most = None, 0
+    for draw in range(_DRAWS):
+        copy = model.copy()
+        filled = _fill(copy, analyse(copy), seed, draw)
+        distinct = distinct_outputs(copy)
+        if not draw and distinct != 1:
+            return filled
+        if (distinct or 0) > most:
+            best, most = filled, distinct or 0
+        if most == PROBES:
+            break
+    assert best is not None
+    if most == 1:
+        best.warnings.append(
+            f"{model.label}: its outputs were the same for {PROBES} inputs, in each of {_DRAWS} "
+            "draws of weights; its quantization may saturate, so try another --seed"
+        )
+    return best
+
+
+def _fill(model: Model, analysis: Analysis, seed: int, draw: int) -> _Filled:
+    stripped = [weight for weight in analysis.weights if weight.stored.is_stripped]
+    restorer = _Restorer(analysis, seed, draw)
     reports = {w: restorer.restore(w) for w in sorted(stripped, key=comes_first, reverse=True)}
     for weight in analysis.weights:
         holder = weight.stored.holder
         if markers.has_marker(holder):
             unmark(holder, read_record(holder) or Record())
             reports[weight] = describe(weight, "kept", "it had values, so only its marker went")
-    markers.unmark_model(loaded.proto)
+    markers.unmark_model(model.proto)
 
     warnings = restorer.warnings
     if not stripped:
-        warnings.append(f"{loaded.label}: nothing was restored: it has no stripped weight")
-    in_order = [reports[weight] for weight in analysis.weights if weight in reports]
-    return write_result(loaded, output, external_data, lambda: in_order, warnings)
+        warnings.append(f"{model.label}: nothing was restored: it has no stripped weight")
+    return _Filled(model, [reports[w] for w in analysis.weights if w in reports], warnings)
 
 
 class _Restorer:
     """Restores one weight at a time, and collects what the user should know."""
 
-    def __init__(self, analysis: Analysis, seed: int) -> None:
+    def __init__(self, analysis: Analysis, seed: int, draw: int) -> None:
         self._analysis = analysis
-        self._ranges = Ranges(analysis)
-        self._seed = seed
+        self._ranges = Ranges(analysis, _SCALE_GAINS[draw % len(_SCALE_GAINS)])
+        self._seed, self._draw = seed, draw
         self.warnings: list[str] = []
 
     def restore(self, weight: Weight) -> TensorReport:
@@ -84,6 +133,8 @@ class _Restorer:
 
         name = stored.name if stored.graph == MAIN else f"{stored.graph}/{stored.name}"
         bounds = self._ranges.of(weight, record.statistics)
+        if self._draw:
+            name += f"/draw {self._draw}"
         values = BlockwiseUniform(
             self._seed, name, dtype_of(stored.data_type), stored.count, bounds
         )

@@ -38,6 +38,40 @@ class TensorReport:
 
 
 @dataclass(frozen=True)
+class OutputChange:
+    """How far pruning moved an output from the dense model's, on the samples that were kept aside.
+
+    For floats that is the norm of the difference over the norm of the dense output, and otherwise
+    the share of values that changed. It is None if the shape changed, or a value is not finite.
+    """
+
+    output: str
+    magnitude: float | None
+    calibrated: float | None
+
+
+@dataclass(frozen=True)
+class CalibrationReport:
+    """The numbers of runs that were fitted to and kept aside, and what pruning cost."""
+
+    fitted_runs: int
+    held_out_runs: int
+    errors: tuple[OutputChange, ...]
+
+
+@dataclass(frozen=True)
+class PrivateText:
+    """One kind of text that a stripped model still holds."""
+
+    kind: str
+    count: int
+    """The number of different texts."""
+    example: str
+    flag: str | None
+    """What removes it, unless the model cannot do without."""
+
+
+@dataclass(frozen=True)
 class WeightsResult:
     """The outcome of `strip_weights`, `restore_weights` or `sparsify`."""
 
@@ -46,6 +80,10 @@ class WeightsResult:
     ok: bool
     """False only when a check found a dense weight, or no weight to check."""
     _new_model: Callable[[], Model] = field(repr=False, compare=False)
+    calibration: CalibrationReport | None = None
+    """Set by `sparsify` with `calibrate`."""
+    private_text: tuple[PrivateText, ...] | None = None
+    """Set by `strip_weights`."""
 
     @cached_property
     def lazy_model(self) -> Model:

@@ -24,6 +24,7 @@ class TensorSelection:
 
     left_out: dict[str, str]
     warnings: tuple[str, ...]
+    forced: frozenset[str]
 
     @property
     def proviso(self) -> str:
@@ -36,21 +37,29 @@ def select_names(
     include: Patterns,
     exclude: Patterns,
     exclude_list: Files,
+    force: Patterns = (),
 ) -> TensorSelection:
-    """Apply the filters to a model's tensor names. Excluding wins over including."""
+    """Apply the filters to a model's tensor names. Excluding wins over the others."""
     matcher = _Matcher(names)
     left_out: dict[str, str] = {}
     if included := _listed(include):
         chosen = matcher.match(included, "--include")
         left_out = dict.fromkeys(matcher.names - chosen, "not included")
     excluded = matcher.match(_listed(exclude), "--exclude")
-    files = [exclude_list] if isinstance(exclude_list, str | os.PathLike) else exclude_list or ()
-    for file in files:
-        lines = [line.strip() for line in read_text(Path(file)).split("\n")]
+    for file in listed_files(exclude_list):
+        lines = [line.strip() for line in read_text(file).split("\n")]
         if not any(lines):
             matcher.warnings.append(f"{file}: the list is empty, so it excludes nothing")
         excluded |= matcher.match(filter(None, lines), f"{file}:")
-    return TensorSelection(left_out | dict.fromkeys(excluded, "excluded"), tuple(matcher.warnings))
+    forced = frozenset(matcher.match(_listed(force), "--force") - excluded)
+    left_out = {name: reason for name, reason in left_out.items() if name not in forced}
+    left_out |= dict.fromkeys(excluded, "excluded")
+    return TensorSelection(left_out, tuple(matcher.warnings), forced)
+
+
+def listed_files(files: Files) -> list[Path]:
+    """Return none, one or several paths as a list."""
+    return [Path(files)] if isinstance(files, str | os.PathLike) else [*map(Path, files or ())]
 
 
 def _listed(patterns: Patterns) -> list[str]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from onnxforge import progress
 from onnxforge.errors import ForgeError
@@ -18,6 +20,9 @@ from onnxforge.weights.pruning import Energy, has_pattern, prune
 from onnxforge.weights.results import StrPath, TensorReport, WeightsResult, describe, write_result
 from onnxforge.weights.selection import Files, Patterns, TensorSelection, select_names
 
+if TYPE_CHECKING:
+    from onnxforge.input_files import InputSource
+
 
 @paused_gc()
 def sparsify(
@@ -26,6 +31,7 @@ def sparsify(
     *,
     pattern: str = "2:4",
     check: bool = False,
+    calibrate: InputSource | None = None,
     include: Patterns = (),
     exclude: Patterns = (),
     exclude_list: Files = None,
@@ -35,11 +41,14 @@ def sparsify(
     """Keep the N largest of every M values along the axis that each weight is summed over.
 
     With `check` nothing changes, and the result's `ok` says whether there are eligible weights
-    and all have the pattern. `include` and `exclude` are names or globs.
+    and all have the pattern. `include` and `exclude` are names or globs. With `calibrate`, a file
+    or a dict of sample inputs, the values that stay are chosen and fitted to the dense outputs.
     """
     parsed = SparsityPattern.parse(pattern)
     if check and output is not None:
         raise ForgeError("a check writes nothing, so it takes no output")
+    if check and calibrate is not None:
+        raise ForgeError("a check changes nothing, so it takes no samples to calibrate with")
     loaded = load_model(model, external_data_dir=external_data_dir)
     analysis = analyse(loaded)
     if stripped := next((w.stored for w in analysis.weights if w.stored.is_stripped), None):
@@ -54,12 +63,24 @@ def sparsify(
         return _check(loaded, analysis, parsed, selection)
 
     warnings = list(selection.warnings)
+    calibrator = None
+    if calibrate is not None:
+        from onnxforge.weights.calibration import Calibrator  # It loads the runtimes.
+
+        calibrator = Calibrator(loaded, analysis, calibrate, output)
     outcomes = dict(_prune_all(analysis, parsed, selection.left_out))
     pruned = [weight for weight, (_, energy) in outcomes.items() if energy is not None]
     if not pruned:
         done = any(reason == _already(parsed) for reason, _ in outcomes.values())
         cause = f"it is {parsed} sparse already" if done else _none_eligible(parsed, selection)
         warnings.append(f"{loaded.label}: nothing was pruned: {cause}")
+    calibration = None
+    if calibrator is not None and pruned:
+        calibration = calibrator.fit(pruned, parsed)
+        warnings += calibrator.warnings
+        for weight, (method, fitted_energy) in calibrator.outcomes.items():
+            reason, energy = outcomes[weight]
+            outcomes[weight] = f"{reason}, {method}", fitted_energy or energy
     if output is None:  # Nothing else reads the new values, and reading them measures them.
         for weight in pruned:
             for _ in weight.stored.payload.chunks():
@@ -72,7 +93,8 @@ def sparsify(
             else:
                 yield describe(weight, "pruned", reason, energy.share)
 
-    return write_result(loaded, output, external_data, reports, warnings)
+    result = write_result(loaded, output, external_data, reports, warnings)
+    return replace(result, calibration=calibration)
 
 
 def sparse_weights(model: Model, pattern: str = "2:4") -> tuple[TensorReport, ...]:

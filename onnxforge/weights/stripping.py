@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from onnx import AttributeProto, TensorProto
 
 from onnxforge.errors import ForgeError
-from onnxforge.model import ExternalData, ModelSource, load_model, markers
+from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
+from onnxforge.model.data_layout import render
 from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.system.payloads import MemoryPayload
 from onnxforge.weights import learned
@@ -18,10 +23,11 @@ from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_u
 from onnxforge.weights.pruning import has_pattern
 from onnxforge.weights.record import Record, mark, read_record
 from onnxforge.weights.results import StrPath, WeightsResult, describe, write_result
-from onnxforge.weights.selection import Files, Patterns, select_names
+from onnxforge.weights.scrubbing import parse_kinds, remaining_text, scrub_model
+from onnxforge.weights.selection import Files, Patterns, listed_files, select_names
 from onnxforge.weights.statistics import measure
 from onnxforge.weights.stored_values import StoredValues, is_constant
-from onnxforge.wording import as_text, suggest
+from onnxforge.wording import as_text, quoted, suggest
 
 _SELECTIONS = ("all", "polygraphy")
 
@@ -35,6 +41,9 @@ def strip_weights(
     *,
     select: Literal["all", "polygraphy"] = "all",
     stats: bool = True,
+    scrub: str | Iterable[str] = (),
+    name_map: StrPath | None = None,
+    force: Patterns = (),
     include: Patterns = (),
     exclude: Patterns = (),
     exclude_list: Files = None,
@@ -44,17 +53,22 @@ def strip_weights(
     """Remove every learned value from a model, and keep what its graph needs in order to run.
 
     `select="polygraphy"` removes only what Polygraphy would. With `stats`, each tensor keeps a
-    coarse mean and deviation for `restore_weights`. `include` and `exclude` are names or globs.
+    coarse mean and deviation for `restore_weights`. `include`, `exclude` and `force` are names or
+    globs. `scrub` is "all", or some of "docs", "metadata", "names" and "text"; the old names and
+    text go to the file `name_map`.
     """
     if select not in _SELECTIONS:
         raise ForgeError(
             f"select is all or polygraphy, not {select!r}.{suggest(select, _SELECTIONS)}"
         )
+    kinds, lists = parse_kinds(scrub), listed_files(exclude_list)
+    if name_map is not None and kinds.isdisjoint(("names", "text")):
+        raise ForgeError("--name-map records what --scrub names or --scrub text replaces; give one")
     loaded = load_model(model, external_data_dir=external_data_dir)
     analysis = analyse(loaded)
-    selection = select_names(
-        (w.stored.name for w in analysis.weights), include, exclude, exclude_list
-    )
+    names = (weight.stored.name for weight in analysis.weights)
+    selection = select_names(names, include, exclude, lists, force)
+    warnings = list(selection.warnings)
     why_kept = learned.why_kept
     if select == "polygraphy":
         why_kept = PolygraphySelection(analysis.outline.main).why_kept
@@ -65,11 +79,17 @@ def strip_weights(
     stripped_now = 0
     for weight in analysis.weights:
         stored = weight.stored
+        is_forced = stored.name in selection.forced
+        choose = learned.why_unstrippable if is_forced else why_kept
         # Polygraphy marks the strings that a plugin reads, and leaves them where they are.
         if stored.is_stripped and stored.data_type != TensorProto.STRING:
             marks[stored] = _earlier_marks(stored, stats)
             reports.append(describe(weight, "stripped", "it was stripped before"))
-        elif reason := selection.left_out.get(stored.name) or why_kept(weight):
+        elif reason := selection.left_out.get(stored.name) or choose(weight):
+            if is_forced:
+                warnings.append(f"--force cannot strip {quoted(stored.name)}: {reason}")
+            if stored.data_type == TensorProto.STRING and "text" in kinds:
+                reason = "text, which is scrubbed unless it is a setting"
             reports.append(describe(weight, "kept", reason))
             if isinstance(stored.holder, TensorProto):
                 loaded.make_inline(stored.holder)
@@ -81,13 +101,26 @@ def strip_weights(
         _empty(stored)
         mark(stored.holder, sparsity, record)
 
-    warnings = list(selection.warnings)
+    private_text = tuple(remaining_text(analysis, kinds))
+    placeholders = scrub_model(analysis, kinds)
     if stripped_now:
         markers.mark_model(loaded.proto)
-    else:
+    elif not kinds:
         cause = "it is stripped already" if marks else f"it has no weight{selection.proviso}"
         warnings.append(f"{loaded.label}: nothing was stripped: {cause}")
-    return write_result(loaded, output, external_data, lambda: reports, warnings)
+    with ExitStack() as stack:
+        if name_map is not None:
+            others = [*lists, *_files_in_use(loaded, output, external_data)]
+            stack.enter_context(placeholders.written_with(Path(name_map), others))
+        result = write_result(loaded, output, external_data, lambda: reports, warnings)
+    return replace(result, private_text=private_text)
+
+
+def _files_in_use(
+    model: Model, output: StrPath | None, external_data: ExternalData | None
+) -> list[Path]:
+    read = [*filter(None, [model.path]), *model.data_files.opened, *model.data_files.named]
+    return read if output is None else [*read, *render(model, Path(output), external_data).files]
 
 
 def _earlier_marks(stored: StoredValues, stats: bool) -> _Marks:

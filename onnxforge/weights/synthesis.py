@@ -13,7 +13,9 @@ from onnxforge.operators.roles import QUANTIZATION_ROLES, Role
 from onnxforge.tensors import seeded
 from onnxforge.tensors.dtypes import DType, dtype_of
 from onnxforge.weights.analysis import Analysis, QuantParameter, Weight
-from onnxforge.weights.prune_axis import stored_parameter, summing_uses
+from onnxforge.weights.learned import is_table_of_targets
+from onnxforge.weights.prune_axis import is_block_packed, stored_parameter, summing_uses
+from onnxforge.weights.saturation import svm_limits
 from onnxforge.weights.statistics import Statistics, sample
 
 Range = tuple[float, float]
@@ -41,8 +43,11 @@ _GAIN_BEFORE_EXP = 1 / 32
 class Ranges:
     """Gives the range of each weight. Scales and zero points must be restored before the rest."""
 
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(self, analysis: Analysis, gain: float = 1.0) -> None:
+        """`gain` widens or narrows the integers of quantized matrices and kernels."""
         self._analysis = analysis
+        self._gain = gain
+        self._svm_limits = svm_limits(analysis)
         self._scaled_by = {
             analysis.sources.get(use.route.scale.edge): (weight, use.route.quantization)
             for weight in analysis.weights
@@ -58,14 +63,19 @@ class Ranges:
         if dtype.kind in ("int", "uint"):
             zero_point = self._mean(next((use.route.zero_point for use in weight.uses), None))
             low, high = _integer_range(weight, dtype, statistics, zero_point)
+            if self._gain != 1 and weight.role in (Role.MATRIX, Role.KERNEL):
+                middle, reach = (low + high) / 2, self._gain * (high - low) / 2
+                low, high = middle - reach, middle + reach
             if weight.role is Role.VARIANCE:
                 low = max(low, (zero_point or 0) + 1)
             return _fit_integers((low, max(low, high)), dtype)
         if weight.role is Role.ZERO_POINT:
             return 0, 0  # Float types have no other.
         bounds = _following(statistics) if statistics else self._float_range(weight)
+        limit = self._svm_limits.get(weight)
         if is_damped(weight):
             limit = _GAIN_BEFORE_EXP * seeded.weight_bound(_fan_in(weight))
+        if limit is not None:
             factor = limit / max(-bounds[0], bounds[1], limit)
             bounds = bounds[0] * factor, bounds[1] * factor
         return _fit_floats(bounds, dtype, positive=bool(weight.roles & _POSITIVE_ROLES))
@@ -103,7 +113,8 @@ class Ranges:
 
 def comes_first(weight: Weight) -> bool:
     """Whether the ranges of other weights depend on this one's values."""
-    return bool(weight.roles & QUANTIZATION_ROLES)
+    is_packed_zero_point = any(is_block_packed(use) and use.position == 3 for use in weight.uses)
+    return is_packed_zero_point or bool(weight.roles & QUANTIZATION_ROLES)
 
 
 def is_damped(weight: Weight) -> bool:
@@ -131,6 +142,8 @@ def _integer_range(
         return _following(statistics)
     if weight.role in (Role.CUSTOM, Role.OTHER) and dtype.bits >= 32:
         return 0, 1
+    if dtype.bits > 32 and not weight.stored.has_several_axes and is_table_of_targets(weight):
+        return 0, 1  # They may be the numbers of classes.
     around = middle if zero_point is None else zero_point
     return around - _steps(dtype), around + _steps(dtype)
 

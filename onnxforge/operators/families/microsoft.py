@@ -6,7 +6,6 @@ from functools import partial
 from onnxforge.operators.families.common import (
     BIAS,
     GAIN,
-    MATRIX,
     REORDERED_KERNEL,
     SCALE,
     SETTING,
@@ -24,6 +23,8 @@ from onnxforge.operators.table import MICROSOFT_DOMAIN
 
 _define = partial(define, domain=MICROSOFT_DOMAIN)
 _PACKED = OperandTraits(Role.QUANTIZED)
+_OFFSET = OperandTraits(Role.OFFSET)
+_FACTOR = OperandTraits(Role.FACTOR)
 
 _define("QuantizeLinear", *QUANTIZE)
 _define("DequantizeLinear", *DEQUANTIZE)
@@ -55,14 +56,17 @@ _define(
     left(zero=4, scale=2), right(zero=5, scale=3), SCALE, SCALE, ZERO, ZERO, BIAS,
 )  # fmt: skip
 # Its zero points are packed like its weights.
-_define("MatMulNBits", DATA, _PACKED, SCALE, _PACKED, SETTING, BIAS)
+_define("MatMulNBits", DATA, replace(_PACKED, summed_axis=1), SCALE, _PACKED, SETTING, BIAS)
 _define("GatherBlockQuantized", _PACKED, SETTING, SCALE, _PACKED)
 _define(
     "DynamicQuantizeLSTM",
-    DATA, _PACKED, _PACKED, BIAS, SETTING, DATA, DATA, BIAS, SCALE, ZERO, SCALE, ZERO,
+    DATA, right(zero=9, scale=8), right(zero=11, scale=10), BIAS, SETTING, DATA, DATA, BIAS,
+    SCALE, ZERO, SCALE, ZERO,
 )  # fmt: skip
-_define("Attention", DATA, MATRIX, BIAS, SETTING)
-_define("QAttention", DATA, _PACKED, BIAS, SCALE, SCALE, SETTING, ZERO, ZERO)
+_define("Attention PackedAttention DecoderMaskedSelfAttention", DATA, right(), BIAS, SETTING)
+_define("QAttention", DATA, right(zero=7, scale=4), BIAS, SCALE, SCALE, SETTING, ZERO, ZERO)
+_define("QLinearAdd", _OFFSET, SCALE, ZERO, _OFFSET, SCALE, ZERO, SCALE, ZERO)
+_define("QLinearMul", _FACTOR, SCALE, ZERO, _FACTOR, SCALE, ZERO, SCALE, ZERO)
 _define("SkipLayerNormalization SkipSimplifiedLayerNormalization", DATA, DATA, GAIN, rest=BIAS)
 _TABLES = [OperandTraits(Role.EMBEDDING)] * 3
 _define("EmbedLayerNormalization", SETTING, SETTING, *_TABLES, GAIN, BIAS, rest=SETTING)
