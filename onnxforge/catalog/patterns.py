@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from onnxforge import Context, Graph, Recipe, Value, family, recipe
-from onnxforge.patterns import PATTERNS, Pattern, Stencil
+from onnxforge.patterns import PATTERNS, RewritePattern, Stencil
 
 OPSET = 21
 
@@ -42,7 +42,7 @@ class _GraphCanvas:
             self.results.append(value)
 
 
-def _draw(pattern: Pattern, chosen: Mapping[str, Any], g: Graph, ctx: Context) -> None:
+def _draw(pattern: RewritePattern, chosen: Mapping[str, Any], g: Graph, ctx: Context) -> None:
     canvas = _GraphCanvas(g)
     for result in pattern.draw(Stencil(canvas, ctx.seed, chosen)):
         canvas.output(result)
@@ -51,7 +51,7 @@ def _draw(pattern: Pattern, chosen: Mapping[str, Any], g: Graph, ctx: Context) -
     ctx.test_data(canvas.fed)
 
 
-def _near_misses(pattern: Pattern) -> Iterator[tuple[str, dict[str, Any]]]:
+def _near_misses(pattern: RewritePattern) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each other option of each choice that the exact form makes, with a name for it."""
     stencil = Stencil(_GraphCanvas(Graph(opset=OPSET)), seed=0)
     pattern.draw(stencil)

@@ -17,6 +17,7 @@ _TELLING_WORDS = 6
 _PARTICULARS = re.compile(r"\S*[\d/\\]\S*")
 # Runtimes compute the shapes of each such family in one place.
 _FAMILY = re.compile(r"^Reduce|^ArgM|^Global|Pool$")
+_CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 # These only carry a fault to where it shows.
 _CARRIERS = frozenset({"Constant", "Identity", "Transpose", "QuantizeLinear", "DequantizeLinear"})
 
@@ -66,7 +67,8 @@ class FaultCause:
             self._grouped(names)
             for names in (self.operators, other.operators, blamed or other.operators)
         )
-        ours = ours - {"Constant"} or ours
+        # Reducing inlines a body if it can, so one that is left is not itself at fault.
+        ours = ours & _CONTROL_FLOW or ours - {"Constant"} or ours
         return ours <= theirs and not ours.isdisjoint(last)
 
     def _grouped(self, operators: Set[str]) -> set[str]:

@@ -1,5 +1,6 @@
 """Keeps a runtime from being blamed where more than one answer is right."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,10 +10,12 @@ from onnxforge.backends.tolerance import Tolerance, assumed_tolerance
 from onnxforge.backends.verdict import Verdict
 from onnxforge.fuzz.draft import Draft, DraftValue
 from onnxforge.fuzz.finishing import finish
+from onnxforge.fuzz.settings import Refused
 from onnxforge.model import Model
 from onnxforge.model.opsets import opsets
 from onnxforge.testdata.runtime_values import DataSet, RuntimeValue
 
+_TAKES_SCALES = re.compile("^QLinear|uantizeLinear$")
 _QUANTIZING = ("QuantizeLinear", "DequantizeLinear")
 # Runtimes fuse Q/DQ pairs into integer kernels, and quantize the operands that are still floats.
 _QUANTIZATION_STEPS, _QUANTIZATION_SHARE = 2, 0.06
@@ -39,6 +42,10 @@ def certain_tolerance(model: Model, inputs: Mapping[str, RuntimeValue]) -> Toler
     for node in graph.node:
         attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         operands = [known.get(name) for name in node.input]
+        for index, operand in enumerate(operands if _TAKES_SCALES.search(node.op_type) else ()):
+            is_scale = draft.operator(node.op_type).input(index).name.endswith("scale")
+            if is_scale and operand is not None and not operand.data.all():
+                raise Refused("a scale is zero")
         results = draft.add_node(node.op_type, operands, attributes, len(node.output))
         known.update((name, one) for name, one in zip(node.output, results, strict=True) if name)
     for info in graph.output:

@@ -39,7 +39,7 @@ _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.1, 3.0
 _PROGRESS_STEPS = 1000
 _MOST_WARNINGS = 5
 
-_Trial = tuple[int, tuple[FaultCause, ...]]
+_NumberAndCauses = tuple[int, tuple[FaultCause, ...]]
 """A model's number, and the causes that are known as it starts."""
 
 
@@ -155,7 +155,7 @@ def _find_faults(
     on_finding: Callable[[FuzzFinding], None] | None,
 ) -> FuzzResult:
     @contextmanager
-    def session() -> Iterator[Callable[[_Trial], tuple[str, TrialOutcome | None]]]:
+    def session() -> Iterator[Callable[[_NumberAndCauses], tuple[str, TrialOutcome | None]]]:
         with plan.runtime.runner() as runner, temporary_folder() as scratch:
             trials = Trials(plan, runner, scratch)
             yield lambda trial: (runner.version, trials.run(*trial))

@@ -15,7 +15,7 @@ _KERNEL_REFUSALS, _OPERATOR_REFUSALS, _DTYPE_REFUSALS, _OPSET_REFUSALS = 2, 3, 6
 _RETRY_EVERY = 10
 _BLAMES_OPSET = re.compile(r"\bopset|\bIR version", re.IGNORECASE)
 
-_Part = NodeSignature | tuple[str, int]
+_Avoidable = NodeSignature | tuple[str, int]
 
 
 class LearntSupport:
@@ -25,13 +25,13 @@ class LearntSupport:
         self._has_run: set[Hashable] = set()
         self._refusals: Counter[Hashable] = Counter()
 
-    def ran(self, signatures: Iterable[_Part], opset: int) -> None:
+    def ran(self, signatures: Iterable[_Avoidable], opset: int) -> None:
         """Note the nodes of a model that ran."""
         self._has_run.add(opset)
         for signature in signatures:
             self._has_run.update(trait for trait, _ in _traits(signature))
 
-    def refused(self, signatures: Iterable[_Part], opset: int, message: str) -> None:
+    def refused(self, signatures: Iterable[_Avoidable], opset: int, message: str) -> None:
         """Note the node that a model did not get past, with the nodes of its subgraphs."""
         if opset not in self._has_run and _BLAMES_OPSET.search(message):
             self._refusals[opset] += 1
@@ -53,7 +53,7 @@ class LearntSupport:
         return replace(settings, opsets=kept or settings.opsets, avoid=self)
 
 
-def _traits(signature: _Part) -> Iterator[tuple[Hashable, int]]:
+def _traits(signature: _Avoidable) -> Iterator[tuple[Hashable, int]]:
     """Yield what a refusal may be due to, each with the refusals that it takes to leave it out."""
     yield signature[0], _OPERATOR_REFUSALS
     if isinstance(signature, NodeSignature):

@@ -14,6 +14,6 @@ from onnxforge.patterns import (  # noqa: F401 (they fill PATTERNS)
     normalization,
     quantization,
 )
-from onnxforge.patterns.stencil import PATTERNS, Canvas, Pattern, Stencil
+from onnxforge.patterns.stencil import PATTERNS, Canvas, RewritePattern, Stencil
 
-__all__ = ["PATTERNS", "Canvas", "Pattern", "Stencil"]
+__all__ = ["PATTERNS", "Canvas", "RewritePattern", "Stencil"]

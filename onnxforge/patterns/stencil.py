@@ -179,7 +179,7 @@ def _input_names(op: str, opset: int) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Pattern:
+class RewritePattern:
     """A function that draws a subgraph, and returns its result or a list of them."""
 
     name: str
@@ -192,11 +192,11 @@ class Pattern:
         return results if isinstance(results, list) else [results]
 
 
-PATTERNS: dict[str, Pattern] = {}
+PATTERNS: dict[str, RewritePattern] = {}
 
 
 def pattern(function: Callable[[Stencil], Any]) -> Callable[[Stencil], Any]:
     """Register a pattern under its function's name."""
     name = function.__name__
-    PATTERNS[name] = Pattern(name, (function.__doc__ or "").partition("\n")[0], function)
+    PATTERNS[name] = RewritePattern(name, (function.__doc__ or "").partition("\n")[0], function)
     return function

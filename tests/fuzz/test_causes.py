@@ -59,6 +59,7 @@ def cause(symptom, operators, *passes):
         ),
         (cause("shape", "MaxPool"), cause("shape", "LpPool"), True),
         (cause("values", "ReduceL1"), cause("values", "ReduceL2"), False),
+        (cause("load", "Abs Loop"), cause("load", "Loop Neg"), True),
         (cause("values", "Abs"), cause("crash", "Abs"), False),
     ],
 )
@@ -77,6 +78,13 @@ def test_a_reduced_model_on_a_step_is_in_doubt():
     assert certain_tolerance(model, {"x": np.float32([1]), "z": np.float32([0.3])})
     with pytest.raises(Refused):
         certain_tolerance(model, {"x": np.float32([0.9]), "z": np.float32([0.3])})
+
+
+def test_a_reduced_model_with_a_scale_of_zero_is_in_doubt():
+    model = parsed("(int8[1] x, float s) => (float[1] y) { y = DequantizeLinear(x, s) }")
+    assert certain_tolerance(model, {"x": np.int8([1]), "s": np.array(1, np.float32)})
+    with pytest.raises(Refused):
+        certain_tolerance(model, {"x": np.int8([1]), "s": np.array(0, np.float32)})
 
 
 @pytest.mark.parametrize(("error", "is_meant"), [(0.5, True), (3, False)])
