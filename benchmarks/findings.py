@@ -34,7 +34,7 @@ FAULTS = {
     ("LayerNormFusion", "wrong"): "it fuses what is no LayerNormalization",
     ("LpPool", "wrong"): _POOL_PADDING,
     ("LRN", "error"): "it refuses an even size",
-    ("MatMulIntegerToFloatFusion", "wrong"): "it ignores how the scale and the bias broadcast",
+    ("MatMulIntegerToFloatFusion", "wrong"): "it is wrong for some shapes of scale and bias",
     ("MatmulTransposeFusion", "wrong"): "it loses the Transpose if the other operand is a vector",
     ("MaxPool", "wrong"): _POOL_PADDING,
     ("QDQSelectorActionTransformer", "error"): "it drops Q/DQ where the opset has no such kernel",

@@ -202,7 +202,7 @@ class _Tally:
         if outcome.status == "unsupported":
             self.refusal = self.refusal or outcome.message
         elif outcome.message and len(self.warnings) < _MOST_WARNINGS:
-            self.warnings[f"a model failed once, and not again: {outcome.message}"] = None
+            self.warnings[outcome.message] = None
         if outcome.cause is None:
             return
         # Without the time to tell its cause, it is most likely one of these again.

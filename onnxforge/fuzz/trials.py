@@ -1,7 +1,9 @@
 """One worker's part of a run: draw a model, run it, and trace a failure to its cause."""
 
 import math
+import statistics
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,6 +36,11 @@ _UNOPTIMIZED = {"optimize": "none"}
 _FUNCTION = "Function"
 _REDUCTION_SECONDS = 60
 _HANG_FACTOR = 10
+# Models differ in cost by about this much.
+_SLOW_FACTOR = 20
+_TOO_SLOW = (
+    "a model timed out, but this runtime is too slow to call that a hang: raise --time-limit"
+)
 _SIMPLEST = ("Relu", "Add", "Neg")
 
 
@@ -43,6 +50,7 @@ class TrialOutcome:
 
     status: CaseStatus
     message: str = ""
+    """The runtime's words if it is unsupported, and otherwise a warning."""
     cause: FaultCause | None = None
     reduced: FailingCase | None = None
     """Only with a cause that was not known."""
@@ -72,7 +80,7 @@ class Trials:
         self._runner = runner
         self._support = LearntSupport()
         self._time_limit = plan.runtime.time_limit
-        self._slowest_pass = 0.0
+        self._pass_seconds: deque[float] = deque(maxlen=50)
         self._has_optimizer = (
             isinstance(runner.backend, OnnxRuntimeUnderTest)
             and plan.runtime.options.get("optimize") != "none"
@@ -90,8 +98,12 @@ class Trials:
         if verdict.status == "pass":
             self._support.ran(_parts(case), draft.opset)
             return TrialOutcome("pass")
-        if verdict.status == "timeout":  # Reducing a hang would wait out the limit many times.
-            patience = max(_HANG_FACTOR * self._slowest_pass, self._time_limit / _HANG_FACTOR)
+        if verdict.status == "timeout":
+            seconds = self._pass_seconds or [0.0]
+            if statistics.median(seconds) * _SLOW_FACTOR > self._time_limit:
+                return TrialOutcome("skipped", _TOO_SLOW)
+            # Reducing a hang would wait out the limit many times.
+            patience = max(_HANG_FACTOR * max(seconds), self._time_limit / _HANG_FACTOR)
             self._time_limit = min(self._time_limit, math.ceil(10 * patience) / 10)
         case, verdict, last = self._shortest(draft, case, verdict)
         if verdict.status == "unsupported":
@@ -153,7 +165,8 @@ class Trials:
             if earlier := next((one for one in known if one.explains(cause, blamed)), None):
                 return TrialOutcome(verdict.status, cause=earlier)
             if (smaller := self._reduced(found)) is None:
-                return TrialOutcome("skipped", "" if verdict.status == "wrong" else verdict.message)
+                doubt = f"a model failed once, and not again: {verdict.message}"
+                return TrialOutcome("skipped", "" if verdict.status == "wrong" else doubt)
             found = smaller
             cause = replace(cause, operators=_operators(found.model))
             self._seconds_left()
@@ -171,7 +184,7 @@ class Trials:
             disabled = ",".join([self._plan.runtime.options.get("disable", ""), *passes])
             return verdict_with({"disable": disabled}).status == found.verdict.status
 
-        if not self._slowest_pass and found.verdict.status != "timeout" and self._fails_always:
+        if not self._pass_seconds and found.verdict.status != "timeout" and self._fails_always:
             return FaultCause(found.verdict.status, _operators(found.model), words=EVERY_MODEL)
         is_rewrite = (
             self._has_optimizer and verdict_with(_UNOPTIMIZED).status != found.verdict.status
@@ -232,7 +245,7 @@ class Trials:
         if verdict.status == "timeout" and left < self._time_limit:
             raise OutOfTimeError
         if verdict.status == "pass":
-            self._slowest_pass = max(self._slowest_pass, time.monotonic() - start)
+            self._pass_seconds.append(time.monotonic() - start)
         return verdict
 
     def _seconds_left(self) -> float:

@@ -100,6 +100,13 @@ def test_a_hang_does_not_outlast_the_run(tmp_path):
     assert time.monotonic() - start < 50
 
 
+def test_a_hang_is_found_and_reduced(tmp_path):
+    load = runtime_with(Tanh=lambda x: time.sleep(100))
+    choices = {**UNARY, "operators": "Tanh", "nodes": 2}
+    result = fuzz_models(tmp_path, load, count=1, time_limit=0.5, **choices)
+    assert [(finding.folder, finding.nodes) for finding in result.findings] == [("timeout-tanh", 1)]
+
+
 def test_findings_outlive_an_interruption(tmp_path):
     def interrupt(finding):
         raise KeyboardInterrupt
