@@ -74,7 +74,7 @@ def _skip_norm(
     """Add and normalise in one node, which from now on is what gives the sum `x`."""
     g, add = net.g, x.inputs[0]
     net.use_style()
-    skip, update = made_by(x, "Add") or ()
+    skip, update = made_by(x, "Add") or []
     if without_bias(update)[1] is None:
         skip, update = update, skip
     update, bias = without_bias(update)
