@@ -11,7 +11,7 @@ from onnxforge import progress
 from onnxforge.errors import ForgeError
 from onnxforge.faults.definition import Mutator, UnsuitableSiteError
 from onnxforge.faults.registry import MUTATORS, mutator_named
-from onnxforge.faults.sites import EditableCopy, Original, Site, whole_model
+from onnxforge.faults.sites import EditableCopy, Site, ValidModel, whole_model
 from onnxforge.faults.twin import Twin
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, write_model
 from onnxforge.model.data_layout import render
@@ -38,7 +38,7 @@ class NotApplicableError(ForgeError):
 
 @dataclass(frozen=True)
 class _Request:
-    original: Original
+    original: ValidModel
     at: str | None
     seed: int
     external_data: ExternalData | None
@@ -104,14 +104,14 @@ def inject_all(
 
 def _valid_original(
     source: ModelSource, data_dir: str | os.PathLike[str] | None, at: str | None
-) -> Original:
+) -> ValidModel:
     model = load_model(source, data_dir)
     if errors := validate(model).errors:
         raise NotApplicableError(
             f"{model.label}: it is invalid already, with {count_of(len(errors), 'error')}\n"
             + textwrap.indent("\n".join(map(str, errors[:_ERRORS_SHOWN])), "  ")
         )
-    original = Original(model)
+    original = ValidModel(model)
     if at is not None and not any(at in _names_in(body) for body in original.outline.all_bodies):
         copy = EditableCopy(original)
         finders = {mutator.sites for mutator in MUTATORS.values()}

@@ -18,7 +18,7 @@ from onnxforge.tensors.encoding import element_count
 from onnxforge.wording import as_text
 
 
-class Original:
+class ValidModel:
     """A valid model, and what is known of its values. It is never edited."""
 
     def __init__(self, model: Model) -> None:
@@ -38,7 +38,7 @@ class Original:
 class EditableCopy:
     """A copy of a valid model, and the edits that will break it."""
 
-    def __init__(self, original: Original) -> None:
+    def __init__(self, original: ValidModel) -> None:
         self.original = original
         self.model = original.model.copy()
         self.outline = Outline.of(self.model.proto)

@@ -14,13 +14,14 @@ from onnx import FunctionProto, NodeProto, TensorProto
 
 from onnxforge.inference import BodyFacts, Inference, Problem, body_inputs, infer_node, salvage
 from onnxforge.inference.declared import DeclaredSize, Reconciler, StatedValues, by_name
-from onnxforge.inference.facts import UNKNOWN, ValueFacts, conflict, merge, union
+from onnxforge.inference.facts import UNKNOWN, ValueFacts, conflict, union
 from onnxforge.inference.placed_problems import (
     PlacedProblem,
     call_problems,
     explain_omissions,
     new_problems,
 )
+from onnxforge.inference.subgraph_inputs import bound_inputs, guarded_branch
 from onnxforge.model.calls import Binding
 from onnxforge.model.opsets import imports_of, passed_inputs
 from onnxforge.model.outline import Body, Node, Outline
@@ -336,9 +337,9 @@ class Propagator:
         assert body.owner is not None
         outer = state.values[body.owner.body]
         known = {name: outer.get(name, UNKNOWN) for name in body.free}
-        if body.attribute == _guarded_branch(body.owner, operands):
+        if body.attribute == guarded_branch(body.owner, operands):
             known = {name: value.without_shape() for name, value in known.items()}
-        known |= by_name(body.inputs, _bound(self._stated_in(body).inputs, received))
+        known |= by_name(body.inputs, bound_inputs(self._stated_in(body).inputs, received))
         return tuple(self._walk(body, known, state))
 
     def _call(
@@ -378,31 +379,3 @@ def _holds_damaged_tensor(node: Node, distrusted: Set[str]) -> bool:
     if node.inputs or distrusted.isdisjoint(node.outputs):
         return False
     return any(given.HasField("t") or given.HasField("sparse_tensor") for given in node.attributes)
-
-
-def _bound(
-    declared: Sequence[ValueFacts], received: Sequence[ValueFacts] | None
-) -> Sequence[ValueFacts]:
-    """Return the inputs of a subgraph. Where its node disagrees, the node is blamed, not they."""
-    if received is None or len(received) != len(declared):
-        return declared
-    return [
-        UNKNOWN if conflict(said, given) else merge(said, given)
-        for said, given in zip(declared, received, strict=True)
-    ]
-
-
-def _guarded_branch(node: Node, inputs: Sequence[ValueFacts]) -> str | None:
-    """Name the branch that a computed condition rules out.
-
-    An exporter writes "if the size is 1, squeeze it", so the shapes need not suit that branch.
-    """
-    if not inputs or inputs[0].scalar is None or not node.is_standard("If"):
-        return None
-    name = node.inputs[0]
-    scope = node.body.scope_of(name)
-    if scope is not None and name not in scope.inputs:
-        producer = scope.definitions[name]
-        if producer is None or producer.is_standard("Constant"):
-            return None
-    return "else_branch" if inputs[0].scalar else "then_branch"

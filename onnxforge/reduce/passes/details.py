@@ -19,7 +19,7 @@ from onnxforge.reduce.shared_weights import weight_bytes
 
 _MOST_INLINED_BYTES = 2**24
 
-_Part = tuple[int, str, int | str]
+_OptionalPart = tuple[int, str, int | str]
 """A node's number, one of its fields, and a position or an attribute's name there."""
 
 
@@ -56,7 +56,7 @@ def _optional_parts(proto: ModelProto, node: Node) -> Iterator[tuple[str, int | 
             yield "attribute", attribute.name
 
 
-def _without(base: Candidate, parts: list[_Part]) -> Candidate:
+def _without(base: Candidate, parts: list[_OptionalPart]) -> Candidate:
     candidate = base.edited()
     candidate.forget_shapes()
     proto = candidate.model.proto
