@@ -59,7 +59,14 @@ def _error(estimate: Estimate) -> NDArray[np.float64]:
 
 
 def check_partial_results(key: OperatorKey, compute: Compute, values: Sequence[Any]) -> None:
-    """Refuse a finite result that may overflow on the way, in some order of its terms."""
+    """Refuse a finite result that may overflow or cancel on the way, in some order of its terms."""
+    if key.is_standard("GroupNormalization", "InstanceNormalization", "LayerNormalization"):
+        # One item less its own mean leaves only rounding, which the small epsilon then magnifies.
+        x, scale = values[:2]
+        signs = np.resize(np.array([1, -1], x.dtype), x.shape)
+        zero_bias = [np.zeros_like(bias) for bias in values[2:]]
+        if x.size and not run(compute, [signs, np.ones_like(scale), *zero_bias])[0].any():
+            raise Refused("it normalizes single items")
     if key.is_standard("ReduceProd") and dtype_of(values[0].dtype).kind == "float":
         factors = np.maximum(np.abs(values[0].astype(np.float64)), 1)
         sizes = run(compute, [factors, *values[1:]])[0]

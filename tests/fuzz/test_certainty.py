@@ -61,6 +61,7 @@ def test_a_step_is_refused_only_where_rounding_reaches_it(row):
         ("Cast", [f(-0.5)], {"to": 2}),
         ("ReduceProd", [np.float16([300, 300, 0])], {}),
         ("ReduceL2", [np.float16([300])], {}),
+        ("InstanceNormalization", [f([[3]]), f(2), f(0.02)], {}),
         ("Log", [f(0)], {}),
         ("Exp", [f(80)], {}),
         ("QuantizeLinear", [f(0.25), np.float32(0.1)], {}),
