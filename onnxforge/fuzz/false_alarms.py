@@ -17,6 +17,7 @@ from onnxforge.testdata.runtime_values import DataSet, RuntimeValue
 
 _TAKES_SCALES = re.compile("^QLinear|uantizeLinear$")
 _QUANTIZING = ("QuantizeLinear", "DequantizeLinear")
+_APPROXIMATION_ERROR = 5e-7
 # Runtimes fuse Q/DQ pairs into integer kernels, and quantize the operands that are still floats.
 _QUANTIZATION_STEPS, _QUANTIZATION_SHARE = 2, 0.06
 
@@ -51,6 +52,12 @@ def certain_tolerance(model: Model, inputs: Mapping[str, RuntimeValue]) -> Toler
     for info in graph.output:
         draft.expose(known[info.name])
     return finish(draft).tolerance
+
+
+def is_approximation_error(verdict: Verdict) -> bool:
+    """Tell whether values are off by no more than a polynomial made for float32 leaves."""
+    is_of_values = verdict.comparison is not None and verdict.comparison.kind == "values"
+    return is_of_values and 0 < (verdict.max_error or 0) <= _APPROXIMATION_ERROR
 
 
 def is_quantization_error(model: Model, data_set: DataSet, verdict: Verdict) -> bool:

@@ -18,7 +18,11 @@ from onnxforge.backends.verdict import CaseStatus, Verdict, judge
 from onnxforge.errors import file_errors
 from onnxforge.fuzz.causes import EVERY_MODEL, FaultCause
 from onnxforge.fuzz.draft import Draft
-from onnxforge.fuzz.false_alarms import certain_tolerance, is_quantization_error
+from onnxforge.fuzz.false_alarms import (
+    certain_tolerance,
+    is_approximation_error,
+    is_quantization_error,
+)
 from onnxforge.fuzz.finishing import RandomCase, finish
 from onnxforge.fuzz.mixing import NoModelError, first_steps, mixed_draft
 from onnxforge.fuzz.optimizer_passes import needed_passes
@@ -108,7 +112,7 @@ class Trials:
         case, verdict, last = self._shortest(draft, case, verdict)
         if verdict.status == "unsupported":
             outcome = TrialOutcome("unsupported", verdict.message)
-        elif not verdict.fails() or is_quantization_error(case.model, case.data_set, verdict):
+        elif not verdict.fails() or self._is_excused(case.model, case.data_set, verdict):
             return TrialOutcome("skipped")
         else:
             outcome = self._trace(case, verdict, last, known)
@@ -203,7 +207,7 @@ class Trials:
         """Return the smallest case that is beyond doubt, or None if the failure does not repeat."""
 
         def admits(model: Model, data_set: DataSet, verdict: Verdict) -> bool:
-            if is_quantization_error(model, data_set, verdict):
+            if self._is_excused(model, data_set, verdict):
                 return False
             try:
                 tolerance = certain_tolerance(model, data_set.inputs)
@@ -224,6 +228,12 @@ class Trials:
             max_time=seconds,
             admits=admits,
         )
+
+    def _is_excused(self, model: Model, data_set: DataSet, verdict: Verdict) -> bool:
+        """Tell whether an error is one that runtimes accept on purpose, and the user may not."""
+        if self._plan.rtol is not None or self._plan.atol is not None:
+            return False
+        return is_approximation_error(verdict) or is_quantization_error(model, data_set, verdict)
 
     def _verdict(self, case: RandomCase) -> Verdict:
         return self._judge(case.model, case.data_set, case.tolerance.rtol, case.tolerance.atol)
