@@ -72,21 +72,21 @@ def _fill_until_lively(model: Model, seed: int) -> _Filled:
     """Draw again if the outputs are constant, as activations' scales were set for other weights."""
     from onnxforge.weights.probing import PROBES, distinct_outputs  # It loads the runtimes.
 
-    best, most = None, 0
-    for draw in range(_DRAWS):
+    def drawn(draw: int) -> tuple[_Filled, list[int]]:
         copy = model.copy()
-        filled = _fill(copy, analyse(copy), seed, draw)
-        distinct = distinct_outputs(copy)
-        if not draw and distinct != 1:
-            return filled
-        if (distinct or 0) > most:
-            best, most = filled, distinct or 0
-        if most == PROBES:
+        return _fill(copy, analyse(copy), seed, draw), distinct_outputs(copy)
+
+    best, counts = drawn(0)
+    if 1 not in counts:
+        return best
+    for filled, new_counts in map(drawn, range(1, _DRAWS)):
+        if sorted(new_counts) > sorted(counts):
+            best, counts = filled, new_counts
+        if min(counts) == PROBES:
             break
-    assert best is not None
-    if most == 1:
+    if 1 in counts:
         best.warnings.append(
-            f"{model.label}: its outputs were the same for {PROBES} inputs, in each of {_DRAWS} "
+            f"{model.label}: its outputs were the same for different inputs, in each of {_DRAWS} "
             "draws of weights; its quantization may saturate, so try another --seed"
         )
     return best

@@ -44,7 +44,7 @@ class Ranges:
     """Gives the range of each weight. Scales and zero points must be restored before the rest."""
 
     def __init__(self, analysis: Analysis, gain: float = 1.0) -> None:
-        """`gain` widens or narrows the integers of quantized matrices and kernels."""
+        """`gain` widens or narrows quantized matrices and kernels, and their scales."""
         self._analysis = analysis
         self._gain = gain
         self._svm_limits = svm_limits(analysis)
@@ -72,6 +72,8 @@ class Ranges:
         if weight.role is Role.ZERO_POINT:
             return 0, 0  # Float types have no other.
         bounds = _following(statistics) if statistics else self._float_range(weight)
+        if weight.role is Role.SCALE:
+            bounds = bounds[0] * self._gain, bounds[1] * self._gain
         limit = self._svm_limits.get(weight)
         if is_damped(weight):
             limit = _GAIN_BEFORE_EXP * seeded.weight_bound(_fan_in(weight))
