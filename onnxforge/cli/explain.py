@@ -33,7 +33,7 @@ def explain(name: RuleName = None, quiet: Quiet = False, as_json: Json = False) 
     else:
         (rule,) = rules
         width = min(shutil.get_terminal_size().columns, _WIDEST_LINE)
-        paragraphs = [rule.summary, f"Why it matters: {rule.why}", f"How to mend it: {rule.fix}"]
+        paragraphs = [rule.summary, f"Why it matters: {rule.why}", f"How to fix it: {rule.fix}"]
         wrapped = [textwrap.fill(text, width, break_on_hyphens=False) for text in paragraphs]
         title = f"{console.style(rule.name, 'bold')} ({rule.severity})"
         console.result("\n\n".join([title, *wrapped]))

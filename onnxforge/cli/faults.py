@@ -16,13 +16,13 @@ def break_model(
     model: Annotated[Path | None, typer.Argument(metavar="MODEL", help="A valid model.")] = None,
     output_name: Annotated[
         str | None,
-        typer.Option("--output", "-o", metavar="OUT", help="The twin, or with --all a folder."),
+        typer.Option("--output", "-o", metavar="OUT", help="The copy, or with --all a folder."),
     ] = None,
     fault: Annotated[
         str | None, typer.Option("--fault", metavar="NAME", help="The fault to put in.")
     ] = None,
     every: Annotated[
-        bool, typer.Option("--all", help="Write a twin for every fault that applies, and an index.")
+        bool, typer.Option("--all", help="Write a copy for every fault that applies, and an index.")
     ] = False,
     at: Annotated[
         str | None,
@@ -38,13 +38,13 @@ def break_model(
     quiet: options.Quiet = False,
     as_json: options.Json = False,
 ) -> None:
-    """Turn a valid model into a twin that is invalid in exactly one known way.
+    """Write a copy of a valid model that is invalid in exactly one known way.
 
     Exit 1 if the fault does not apply, or if the model is invalid already.
 
-    Example: onnxforge break model.onnx --fault unsorted-nodes -o twin.onnx
+    Example: onnxforge break model.onnx --fault unsorted-nodes -o broken.onnx
 
-    Example: onnxforge break model.onnx --all -o twins
+    Example: onnxforge break model.onnx --all -o broken
     """
     if [fault is not None, every, list_only].count(True) != 1:
         raise ForgeError("give one of --fault NAME, --all and --list")

@@ -54,7 +54,7 @@ def inject_fault(
     external_data_dir: str | os.PathLike[str] | None = None,
     external_data: ExternalData | None = None,
 ) -> Twin:
-    """Return a twin of a valid model that has exactly one error, and write it to `output`.
+    """Return a copy of a valid model that has exactly one error, and write it to `output`.
 
     `at` names the node or tensor to break; otherwise `seed` chooses. Raises NotApplicableError if
     the model has no place for the fault, or is invalid already.
@@ -79,7 +79,7 @@ def inject_all(
     Return the twins, and for each other fault why it does not apply.
     """
     if external_data is not None and external_data.name:
-        raise ForgeError("each twin needs a data file of its own, so its name cannot be chosen")
+        raise ForgeError("each copy needs a data file of its own, so its name cannot be chosen")
     request = _Request(_valid_original(model, external_data_dir, at), at, seed, external_data)
     read_index(folder)  # A damaged index stops the job before it has written anything.
     twins, skipped = [], {}
@@ -139,7 +139,7 @@ def _make_twin(request: _Request, mutator: Mutator, path: Path | None) -> Twin:
             return Twin(fault.name, errors[0], None, (), mutant)
         found = ", ".join(str(error.expectation) for error in errors[:_ERRORS_SHOWN])
         outcome = f"would have {found}" if found else "would have no error that can be proved"
-        cause = f"it needs {fault.needs}, and the last twin that was tried {outcome}"
+        cause = f"it needs {fault.needs}, and the last copy that was tried {outcome}"
     place = "" if request.at is None else f" at '{request.at}'"
     label = request.original.model.label
     raise NotApplicableError(f"{label}: the fault {fault.name} does not apply{place}: {cause}")

@@ -1,4 +1,4 @@
-"""Hold a node to its schema: the counts of inputs and outputs, attributes, and types."""
+"""Check a node against its schema: the counts of inputs and outputs, attributes, and types."""
 
 from __future__ import annotations
 

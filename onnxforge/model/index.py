@@ -148,7 +148,7 @@ def read_index(folder: Path) -> Index:
         return _parse_index(json.loads(text), path)
     except (ValueError, RecursionError) as error:
         raise ForgeError(
-            f"{path} is not a valid index: {error}. Mend it, or delete it and build again."
+            f"{path} is not a valid index: {error}. Fix it, or delete it and build again."
         ) from error
 
 

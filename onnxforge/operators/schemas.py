@@ -77,7 +77,7 @@ class Operator:
 
 
 def find_schema(op_type: str, domain: str, opsets: Mapping[str, int]) -> OpSchema | None:
-    """The schema that a node is held to under these imports, if onnx has one."""
+    """The schema that a node must follow under these imports, if onnx has one."""
     version = opset_of(domain, opsets)
     operator = None if version is None else find_operator(op_type, domain, version)
     return None if operator is None else operator.schema

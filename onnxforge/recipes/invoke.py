@@ -90,7 +90,7 @@ def _errors_of(returned: object) -> tuple[Expectation, ...]:
 
 
 def _fit_versions(product: Product, recipe: Recipe, settings: Settings) -> None:
-    """Apply the versions to ready models, which were not built with them."""
+    """Apply the versions to existing models, which were not built with them."""
     ir_version = settings.ir_version or recipe.ir_version
     for model in product.models.values():
         if ir_version is not None:

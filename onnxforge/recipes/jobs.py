@@ -29,7 +29,7 @@ class Settings:
     test_data: bool = False
     external_data: ExternalData | None = None
     external_data_dir: Path | None = None
-    """Where the data of ready models lies, if not beside them or their recipe file."""
+    """Where the data of existing models lies, if not beside them or their recipe file."""
     layout: str = "nested"
     """One of `LAYOUTS`."""
     limits: BuildLimits = field(default_factory=BuildLimits)

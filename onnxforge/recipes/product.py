@@ -60,7 +60,7 @@ class Product:
     warnings: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     source_folder: Path | None = None
-    """Where the external data of a ready ModelProto is looked for, without `data_dir`."""
+    """Where the external data of a given ModelProto is looked for, without `data_dir`."""
     data_dir: Path | None = None
 
     def add_model(self, name: str, content: object) -> None:
@@ -88,7 +88,7 @@ class Product:
             raise ForgeError(f"Expected a graph or a ModelProto, not {kind}.{_HINTS.get(kind, '')}")
 
     def attach_data_files(self) -> None:
-        """Keep a ready model's links to data that the recipe wrote itself, or that nobody has."""
+        """Keep a given model's links to data that the recipe wrote itself, or that nobody has."""
         for name in self.models.keys() - self.graphs.keys():
             model = self.models[name]
             for site in walk.tensors(model.proto):

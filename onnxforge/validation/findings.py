@@ -16,7 +16,7 @@ Stage = Literal["access", "file", "structure", "schema", "shapes", "usage", "cov
 
 @dataclass(frozen=True)
 class Rule:
-    """One way in which a model can be wrong, with why it matters and how to mend it."""
+    """One way in which a model can be wrong, with why it matters and how to fix it."""
 
     name: str
     severity: Severity

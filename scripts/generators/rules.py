@@ -50,5 +50,5 @@ def _sections() -> Iterator[str]:
 def _section(rule: Rule) -> str:
     return (
         f"### {rule.name}\n\n{rule.severity.capitalize()}. {rule.summary}\n\n"
-        f"**Why it matters.** {rule.why}\n\n**How to mend it.** {rule.fix}\n"
+        f"**Why it matters.** {rule.why}\n\n**How to fix it.** {rule.fix}\n"
     )

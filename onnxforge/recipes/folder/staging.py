@@ -117,7 +117,7 @@ class Staging:
             _move(source, target)
 
     def announce_removal(self, paths: Sequence[str]) -> None:
-        """Note the files that are about to go, so that the index can be mended after a kill."""
+        """Note the files that are about to go, so that the index can be fixed after a kill."""
         with _output_errors(self.folder / INDEX_NAME):
             (self.hidden / _DOOMED).write_bytes(os.fsencode("\0".join(paths)))
 

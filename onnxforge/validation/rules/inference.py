@@ -24,7 +24,7 @@ SHAPE_MISMATCH = Rule(
     "The shapes of a node's operands do not fit each other or its attributes.",
     why="The node fails on every run, whatever the data. Shapes that are computed through Shape, "
     "Gather, Concat and the like count too.",
-    fix="Compare the sizes in the message, and mend the operand or the node that made it.",
+    fix="Compare the sizes in the message, and fix the operand or the node that made it.",
 )
 INDEX_OUT_OF_RANGE = Rule(
     "index-out-of-range",

@@ -8,7 +8,7 @@ RUNTIME_LOAD_FAILED = Rule(
     "run",
     "onnxruntime refuses to load the model.",
     why="It has checks of its own, beyond the spec's. The message is onnxruntime's.",
-    fix="Mend the static errors first, since they usually are the cause.",
+    fix="Fix the static errors first, since they usually are the cause.",
 )
 RUNTIME_RUN_FAILED = Rule(
     "runtime-run-failed",
@@ -26,7 +26,7 @@ RUNTIME_CRASHED = Rule(
     "run",
     "onnxruntime's process died on the model.",
     why="The model would take down any program that loads it. Here it ran in a child process.",
-    fix="Mend any static errors. A crash on a valid model is worth reporting to onnxruntime.",
+    fix="Fix any static errors. A crash on a valid model is worth reporting to onnxruntime.",
 )
 RUNTIME_TIMED_OUT = Rule(
     "runtime-timed-out",
