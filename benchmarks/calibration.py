@@ -7,9 +7,9 @@ of half of the photographs that come with scikit-image, and scored on 100 crops 
 by the cosine of its centred logits and by how often its top class is the dense model's. These are
 not ImageNet's pictures, so that is agreement and not accuracy.
 
-The damping was chosen on neither of these, but on the first four layers of SmolLM2-135M-Instruct,
-with this manual as the text. The other constants were set beforehand and not tuned; the range of
-the penalty follows an earlier trial on MiniLM.
+The damping and the penalties were chosen on neither of these, but on the first layers of
+SmolLM2-135M-Instruct, with this manual and scikit-learn's descriptions of data sets as the text.
+The candidates came from an earlier trial on MiniLM, and the other constants were not tuned.
 """
 
 import re

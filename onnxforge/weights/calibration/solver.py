@@ -19,7 +19,7 @@ _DAMPING = 0.1
 _DAMPING_PER_INPUT_PER_ROW = 0.3
 # An input counts as having at least this share of the mean energy, however quiet the samples are.
 _ENERGY_FLOOR = 0.01
-_PENALTIES = (0.03, 0.06, 0.12, 0.25, 0.6, 2.0)
+_PENALTIES = (0.1, 0.17, 0.3, 0.5, 0.9, 2.0)
 _STEPS_PER_PENALTY = 6
 _REFINING_STEPS = 10
 _SMALLEST_SPLIT = 128
