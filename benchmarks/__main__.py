@@ -45,7 +45,7 @@ INTRODUCTION = """\
 # Benchmarks
 
 `make benchmarks` measures everything on this page and rewrites it; `python -m benchmarks AREA` \
-prints one section. Unless a section says otherwise, a figure is the processor time of a whole \
+prints one section. Unless a section says otherwise, a figure is the CPU time of a whole \
 process, imports included, with its wall time and peak memory. Times are the least of a few runs, \
 with the files in the page cache. They vary between runs, so compare only within a row.
 
@@ -66,22 +66,26 @@ def describe_machine() -> str:
 
 def format_row(figure: Figure) -> str:
     """Return a figure as a row of a Markdown table."""
-    verdict = {True: ": met", False: ": **missed**", None: ""}[figure.met]
-    cells = (figure.job, figure.ours, figure.beside, figure.result, figure.target + verdict)
+    cells = (figure.job, figure.ours, figure.beside, figure.result)
     return f"| {' | '.join(map(str, cells))} |"
+
+
+def describe_target(figure: Figure) -> str:
+    """Return what is printed after a row. The page has only the figures."""
+    return "" if figure.met is None else f" {figure.target}: {'met' if figure.met else 'MISSED'}"
 
 
 def run_area(area: str) -> tuple[str, bool]:
     """Run a benchmark, printing rows as they come. Return its section, and if targets hold."""
     module = import_module(f"benchmarks.{area}")
     lines = [f"## {module.TITLE}", "", inspect.getdoc(module) or "", ""]
-    lines += ["| Job | onnxforge | Beside | Result | Target |", "|---|---|---|---|---|"]
+    lines += ["| Job | onnxforge | Beside | Result |", "|---|---|---|---|"]
     print(lines[0], flush=True)
     all_met = True
     with tempfile.TemporaryDirectory(prefix="onnxforge-benchmark-") as scratch:
         for figure in module.figures(Path(scratch)):
             lines.append(format_row(figure))
-            print(lines[-1], flush=True)
+            print(lines[-1] + describe_target(figure), flush=True)
             all_met &= figure.met is None or bool(figure.met)
     return "\n".join(lines) + "\n", all_met
 
