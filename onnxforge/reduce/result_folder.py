@@ -2,9 +2,8 @@
 
 import json
 import re
-import signal
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from onnxforge.backends.choice import ChosenRuntime
@@ -19,6 +18,7 @@ from onnxforge.reduce.repro import repro_script
 from onnxforge.reduce.shared_weights import WEIGHTS_FILE, weight_bytes
 from onnxforge.reduce.shrinking import FailingCase
 from onnxforge.system.atomic_files import StagedFile, make_folder, write_file
+from onnxforge.system.interrupts import interrupt_deferred
 from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload
 from onnxforge.system.text_files import read_text
 from onnxforge.tensors.encoding import element_count
@@ -102,7 +102,7 @@ class ResultFolder:
             stale = [name for name in self._hashes if name not in (*hashes, *_WORKING_FILES)]
             self._record(hashes)
             # Only renames are left, so that the model and its data change together.
-            with _uninterrupted():
+            with interrupt_deferred():
                 for file in staged:
                     file.commit()
                 self._remove(stale)
@@ -176,20 +176,3 @@ def _in_the_way(file: Path) -> ForgeError:
     return ForgeError(
         f"{file}: reduce did not write this, and would have to replace it; choose another folder"
     )
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C and a polite kill. Only the main thread is ever interrupted."""
-    caught: list[int] = []
-    handlers = {}
-    with suppress(ValueError):
-        for number in (signal.SIGINT, signal.SIGTERM):
-            handlers[number] = signal.signal(number, lambda number, _: caught.append(number))
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for pending in caught:
-            signal.raise_signal(pending)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -23,6 +21,7 @@ from onnxforge.recipes.results import BuildResult, RecipeResult
 from onnxforge.recipes.run_job import Finish, Outcome
 from onnxforge.system.atomic_files import folder_lock
 from onnxforge.system.guard import temporary_folder
+from onnxforge.system.interrupts import interrupt_deferred
 from onnxforge.system.pool import run_tasks
 from onnxforge.system.worker import CrashError, WorkerLostError
 from onnxforge.wording import count_of
@@ -132,7 +131,7 @@ def _commit(
     plan = _plan(folder, index, outcomes, selection, prune)
     if plan.files:
         staging.announce_removal(plan.files)
-    with _interrupt_deferred():
+    with interrupt_deferred():
         # The index lists a file until it is gone, so a kill in between orphans none.
         if entries:
             staging.commit(entries, index)
@@ -200,23 +199,3 @@ def _result(
         )
     results = (*selection.broken, *(outcome.result for outcome in outcomes))
     return BuildResult(results, plan.files, tuple(warnings), checked)
-
-
-@contextmanager
-def _interrupt_deferred() -> Iterator[None]:
-    """Let a short block finish before Ctrl-C or a polite kill takes effect."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda number, _frame: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if received:
-            signal.raise_signal(received[0])
