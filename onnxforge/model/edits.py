@@ -4,7 +4,7 @@ Nodes and tensors are edited in place and never copied, so large weights stay on
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -247,6 +247,15 @@ def set_outputs(graph: GraphProto, types: Mapping[str, TypeProto]) -> None:
     declared = {info.name: info for info in graph.output if info.type.WhichOneof("value")}
     kept = [declared.get(name) or graph.output.add(name=name, type=types[name]) for name in types]
     keep_in_order(graph.output, kept)
+
+
+def weights_to_inputs(model: ModelProto, weights: Iterable[TensorProto]) -> None:
+    """Replace these initializers of the main graph by inputs of the same type and shape."""
+    edits = GraphEdits(Outline.of(model))
+    for tensor in weights:
+        declared = helper.make_tensor_type_proto(tensor.data_type, list(tensor.dims))
+        edits.make_input(edits.outline.main, tensor.name, declared)
+    edits.apply()
 
 
 def drop_unused_imports(model: ModelProto) -> None:

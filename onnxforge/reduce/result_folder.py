@@ -8,11 +8,9 @@ from pathlib import Path
 
 from onnxforge.backends.choice import ChosenRuntime
 from onnxforge.errors import ForgeError, file_errors
-from onnxforge.inference import ValueFacts
 from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.data_layout import render
-from onnxforge.model.edits import GraphEdits
-from onnxforge.model.outline import Outline
+from onnxforge.model.edits import weights_to_inputs
 from onnxforge.model.text_formats import print_as
 from onnxforge.reduce.repro import repro_script
 from onnxforge.reduce.shared_weights import WEIGHTS_FILE, weight_bytes
@@ -158,12 +156,9 @@ class ResultFolder:
 
 def _without_weights(model: Model) -> Model:
     bare = model.copy()
-    edits = GraphEdits(Outline.of(bare.proto))
-    for tensor in bare.proto.graph.initializer:
-        if element_count(tensor) > _MOST_PRINTED_ITEMS:
-            declared = ValueFacts.tensor(tensor.data_type, tensor.dims).to_type()
-            edits.make_input(edits.outline.main, tensor.name, declared)
-    edits.apply()
+    weights = bare.proto.graph.initializer
+    large = [tensor for tensor in weights if element_count(tensor) > _MOST_PRINTED_ITEMS]
+    weights_to_inputs(bare.proto, large)
     return bare
 
 

@@ -7,9 +7,8 @@ from contextlib import suppress
 
 from onnxforge.backends.runner import Runner
 from onnxforge.errors import ForgeError
-from onnxforge.inference import ValueFacts
 from onnxforge.model import ExternalDataError, Model
-from onnxforge.model.edits import GraphEdits, keep_in_order, remove_entries
+from onnxforge.model.edits import keep_in_order, remove_entries, weights_to_inputs
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.model.walk import tensors
 from onnxforge.tensors.encoding import element_count
@@ -55,12 +54,7 @@ def _without_large_weights(model: Model) -> Model | None:
     light = model.copy()
     graph = light.proto.graph
     large = [tensor for tensor in graph.initializer if element_count(tensor) > _LARGE_ELEMENTS]
-    outline = Outline.of(light.proto)
-    edits = GraphEdits(outline)
-    for tensor in (tensor for tensor in large if isinstance(tensor.name, str)):
-        declared = ValueFacts.tensor(tensor.data_type, tensor.dims).to_type()
-        edits.make_input(outline.main, tensor.name, declared)
-    edits.apply()
+    weights_to_inputs(light.proto, [tensor for tensor in large if isinstance(tensor.name, str)])
     return light if large else None
 
 
