@@ -13,7 +13,7 @@ from onnxforge.backends.reference import Evaluator
 from onnxforge.backends.rounding import NOISE, RoundingNoise
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.testdata.comparison import compare_outputs
-from onnxforge.testdata.runtime_values import RuntimeValue
+from onnxforge.testdata.runtime_values import RuntimeValue, tensors_in
 
 _RTOL = {"float16": 5e-3, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-6}
 _PARTS = {"complex64": "float32", "complex128": "float64"}
@@ -121,15 +121,10 @@ def _rounded_up(number: float) -> float:
 
 def _floats(values: Iterable[RuntimeValue]) -> Iterator[tuple[NDArray[Any], str]]:
     """Yield the tensors of 16-bit floats or wider, each with the name of its precision."""
-    for value in values:
-        if isinstance(value, np.ndarray):
-            name = dtype_of(value.dtype).name
-            if (precision := _PARTS.get(name, name)) in _RTOL:
-                yield value, precision
-        elif isinstance(value, dict):
-            yield from _floats(value[key] for key in sorted(value))
-        elif value is not None:
-            yield from _floats(value)
+    for array in tensors_in(list(values)):
+        name = dtype_of(array.dtype).name
+        if (precision := _PARTS.get(name, name)) in _RTOL:
+            yield array, precision
 
 
 def _widened(array: NDArray[Any]) -> NDArray[Any]:

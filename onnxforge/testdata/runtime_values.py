@@ -1,6 +1,6 @@
 """The values that models take and give, and how they are stored in files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -36,6 +36,17 @@ class DataSet:
 
     inputs: Mapping[str, RuntimeValue]
     outputs: Mapping[str, RuntimeValue]
+
+
+def tensors_in(value: RuntimeValue) -> Iterator[NDArray[Any]]:
+    """Yield the tensors in a value, at any depth. Those of a map come in the order of its keys."""
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+    elif value is not None:
+        yield np.asarray(value)
 
 
 def data_files(model: Model, data_sets: Sequence[DataSet]) -> dict[str, bytes]:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from onnxforge.model.outline import Body, Node
 from onnxforge.tensors.dtypes import dtype_of
-from onnxforge.testdata.runtime_values import RuntimeValue
+from onnxforge.testdata.runtime_values import RuntimeValue, tensors_in
 
 NAN, INFINITY = "NaN", "an infinity"
 
@@ -18,21 +16,15 @@ NAN, INFINITY = "NaN", "an infinity"
 def non_finite(value: RuntimeValue) -> str | None:
     """Say what a value holds that is not finite. NaN counts before an infinity."""
     found = None
-    for array in _float_arrays(value):
+    for array in tensors_in(value):
+        if dtype_of(array.dtype).kind not in ("float", "complex"):
+            continue
         with np.errstate(invalid="ignore"):
             if not np.isfinite(array).all():
                 if np.isnan(array).any():
                     return NAN
                 found = INFINITY
     return found
-
-
-def _float_arrays(value: object) -> Iterator[NDArray[Any]]:
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _float_arrays(item)
-    elif isinstance(value, np.ndarray) and dtype_of(value.dtype).kind in ("float", "complex"):
-        yield value
 
 
 def origin(main: Body, output: str, values: Mapping[str, RuntimeValue]) -> tuple[Node | None, str]:

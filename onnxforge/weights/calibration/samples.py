@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from onnxforge.errors import ForgeError
 from onnxforge.input_files import InputSource, read_samples
 from onnxforge.model import Model
 from onnxforge.tensors.dtypes import dtype_of
+from onnxforge.testdata.runtime_values import tensors_in
 from onnxforge.weights.calibration.stages import Feeds
 from onnxforge.wording import count_of, quoted
 
@@ -53,7 +54,7 @@ class ErrorSum:
 
     def add(self, dense: Any, pruned: Any) -> None:
         """Count one run."""
-        expected, actual = list(_tensors(dense)), list(_tensors(pruned))
+        expected, actual = list(tensors_in(dense)), list(tensors_in(pruned))
         if [array.shape for array in expected] != [array.shape for array in actual]:
             self._error = math.nan
             return
@@ -75,14 +76,6 @@ class ErrorSum:
             return 0.0 if self._error == 0 else None
         share = self._error / self._whole
         return round(math.sqrt(share) if self._is_float else share, 4)
-
-
-def _tensors(value: Any) -> Iterator[Any]:
-    if isinstance(value, Mapping | Sequence):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors(item)
-    elif value is not None:
-        yield np.asarray(value)
 
 
 def _is_float(value: Any) -> bool:
