@@ -14,6 +14,7 @@ from onnxforge.backends.runner import Runner
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model, load_model
 from onnxforge.model.text_formats import text_format_of
+from onnxforge.tensors.dtypes import is_foreign_to_numpy
 from onnxforge.testdata.comparison import Comparison, compare_outputs, compare_value
 from onnxforge.testdata.inputs import input_sets
 from onnxforge.testdata.runtime_values import DataSet, RuntimeValue
@@ -154,13 +155,10 @@ def _dtype_gap(
         return gap
     for expected, actual in zip(data_set.outputs.values(), outputs, strict=True):
         kind = compare_value(expected, actual, **rules).kind
-        if kind is not None and not (kind == "dtype" and _is_foreign_to_numpy(expected)):
+        is_foreign = isinstance(expected, np.ndarray) and is_foreign_to_numpy(expected.dtype)
+        if kind is not None and not (kind == "dtype" and is_foreign):
             return None
     return "it cannot carry the dtype"
-
-
-def _is_foreign_to_numpy(value: RuntimeValue) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes"
 
 
 def _judge_invalid(

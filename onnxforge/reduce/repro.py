@@ -11,7 +11,7 @@ from onnxforge.backends.python_runtime import PythonBackend
 from onnxforge.reduce import repro_parts
 from onnxforge.reduce.failing_command import FailingCommand
 from onnxforge.reduce.shrinking import FailingCase
-from onnxforge.tensors.dtypes import DTYPES
+from onnxforge.tensors.dtypes import DTYPES, is_foreign_to_numpy
 from onnxforge.wording import as_text
 
 _HEAD = '''\
@@ -81,4 +81,4 @@ def _kinds(infos: Iterable[ValueInfoProto]) -> list[tuple[str, str | None]]:
 
 def _has_foreign_dtypes(infos: Iterable[ValueInfoProto]) -> bool:
     dtypes = (DTYPES.get(info.type.tensor_type.elem_type) for info in infos)
-    return any(dtype and dtype.numpy.type.__module__ == "ml_dtypes" for dtype in dtypes)
+    return any(dtype and is_foreign_to_numpy(dtype.numpy) for dtype in dtypes)

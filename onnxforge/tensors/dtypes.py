@@ -87,6 +87,11 @@ _BY_NAME = {
 }
 
 
+def is_foreign_to_numpy(dtype: np.dtype[Any]) -> bool:
+    """Tell whether numpy has this dtype only through ml_dtypes. Few bindings can carry those."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
 def dtype_of(spec: Any) -> DType:
     """Return the dtype for an ONNX number, a name, or anything that numpy takes as a dtype.
 

@@ -13,7 +13,7 @@ from onnxforge.model.edits import GraphEdits
 from onnxforge.model.opsets import opsets
 from onnxforge.model.outline import Outline
 from onnxforge.operators.schemas import find_operator
-from onnxforge.tensors.dtypes import DTYPES, DType
+from onnxforge.tensors.dtypes import DTYPES, DType, is_foreign_to_numpy
 from onnxforge.testdata.runtime_values import DataSet, RuntimeValue
 
 _CARRIERS = {"float": TensorProto.FLOAT, "int": TensorProto.INT8, "uint": TensorProto.UINT8}
@@ -21,8 +21,7 @@ _CARRIERS = {"float": TensorProto.FLOAT, "int": TensorProto.INT8, "uint": Tensor
 
 def carrier_of(dtype: DType) -> DType | None:
     """Return the type that holds each value of `dtype` exactly. None if numpy has `dtype` too."""
-    is_numpys = dtype.numpy.type.__module__ == "numpy"
-    return None if is_numpys else DTYPES[_CARRIERS[dtype.kind]]
+    return DTYPES[_CARRIERS[dtype.kind]] if is_foreign_to_numpy(dtype.numpy) else None
 
 
 def exact_cast(dtype: DType) -> dict[str, Any]:
