@@ -327,7 +327,7 @@ class Draft:
     ) -> list[DraftValue]:
         """Add a node that has been inferred and run."""
         is_static = len(step.reads) == sum(map(bool, inputs)) and all(
-            _is_static(value.declared) for value in inputs if value
+            value.declared.static_shape is not None for value in inputs if value
         )
         values = []
         for name, expected, result in zip(step.node.output, inferred, results, strict=True):
@@ -335,7 +335,7 @@ class Draft:
                 facts = ValueFacts.from_array(result.data)
                 if conflict(expected, facts):
                     raise Refused(f"inference gives {expected}, and the reference {facts}")
-                is_known = is_static and _is_static(expected)
+                is_known = is_static and expected.static_shape is not None
                 shape = facts.shape if is_known else [None] * result.data.ndim
                 declared = ValueFacts.tensor(facts.dtype, shape)
             elif expected.element is not None:
@@ -352,10 +352,6 @@ def is_usable(name: str, opset: int) -> bool:
     """Tell whether an opset has an operator."""
     operator = find_operator(name, "", opset)
     return operator is not None and not operator.schema.deprecated
-
-
-def _is_static(facts: ValueFacts) -> bool:
-    return facts.shape is not None and all(isinstance(size, int) for size in facts.shape)
 
 
 def _type_name(facts: ValueFacts) -> str:

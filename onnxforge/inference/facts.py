@@ -114,6 +114,12 @@ class ValueFacts(NamedTuple):
         return ValueFacts.tensor(sparse.values.data_type, shape)
 
     @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        """The shape, if every size in it is a known number."""
+        known = tuple(size for size in self.shape or () if isinstance(size, int))
+        return known if known == self.shape else None
+
+    @property
     def scalar(self) -> int | float | None:
         """The only item, if there is exactly one and it is a known number or boolean."""
         if self.contents is None or len(self.contents) != 1:

@@ -109,9 +109,9 @@ def _is_traced(op_type: str, value: ValueFacts) -> bool:
     """Whether an operand has sizes that an exporter may have taken from its example."""
     if op_type in ("Reshape", "Expand", "Split"):
         return value.contents is not None
-    if not value.shape or not all(isinstance(size, int) for size in value.shape):
+    if not (shape := value.static_shape):
         return False
-    return op_type not in _BROADCASTING or len(value.shape) > 1  # A vector is a bias.
+    return op_type not in _BROADCASTING or len(shape) > 1  # A vector is a bias.
 
 
 def _symbols_at_stake(op_type: str, inputs: Sequence[ValueFacts]) -> list[str]:

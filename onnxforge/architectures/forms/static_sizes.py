@@ -11,7 +11,6 @@ from onnx import GraphProto, ValueInfoProto
 from onnxforge.architectures.forms.rewriting import Rewrite
 from onnxforge.backends.reference.steps import operator_step
 from onnxforge.errors import UnsupportedError
-from onnxforge.inference import ValueFacts
 from onnxforge.inference.propagate import ModelFacts, propagate
 from onnxforge.model import Model
 from onnxforge.model.opsets import opsets
@@ -56,11 +55,6 @@ def _declared(outline: Outline) -> Iterator[tuple[Body, ValueInfoProto]]:
                 yield body, info
 
 
-def _static_shape(facts: ValueFacts) -> list[int] | None:
-    known = [size for size in facts.shape or () if isinstance(size, int)]
-    return known if facts.shape is not None and len(known) == len(facts.shape) else None
-
-
 def _fold(rewrite: Rewrite, facts: ModelFacts, constants: dict[str, NDArray[Any]]) -> bool:
     """Store what depends on no input and no weight. Returns whether anything did."""
     for name in rewrite.stored:
@@ -94,12 +88,12 @@ def _computed(
         return None
     inputs: list[Any]
     if node.op_type in ("Shape", "Size"):
-        if (shape := _static_shape(facts.inputs_of(node)[0])) is None:
+        if (shape := facts.inputs_of(node)[0].static_shape) is None:
             return None
         inputs = [np.broadcast_to(np.zeros((), bool), shape)]
     elif all(name in constants for name in node.inputs if name):
         inputs = [constants.get(name) for name in node.inputs]
-        shape = _static_shape(facts.value(node.body, node.outputs[0]))
+        shape = facts.value(node.body, node.outputs[0]).static_shape
         if shape is not None and math.prod(shape) > _MOST_FOLDED_ITEMS:
             return None
     else:
@@ -117,11 +111,11 @@ def _state_shapes(rewrite: Rewrite, facts: ModelFacts) -> None:
     targets: dict[tuple[int, ...], str] = {}
     for node in rewrite.nodes:
         for name in filter(None, node.outputs):
-            if (shape := _static_shape(facts.value(node.body, name))) is None:
+            if (shape := facts.value(node.body, name).static_shape) is None:
                 raise UnsupportedError(f"dims does not apply: {node} has no static shape")
             if node.is_standard("Reshape") and all(shape):
-                if tuple(shape) not in targets:
-                    targets[tuple(shape)] = rewrite.store("shape", np.array(shape, np.int64))
-                rewrite.edits.set_input(node, 1, targets[tuple(shape)])
+                if shape not in targets:
+                    targets[shape] = rewrite.store("shape", np.array(shape, np.int64))
+                rewrite.edits.set_input(node, 1, targets[shape])
     for body, info in _declared(rewrite.outline):
         info.type.CopyFrom(facts.value(body, info.name).to_type())
