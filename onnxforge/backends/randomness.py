@@ -13,7 +13,7 @@ from onnxforge.model.walk import scopes
 from onnxforge.operators import OperatorKey
 from onnxforge.testdata.runtime_values import RuntimeValue
 
-_RANDOM_OPERATORS = frozenset(
+RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Multinomial"}
     | {f"Random{name}" for name in ("Normal", "NormalLike", "Uniform", "UniformLike")}
 )
@@ -24,7 +24,7 @@ def is_random(model: Model, inputs: Mapping[str, RuntimeValue]) -> bool:
     may_drop = False
     for node in (node for scope in scopes(model.proto) for node in scope.body.node):
         key = OperatorKey.of(node)
-        if key.is_standard(*_RANDOM_OPERATORS):
+        if key.is_standard(*RANDOM_OPERATORS):
             return True
         may_drop |= key.is_standard("Dropout") and any(node.input[2:])
     return may_drop and _drops_at_random(model, inputs)
@@ -37,7 +37,7 @@ def seeded(model: Model) -> Model:
     for number, node in enumerate(nodes, start=1):
         key = OperatorKey.of(node)
         if all(attribute.name != "seed" for attribute in node.attribute):
-            if key.is_standard(*_RANDOM_OPERATORS):
+            if key.is_standard(*RANDOM_OPERATORS):
                 node.attribute.append(make_attribute("seed", float(number)))
             elif key.is_standard("Dropout") and any(node.input[2:]):
                 node.attribute.append(make_attribute("seed", number))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from onnxforge.backends.verdict import Verdict
+from onnxforge.fuzz.drawing import CONTROL_FLOW
 from onnxforge.fuzz.every_operator import operator_names
 from onnxforge.fuzz.optimizer_passes import MANY_RULES
 
@@ -17,7 +18,6 @@ _TELLING_WORDS = 6
 _PARTICULARS = re.compile(r"\S*[\d/\\]\S*")
 # Runtimes compute the shapes of each such family in one place.
 _FAMILY = re.compile(r"^Reduce|^ArgM|^Global|Pool$")
-_CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 # These only carry a fault to where it shows.
 _CARRIERS = frozenset({"Constant", "Identity", "Transpose", "QuantizeLinear", "DequantizeLinear"})
 
@@ -68,7 +68,7 @@ class FaultCause:
             for names in (self.operators, other.operators, blamed or other.operators)
         )
         # Reducing inlines a body if it can, so one that is left is not itself at fault.
-        ours = ours & _CONTROL_FLOW or ours - {"Constant"} or ours
+        ours = ours & CONTROL_FLOW or ours - {"Constant"} or ours
         return ours <= theirs and not ours.isdisjoint(last)
 
     def _grouped(self, operators: Set[str]) -> set[str]:

@@ -6,17 +6,18 @@ from typing import Any
 
 from onnx import AttributeProto, defs
 
+from onnxforge.backends.randomness import RANDOM_OPERATORS
 from onnxforge.fuzz.draft import Draft, is_usable
 from onnxforge.fuzz.proposal import PROPOSERS, Proposal
 from onnxforge.operators import OperatorKey
 from onnxforge.operators.schemas import find_operator
 
-_RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 # The reference leaves these to onnx's evaluator, which is no judge of a runtime.
 _UNCHECKED = (
     "CausalConvWithState DequantizePacked GroupedMatMul ImageDecoder LinearAttention Pack Unpack"
 )
-NEVER_DRAWN = frozenset(f"{_RANDOM} {_UNCHECKED}".split())
+NEVER_DRAWN = RANDOM_OPERATORS.union(_UNCHECKED.split())
+CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 
 _MOST_OPTIONS = 4
 _TRIES_PER_OPERATOR = 3

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxforge.fuzz.draft import DraftValue
-from onnxforge.fuzz.drawing import add_operator
+from onnxforge.fuzz.drawing import CONTROL_FLOW, add_operator
 from onnxforge.fuzz.estimates import Estimate, largest_error, with_error
 from onnxforge.fuzz.ops.sequences import sequence
 from onnxforge.fuzz.proposal import Proposal, proposes
@@ -11,7 +11,6 @@ from onnxforge.fuzz.settings import Refused
 from onnxforge.fuzz.subgraphs import DraftBody, add_with_bodies
 
 _MAX_DEPTH = 2
-_WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")
 # A body that runs again meets other values, so it keeps to operators that take any.
 _REPEATABLE_NAMES = (
     "Abs Add ArgMax Cast Clip Concat Cos CumSum Elu Erf Flatten Gemm Greater If LayerNormalization "
@@ -33,7 +32,7 @@ def _start(p: Proposal) -> DraftBody:
 def _grow(p: Proposal, body: DraftBody) -> list[DraftValue]:
     """Add a few nodes, and return the tensors that they give."""
     draft = body.draft
-    chosen = tuple(name for name in draft.settings.operators if name not in _WITH_BODIES)
+    chosen = tuple(name for name in draft.settings.operators if name not in CONTROL_FLOW)
     names = chosen or _REPEATABLE
     if draft.repeats:
         names = tuple(name for name in names if name in _REPEATABLE) or _REPEATABLE
