@@ -34,11 +34,6 @@ class Tolerance:
     steady: bool = True
     """False if rounding alone can change a shape, a whole number, or which values are finite."""
 
-    @property
-    def is_telling(self) -> bool:
-        """Whether the outputs stand well clear of rounding, so that a mismatch means a fault."""
-        return self.steady and self.atol <= self.peak / 8
-
 
 def measure_tolerance(
     evaluator: Evaluator,

@@ -264,15 +264,6 @@ def drop_unused_imports(model: ModelProto) -> None:
     remove_entries(model.opset_import, lambda entry: entry.domain not in used)
 
 
-def sort_nodes(outline: Outline) -> None:
-    """Put producers before their readers in every graph, as far as cycles allow."""
-    edits = GraphEdits(outline)
-    for body in outline.all_bodies:
-        if body.early_reads:
-            sort_body(edits, body)
-    edits.apply()
-
-
 def sort_body(edits: GraphEdits, body: Body) -> None:
     """Add to `edits` the moves that sort the nodes of one graph."""
     places = {node: place for place, node in enumerate(body.order)}

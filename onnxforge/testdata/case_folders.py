@@ -1,4 +1,4 @@
-"""Reads and writes one case in the layout of ONNX's backend tests.
+"""Reads and describes one case in the layout of ONNX's backend tests.
 
 A folder holds `model.onnx`, any number of `test_data_set_<n>/` with `input_<i>.pb` and
 `output_<i>.pb`, and a `data.json` with the tolerances.
@@ -17,18 +17,16 @@ from google.protobuf.message import DecodeError
 from onnx import TypeProto, ValueInfoProto
 
 from onnxforge.errors import ForgeError, file_errors, labelled
-from onnxforge.model import Model, write_model
+from onnxforge.model import Model
 from onnxforge.model.descriptions import operator_names
 from onnxforge.model.index import Case, parse_case
 from onnxforge.model.opsets import opsets
 from onnxforge.model.walk import tensors
-from onnxforge.system.atomic_files import write_file
 from onnxforge.system.text_files import read_text
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.testdata.runtime_values import (
     DataSet,
     RuntimeValue,
-    data_files,
     decode_value,
     message_type_of,
 )
@@ -71,18 +69,6 @@ def tolerances_file(case: Case) -> bytes:
     """Return the content of `data.json`. onnx's runner reads `rtol` and `atol` from it."""
     stored = {"rtol": case.rtol, "atol": case.atol, "random": case.random}
     return (json.dumps(stored, indent=2) + "\n").encode()
-
-
-def write_case(folder: Path, model: Model, data_sets: Sequence[DataSet], case: Case) -> Case:
-    """Write a case with the tolerances and `random` of `case`.
-
-    Returns the whole case, with its paths relative to `folder`.
-    """
-    files = {**data_files(model, data_sets), TOLERANCES_FILE: tolerances_file(case)}
-    for name, content in files.items():
-        write_file(folder / name, content)
-    write_model(model, folder / MODEL_FILE)
-    return described(replace(case, model=MODEL_FILE, data=data_set_names(len(data_sets))), model)
 
 
 def data_sets_in(folder: Path) -> tuple[str, ...]:

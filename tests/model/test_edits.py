@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnxforge.model import load_model, write_model
-from onnxforge.model.edits import GraphEdits, drop_dead_code, sort_nodes
+from onnxforge.model.edits import GraphEdits, drop_dead_code, sort_body
 from onnxforge.model.outline import Outline
 from onnxforge.system.payloads import MemoryPayload
 
@@ -57,6 +57,15 @@ def run(proto, **feeds):
 
 def both_branches(proto, **feeds):
     return [run(proto, x=X, c=taken, **feeds) for taken in (True, False)]
+
+
+def sort_nodes(outline):
+    """Put producers before their readers in every graph, as far as cycles allow."""
+    edits = GraphEdits(outline)
+    for body in outline.all_bodies:
+        if body.early_reads:
+            sort_body(edits, body)
+    edits.apply()
 
 
 def operators(graph):

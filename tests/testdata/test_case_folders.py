@@ -7,10 +7,17 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from onnxforge.errors import ForgeError
-from onnxforge.model import load_model
+from onnxforge.model import load_model, write_model
 from onnxforge.model.index import Case, Entry, Index, read_index, write_index
-from onnxforge.testdata.case_folders import read_case, read_data_set, write_case
-from onnxforge.testdata.runtime_values import DataSet
+from onnxforge.system.atomic_files import write_file
+from onnxforge.testdata.case_folders import (
+    data_set_names,
+    described,
+    read_case,
+    read_data_set,
+    tolerances_file,
+)
+from onnxforge.testdata.runtime_values import DataSet, data_files
 
 TEXT = """<ir_version: 9, opset_import: ["": 18]>
 g (float[1] w, seq(float[1]) s, int64 i) => (float[1] y) <float[1] w = {2}> {
@@ -29,7 +36,10 @@ def model():
 @pytest.fixture
 def folder(tmp_path, model):
     sets = [DataSet(FED, {"y": 2 * ONE})] * 10 + [DataSet({"w": 3 * ONE, **FED}, {"y": 3 * ONE})]
-    case = write_case(tmp_path / "cases/test_a", model, sets, Case("", rtol=0.5, atol=0.25))
+    case = described(Case("model.onnx", data_set_names(len(sets)), rtol=0.5, atol=0.25), model)
+    for name, content in {**data_files(model, sets), "data.json": tolerances_file(case)}.items():
+        write_file(tmp_path / "cases/test_a" / name, content)
+    write_model(model, tmp_path / "cases/test_a/model.onnx")
     assert (case.operators, case.dtypes) == (("Mul", "SequenceAt"), ("float32", "int64"))
     write_index(tmp_path, Index({"a": Entry({"model.onnx": "0"}, cases=(case,))}))
     assert read_index(tmp_path).models["a"].cases == (case,)
