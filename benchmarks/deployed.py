@@ -20,7 +20,7 @@ from onnx import ModelProto, numpy_helper
 
 import onnxforge
 from benchmarks.harness import Figure
-from benchmarks.mutants import Trial, runs_in_onnxruntime
+from benchmarks.mutants import Trial, checker_rejects, runs_in_onnxruntime
 
 TITLE = "Shortened weights found in optimised and quantized models"
 
@@ -40,8 +40,8 @@ def figures(scratch: Path) -> Iterator[Figure]:
     broken = [mutant for mutant, runs in zip(mutants, verdicts, strict=True) if not runs]
     ours = sum(map(we_reject, broken))
     # The checker refuses some of the sound models, and then says nothing about a weight.
-    passed = {trial.name for trial in sound if not _checker_rejects(trial)}
-    theirs = sum(_checker_rejects(m) for m in broken if m.name.partition(":")[0] in passed)
+    passed = {trial.name for trial in sound if not checker_rejects(trial)}
+    theirs = sum(checker_rejects(m) for m in broken if m.name.partition(":")[0] in passed)
     yield Figure(
         f"Catch {len(broken)} shortened weights",
         f"{ours} caught",
@@ -97,14 +97,6 @@ def shortened(trial: Trial) -> Iterator[Trial]:
 def we_reject(trial: Trial) -> bool:
     """Whether `validate --target onnxruntime` finds an error."""
     return not onnxforge.validate(trial.model, target="onnxruntime").valid
-
-
-def _checker_rejects(trial: Trial) -> bool:
-    try:
-        onnx.checker.check_model(trial.model, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return True
-    return False
 
 
 def _optimise(source: Path, result: Path, level: str) -> None:

@@ -46,7 +46,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
     originals = [trial for trial in sound_cases() if _reference_runs(trial)]
     broken = broken_mutants(originals)
     ours = sum(map(_we_reject, broken))
-    theirs = sum(map(_checker_rejects, broken))
+    theirs = sum(map(checker_rejects, broken))
     yield Figure(
         f"Catch {len(broken)} broken mutants",
         f"{ours} caught",
@@ -59,7 +59,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
     yield Figure(
         f"Pass the {len(originals)} cases that they came from",
         f"{alarms} false alarms",
-        f"onnx's full checker: {sum(map(_checker_rejects, originals))}",
+        f"onnx's full checker: {sum(map(checker_rejects, originals))}",
         target="none",
         met=alarms == 0,
     )
@@ -184,7 +184,8 @@ def _we_reject(trial: Trial) -> bool:
     return bool(onnxforge.validate(trial.model).errors)
 
 
-def _checker_rejects(trial: Trial) -> bool:
+def checker_rejects(trial: Trial) -> bool:
+    """Whether onnx's full checker finds an error."""
     try:
         onnx.checker.check_model(trial.model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
