@@ -29,13 +29,13 @@ def test_the_reference_evaluator_computes_the_outputs(oracles):
 
 
 def test_onnxruntime_computes_what_the_evaluator_cannot(oracles):
-    text = "g (float[3] x) => (float[3] y) { y = com.microsoft.QuickGelu <alpha = 1.0> (x) }"
+    text = "g (float[3, 1, 1] x) => (float[3, 1, 1] y) { y = com.microsoft.Inverse(x) }"
     source = load_model(model(text, opsets='"": 21, "com.microsoft": 1'))
     expected = expected_outputs(source, oracles)
     (run,) = expected.data_sets
     x = run.inputs["x"]
     assert expected.oracle == ("onnxruntime",)
-    np.testing.assert_allclose(run.outputs["y"], x / (1 + np.exp(-x)), rtol=1e-4)
+    np.testing.assert_allclose(run.outputs["y"], 1 / x, rtol=1e-4)
 
 
 def test_a_random_model_is_marked_and_has_data(oracles):
