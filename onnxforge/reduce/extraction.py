@@ -37,12 +37,16 @@ from onnxforge.model.edits import (
 )
 from onnxforge.model.external import is_external
 from onnxforge.model.lifting import enclosing, lift_subgraph
+from onnxforge.model.opsets import opsets
 from onnxforge.model.outline import Body, Outline
-from onnxforge.model.renaming import resolve
+from onnxforge.model.renaming import ScopedName, resolve
 from onnxforge.reduce.tensor_names import find_tensors
+from onnxforge.system.atomic_files import is_stream
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.type_text import describe_type
 from onnxforge.wording import as_text, quoted
+
+_FIRST_IDENTITY_OF_SEQUENCES = 14
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ def extract(
     )
     nodes = sum(1 for _ in Outline.of(part.proto).nodes())
     # Writing over the input moves the weights that `part` points to.
-    result = load_model(files[-1]) if files and files[-1].is_file() else part
+    result = load_model(files[-1]) if files and not is_stream(files[-1]) else part
     return Extraction(inputs, outputs, nodes, files, tuple(warnings), result)
 
 
@@ -138,6 +142,7 @@ def _cut(model: Model, start_names: list[str], end_names: list[str]) -> list[str
     }
     known = {value: facts.value(*value).without_contents() for value in (*values, *end_values)}
     undefined_before = set(outline.main.free)
+    uncopyable = _uncopyable_results(facts, body, opsets(proto).get("", 0))
     renamed = lift_subgraph(outline, body, fed)
     types = {renamed.get(value, value[1]): kind for value, kind in known.items()}
     starts, ends = (
@@ -156,6 +161,8 @@ def _cut(model: Model, start_names: list[str], end_names: list[str]) -> list[str
         edits.make_input(edits.outline.main, name, types[name].to_type())
     edits.apply()
     drop_dead_code(Outline.of(proto), inputs=True)
+    for value in uncopyable:
+        _drop_copy(Outline.of(proto), renamed.get(value, value[1]))
     drop_unused_imports(proto)
     edges = {info.name for info in (*proto.graph.input, *proto.graph.output)}
     remove_entries(proto.graph.value_info, lambda info: info.name in edges)
@@ -171,6 +178,40 @@ def _body_input(facts: ModelFacts, body: Body, position: int) -> ValueFacts:
     initial = facts.inputs_of(loop)[position : position + 1]
     shape = () if position < 2 else initial[0].shape if initial else None
     return ValueFacts.tensor(kind.dtype, None if shape is None else [None] * len(shape))
+
+
+def _uncopyable_results(facts: ModelFacts, body: Body, opset: int) -> list[ScopedName]:
+    """Lifting gives the results of an If through Identity, which took no sequence at first."""
+    if opset >= _FIRST_IDENTITY_OF_SEQUENCES:
+        return []
+    return [
+        (holder.body, name)
+        for scope in enclosing(body)
+        if (holder := scope.owner) and holder.is_standard("If")
+        for name in holder.outputs
+        if name and facts.value(holder.body, name).kind == "sequence"
+    ]
+
+
+def _drop_copy(part: Outline, name: str) -> None:
+    """Remove the Identity that gives `name`, if the part has it. Inputs and outputs keep names."""
+    main, edits = part.main, GraphEdits(part)
+    if not (copy := main.definitions.get(name)):
+        return
+    source = copy.inputs[0]
+    if name not in main.outputs:
+        edits.bypass(copy, source)
+    elif source in (*main.inputs, *main.outputs):
+        raise ForgeError(
+            f"{quoted(source)} and {quoted(name)} are one sequence, which no operator copies "
+            f"before opset {_FIRST_IDENTITY_OF_SEQUENCES}; cut at only one of them"
+        )
+    else:
+        edits.remove(copy)
+        edits.apply()  # The name is free only after this.
+        edits = GraphEdits(Outline.of(part.proto))
+        edits.rename(edits.outline.main, source, name)
+    edits.apply()
 
 
 def _check_connected(

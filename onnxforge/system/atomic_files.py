@@ -63,7 +63,7 @@ class StagedFile:
             if self.path.is_dir():
                 raise ForgeError(f"{self.path}: cannot write: it is a folder")
             if is_stream(self.path):
-                self.file: BinaryIO = self.path.open("wb")
+                self.file: BinaryIO = _open_stream(self.path)
             else:
                 make_folder(self.path.parent)
                 temporary = _temporary_path(self.path, self._slot)
@@ -219,6 +219,14 @@ def is_stream(path: Path) -> bool:
         Path("/proc/self/fd"),
     )
     return names_descriptor or not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
+
+def _open_stream(path: Path) -> BinaryIO:
+    """Opening /dev/stdout anew would empty the file behind it, even one opened with `>>`."""
+    number = {"stdout": "1", "stderr": "2"}.get(path.name, path.name)
+    if number.isdecimal() and path.is_file():
+        return open(os.dup(int(number)), "wb")
+    return path.open("wb")
 
 
 def make_folder(folder: Path) -> None:

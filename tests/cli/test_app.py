@@ -178,3 +178,17 @@ def test_help_lists_every_command_and_shows_no_python_type(forge):
     for name in _COMMANDS:
         assert f"\n  {name} " in page
         assert not re.search(r"<(list|str|path|int)\b", forge(name, "--help").stdout), name
+
+
+def test_standard_output_continues_the_file_that_it_is_redirected_to(forge, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = adder()
+    onnx.save(model, "m.onnx")
+    command = ["extract", "m.onnx", "--to", model.graph.output[0].name, "-o"]
+    forge(*command, "part.onnx")
+    with open("log", "wb", buffering=0) as log:
+        log.write(b"before")
+        subprocess.run([*FORGE, *command, "-"], stdout=log, check=True)
+        log.write(b"after")
+    part = (tmp_path / "part.onnx").read_bytes()
+    assert (tmp_path / "log").read_bytes() == b"before" + part + b"after"

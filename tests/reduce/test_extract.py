@@ -6,6 +6,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from onnxforge import build, extract, validate
+from onnxforge.errors import ForgeError
 from onnxforge.model import Model
 
 NESTED = """
@@ -102,3 +103,21 @@ def test_weights_are_streamed_and_only_those_of_the_part_are_written(tmp_path, m
     part = onnx.load(tmp_path / "part.onnx").graph
     assert [node.name for node in part.node] == [last.name]
     assert [tensor.name for tensor in part.initializer] == [last.input[1]]
+
+
+def test_a_sequence_leaves_a_branch_without_identity_at_opset_13():
+    model = onnx.parser.parse_model("""<ir_version: 7, opset_import: ["": 13]>
+    g (bool c, float[2] x) => (seq(float[2]) s, int64 n) {
+      s = If(c) <
+        then_branch = a () => (seq(float[2]) p) { h = Neg(x)  p = SequenceConstruct(h, h) },
+        else_branch = b () => (seq(float[2]) q) { q = SequenceConstruct(x) }>
+      n = SequenceLength(s)
+    }""")
+    for ends in (["n"], ["s"], ["s", "n"], ["p", "n"]):
+        part = extract(model, from_tensors="h", to_tensors=ends).model
+        onnx.checker.check_model(part, full_check=True)
+        results = ReferenceEvaluator(part).run(ends, {"h": np.float32([1, 2])})
+        expected = [2 if name == "n" else [[1, 2], [1, 2]] for name in ends]
+        assert [np.array(result).tolist() for result in results] == expected
+    with pytest.raises(ForgeError, match="one sequence"):
+        extract(model, to_tensors=["p", "s"])
