@@ -132,6 +132,7 @@ def _choose_format(form: ScoreFormat | None, as_json: bool, output: Path | None)
 
 def _check_report_file(output: Path, sources: list[str], baseline: Path | None) -> None:
     """Refuse, before the long run, a report that would replace something that the run reads."""
+    from onnxforge.model.data_users import users_of
     from onnxforge.model.index import INDEX_NAME
     from onnxforge.testdata.case_folders import TOLERANCES_FILE
 
@@ -148,6 +149,8 @@ def _check_report_file(output: Path, sources: list[str], baseline: Path | None) 
         is_named = real == source and (real.exists() or baseline is not None)
         if is_named or (is_of_a_case and real.is_relative_to(source)):
             raise ForgeError(f"{output}: the report would replace a file that this run reads")
+    if real.is_file() and (users := users_of(real, real.parent)):
+        raise ForgeError(f"{output}: the report would replace the weights of {users[0].name}")
 
 
 def _deliver(

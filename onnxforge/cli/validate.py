@@ -117,6 +117,10 @@ def validate(
     for path in paths if input_shapes else ():
         if str(path).endswith("]") and not os.path.lexists(path):
             raise ForgeError(f"{path} is no file: give --input-shapes again for each input")
+    if output and inputs and output.is_file():
+        stored = inputs.rglob("*.pb") if inputs.is_dir() else [inputs]
+        if os.path.realpath(output) in map(os.path.realpath, stored):
+            raise ForgeError(f"{output}: the report would replace the inputs")
     shapes = parse_input_shapes(input_shapes or ())
     settings = ValidationSettings(
         check_waivers(ignore or ()),

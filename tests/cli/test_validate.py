@@ -96,6 +96,7 @@ def test_the_flags_decide_the_exit_status(forge, write, source, flags, status):
         (["m.onnx", "--input-shapes", "x:[1]", "w:[3]"], "again for each input"),
         (["m.onnx", "--json", "--format", "junit"], "give one"),
         (["m.onnx", "-o", "./m.onnx"], "would replace a model"),
+        (["m.onnx", "--inputs", "n.onnx", "-o", "./n.onnx"], "would replace the inputs"),
         (["empty"], "no .onnx"),
     ],
 )

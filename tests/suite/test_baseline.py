@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 from onnxforge.errors import ForgeError
@@ -84,3 +86,11 @@ def test_the_report_replaces_neither_the_baseline_nor_a_case(forge):
     for output in (KNOWN, "cases/abs/model.onnx", "planted.py"):
         outcome = forge(*COMMAND, "--update-baseline", "-o", output)
         assert outcome.status == 2 and "would replace" in outcome.stderr
+
+
+def test_the_report_does_not_replace_the_data_file_of_a_model(forge):
+    model = onnx.parser.parse_model("g () => (float[4] w) {}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(4, np.float32), "w"))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    outcome = forge("test", "m.onnx", "-o", "w.bin")
+    assert outcome.status == 2 and "the weights of m.onnx" in outcome.stderr
