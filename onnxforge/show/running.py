@@ -88,8 +88,20 @@ def compare_runs(
             _find_first(found, judge, runner, data, other)
             break
         errors += [result.max_error for result in results.values()]
+    if not found.outputs:
+        blank = [quoted(n) for n in output_of if all(_is_blank(d.outputs[n]) for d in data_sets)]
+        if blank:
+            found.notes.append(
+                f"on these inputs, both models give only NaN or nothing for {first_few(blank)}, "
+                "so the match shows little"
+            )
     found.max_error = max((error for error in errors if error is not None), default=None)
     return found
+
+
+def _is_blank(value: RuntimeValue) -> bool:
+    """Whether this is a tensor that is empty, or NaN throughout."""
+    return isinstance(value, np.ndarray) and bool(np.all(value != value))
 
 
 def _pair(

@@ -79,3 +79,12 @@ def test_bad_input_gets_one_message(forge, pair, arrays, leave_out, message):
     outcome = forge(*(word for word in pair if word != leave_out), "--runtime", "reference")
     assert (outcome.status, outcome.stdout) == (2, "")
     assert message in outcome.stderr
+
+
+@pytest.mark.parametrize(("x", "warned"), [([], True), ([np.nan], True), ([np.nan, 1], False)])
+def test_a_match_of_nothing_but_nan_gets_a_warning(x, warned):
+    old, new = (
+        parsed("(float[N] x) => (float[N] y)", f"{{y = {op}(x)}}") for op in ("Abs", "Relu")
+    )
+    result = diff_models(old, new, run=True, runtime="reference", inputs={"x": np.float32(x)})
+    assert result.same and any("shows little" in text for text in result.warnings) == warned
