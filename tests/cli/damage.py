@@ -55,6 +55,8 @@ def command_lines(model, original, folder, rng):
         ["extract", model, *out, "--to", "y"],
         ["diff", original, model],
         ["strip-weights", model, *out, "--select", rng.choice(["all", "polygraphy"])],
+        ["strip-weights", model, *out, "--scrub", "all"],
+        ["validate", model, "--target", "onnxruntime"],
         ["restore-weights", model, *out],
         ["sparsify", model, *rng.choice([out, ["--check", "--json"]])],
         ["break", model, "--fault", rng.choice(FAULTS), *out],
