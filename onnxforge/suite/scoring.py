@@ -111,6 +111,10 @@ def _read_model(found: SuiteCase) -> Model | None:
     """Return the model, for its inputs, outputs and operators. An invalid one may not parse."""
     if found.obstacle:
         raise ForgeError(found.obstacle)
+    try:
+        os.path.abspath(found.model).encode()
+    except UnicodeEncodeError:  # A runtime's refusal of the path would pass for one of the model.
+        raise ForgeError(f"{found.model}: runtimes need a path in UTF-8; rename it") from None
     with file_errors("read", found.model):  # An invalid model must not pass by being absent.
         status = os.stat(found.model)
     if not stat.S_ISREG(status.st_mode):

@@ -1,5 +1,6 @@
 """The baseline: what counts as worse, and what an update keeps."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -94,3 +95,10 @@ def test_the_report_does_not_replace_the_data_file_of_a_model(forge):
     onnx.save(model, "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
     outcome = forge("test", "m.onnx", "-o", "w.bin")
     assert outcome.status == 2 and "the weights of m.onnx" in outcome.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_path_that_is_not_utf8_is_not_blamed_on_the_runtime(forge):
+    write_case("cases/caf\udce9", "Abs")
+    outcome = forge("test", "cases", *RUNTIME)
+    assert outcome.status == 2 and "a path in UTF-8" in outcome.stderr
