@@ -69,3 +69,5 @@ class Job:
     file: Path | None = None
     """The absolute path of the file that the target named, if it named one."""
     parameters: Mapping[str, object] = field(default_factory=dict)
+    is_addition: bool = False
+    """Whether it is a built-in recipe that the first release lacked."""

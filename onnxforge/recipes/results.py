@@ -23,7 +23,7 @@ class RecipeResult:
     |---|---|
     | built, unchanged | Its files are current: at least one was written, or none had to be |
     | drifted | A check found a file missing or different |
-    | skipped | It matched a glob, and does not support these parameters or this environment |
+    | skipped | It matched a glob, and does not support this build, or is newer than the folder |
     | left-out | It matched a glob, and needs a newer opset or IR version |
     | refused | As the last two, but it was asked for by name |
     | failed | It raised, or its errors are not the expected ones |

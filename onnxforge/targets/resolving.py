@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import TypeAlias
 
 from onnxforge import catalog
+from onnxforge.catalog.releases import is_addition
 from onnxforge.errors import ForgeError, UnsupportedError
 from onnxforge.model.text_formats import text_format_of
 from onnxforge.recipes import BuildError, Recipe, RecipeResult
@@ -102,7 +103,12 @@ class Targets:
         if not recipes:
             raise ForgeError(_why_unknown(text, path))
         by_name = [item.name for item in recipes] == [text]
-        return {item.name: Job(item, "the catalog", by_name, built_in=True) for item in recipes}
+        return {
+            item.name: Job(
+                item, "the catalog", by_name, built_in=True, is_addition=is_addition(item.name)
+            )
+            for item in recipes
+        }
 
     def _from_file(self, path: Path, name: str | None) -> dict[object, Job]:
         file = Path(os.path.abspath(path))

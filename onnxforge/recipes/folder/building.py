@@ -29,6 +29,8 @@ from onnxforge.wording import count_of
 if TYPE_CHECKING:
     from onnxforge.backends.witnesses import Oracles
 
+_NEWER = "it is newer than the release that built this folder, which is no drift"
+
 
 @dataclass(frozen=True)
 class SelectedJobs:
@@ -71,9 +73,24 @@ def check_folder(
         raise ForgeError(f"{folder}: it is a file, but must be a folder")
     index = read_index(folder)
     check = functools.partial(run_job.check, folder, index)
-    outcomes = _run(selection.jobs, settings, folder, check, processes)
+    newer = _newer_than(index, selection.jobs)
+    jobs = [job for job in selection.jobs if job.recipe.name not in newer]
+    outcomes = _run(jobs, settings, folder, check, processes)
+    notes = ("a new build would add it",)
+    outcomes += [
+        Outcome(RecipeResult(name, "skipped", messages=(_NEWER,), notes=notes))
+        for name in sorted(newer)
+    ]
     plan = _plan(folder, index.merged(_entries(outcomes)), outcomes, selection, prune)
     return _result(selection, outcomes, plan, prune, checked=True)
+
+
+def _newer_than(index: Index, jobs: Sequence[Job]) -> set[str]:
+    """The recipes that a glob matches only since the release that built the folder."""
+    listed = [job for job in jobs if job.built_in and job.recipe.name in index.models]
+    if not listed or any(job.is_addition for job in listed):
+        return set()
+    return {job.recipe.name for job in jobs if job.is_addition and not job.by_name}
 
 
 def _run(
@@ -192,7 +209,7 @@ def _result(
         warnings.append(
             f"{count_of(stale, 'file')} that these recipes no longer make stayed; see --prune"
         )
-    if older := sum(bool(outcome.result.notes) for outcome in outcomes):
+    if older := sum(bool(each.result.notes and each.result.files) for each in outcomes):
         warnings.append(
             f"a new build would add tolerances or data sets to {count_of(older, 'model')} "
             "of an earlier release, which is no drift"
