@@ -7,7 +7,7 @@ nothing until numpy and onnx are needed.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from onnxforge.bundle import pack as pack
