@@ -46,8 +46,9 @@ INTRODUCTION = """\
 
 `make benchmarks` measures everything on this page and rewrites it; `python -m benchmarks AREA` \
 prints one section. Unless a section says otherwise, a figure is the CPU time of a whole \
-process, imports included, with its wall time and peak memory. Times are the least of a few runs, \
-with the files in the page cache. They vary between runs, so compare only within a row.
+process, imports included, with its peak memory, and its wall time where that differs by over a \
+tenth. Times are the least of a few runs, with the files in the page cache. They vary between \
+runs, so compare only within a row.
 
 {machine}
 """

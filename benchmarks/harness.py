@@ -1,6 +1,7 @@
 """Measures whole processes, and describes the figures that a benchmark reports."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -33,7 +34,9 @@ class Usage:
     peak_mib: float
 
     def __str__(self) -> str:
-        return f"{self.cpu:.2f} s ({self.wall:.2f} s wall), {self.peak_mib:,.0f} MiB"
+        alike = math.isclose(self.wall, self.cpu, rel_tol=0.1)
+        wall = "" if alike else f" ({self.wall:.2f} s wall)"
+        return f"{self.cpu:.2f} s{wall}, {self.peak_mib:,.0f} MiB"
 
 
 @dataclass(frozen=True)
