@@ -1,6 +1,7 @@
 """Finds the models that keep their tensors in a data file, before that file is replaced."""
 
 import os
+import re
 from pathlib import Path
 
 from onnxforge.errors import ForgeError
@@ -9,7 +10,9 @@ from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.reader import NotAModelError, load_model
 from onnxforge.model.text_formats import text_format_of
 from onnxforge.system.atomic_files import folder_entry
+from onnxforge.system.limits import MAX_TEXT_BYTES
 
+_BINARY_SUFFIXES = (".onnx", ".pb")
 _MAX_SEARCHED_BYTES = 2**24
 
 
@@ -37,7 +40,7 @@ def users_of(data_path: Path, top: Path) -> list[Path]:
         for folder in folders
         if folder.is_relative_to(highest) and os.access(folder, os.R_OK)
         for path in sorted(folder.iterdir())
-        if path.suffix.lower() == ".onnx" or (text_format_of(path) and path.suffix != ".json")
+        if path.suffix.lower() in _BINARY_SUFFIXES or text_format_of(path)
         if os.access(path, os.R_OK) and refers_to(path, data_path)
     ]
 
@@ -52,7 +55,11 @@ def shared_data_error(data_path: Path, user: Path) -> ForgeError:
 
 def _mentions(path: Path, name: str) -> bool:
     """A search of the bytes spares parsing all the other models of a folder."""
-    # A large model is quicker to parse than to search, and a text format may escape a name.
-    if not 0 < path.stat().st_size <= _MAX_SEARCHED_BYTES or not name.isascii():
-        return True
-    return name.encode() in path.read_bytes()
+    size = path.stat().st_size
+    if text_format_of(path):
+        # UTF-16 has zeros between the letters, and any other character may be escaped.
+        text = path.read_bytes().replace(b"\0", b"") if size <= MAX_TEXT_BYTES else b""
+        words = ["location", *re.findall("[A-Za-z0-9]+", name)]
+        return all(word.encode() in text for word in words)
+    # A large model is quicker to parse than to search.
+    return size > _MAX_SEARCHED_BYTES or os.fsencode(name) in path.read_bytes()

@@ -35,6 +35,10 @@ def rewrite(forge, source, target, *more):
         ("out/sub/a.onnx", "w.data", "out/b.onnx", "sub/w.data"),
         ("out/a.onnx", "b.onnx.data", "out/b.onnx", "b.onnx.data"),
         ("out/a.textproto", "gewichte-ä", "out/b.onnx", "gewichte-ä"),
+        ("out/a.textproto", "it's", "out/b.onnx", "it's"),
+        ("out/a.json", "gewichte-ä", "out/b.onnx", "gewichte-ä"),
+        ("out/a.onnxtxt", "w.data", "out/b.json", "w.data"),
+        ("out/a.pb", "w.data", "out/b.onnx", "w.data"),
     ],
 )
 def test_the_data_of_another_model_is_not_replaced(forge, first, first_data, second, second_data):
@@ -46,6 +50,13 @@ def test_the_data_of_another_model_is_not_replaced(forge, first, first_data, sec
     assert f"holds the weights of {first}" in refused.stderr
     assert data.read_bytes() == before
     assert not Path(second).exists()
+
+
+def test_json_that_is_no_model_does_not_hold_on_to_data(forge):
+    Path("notes.json").write_text('{"location": "w"}')
+    Path("deep.json").write_text("[" * 100_000 + '"location", "w"')
+    Path("w").write_bytes(b"old")
+    assert rewrite(forge, "a.onnx", "m.onnx", "--save-external-data", "w").status == 0
 
 
 def test_data_may_be_replaced_by_its_own_model_or_once_no_model_needs_it(forge):
