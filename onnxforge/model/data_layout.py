@@ -7,6 +7,7 @@ from onnx import ModelProto, TensorProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import text_formats, walk
+from onnxforge.model.checksums import carry_checksums
 from onnxforge.model.external import is_external, point_to
 from onnxforge.model.lazy_model import Model
 from onnxforge.operators import OperatorKey, traits
@@ -47,20 +48,22 @@ def render(
     external_data: ExternalData | None = None,
     *,
     data_name: str | None = None,
+    keep_checksums: bool = False,
 ) -> Rendered:
     """Return the files that writing `model` to `path` makes.
 
     Without `external_data`, each tensor stays external or inline as it is, unless the model would
-    pass protobuf's limit. `data_name` renames the data file, and changes nothing else.
+    pass protobuf's limit. `data_name` renames the data file, and changes nothing else. Checksums
+    are dropped unless `keep_checksums`, which reads the data once more to update them.
     """
     if not isinstance(external_data, ExternalData | None):
         raise ForgeError(f"external_data must be an onnxforge.ExternalData, not {external_data!r}")
     name = data_name or (external_data and external_data.name) or f"{path.name}.data"
     threshold = None if external_data is None else external_data.size_threshold
-    placed, data = _place(model, name, threshold)
+    placed, data = _place(model, name, threshold, keep_checksums)
     content = placed.serialized()
     if content.size > MAX_PROTOBUF_BYTES:
-        placed, data = _place(model, name, ExternalData().size_threshold)
+        placed, data = _place(model, name, ExternalData().size_threshold, keep_checksums)
         content = placed.serialized()
     if content.size > MAX_PROTOBUF_BYTES:
         raise ForgeError(f"{path}: even without its large tensors, the model is past 2 GB")
@@ -94,13 +97,16 @@ def _data_path(path: Path, name: str) -> Path:
     return path.parent / name
 
 
-def _place(model: Model, location: str, threshold: int | None) -> tuple[Model, Payload | None]:
+def _place(
+    model: Model, location: str, threshold: int | None, keep_checksums: bool
+) -> tuple[Model, Payload | None]:
     """Return the model as it is written, and the content of its data file if it has one."""
     if threshold is None and not any(is_external(s.tensor) for s in walk.tensors(model.proto)):
         return model, None
     placed = model.copy()
     operands = set() if threshold is None else _operands_read_by_inference(placed.proto)
     parts: list[Payload] = []
+    moved: list[tuple[TensorProto, Payload]] = []
     size = 0
     for site in walk.tensors(placed.proto):
         tensor = site.tensor
@@ -120,10 +126,14 @@ def _place(model: Model, location: str, threshold: int | None) -> tuple[Model, P
         entries = list(tensor.external_data)
         placed.clear_payload(tensor)
         tensor.external_data.extend(entries)
-        point_to(tensor, location, size, payload.size)
+        point_to(tensor, location, size, payload.size, keep_checksum=keep_checksums)
+        moved.append((tensor, payload))
         parts.append(payload)
         size += payload.size
-    return placed, JoinedPayload(parts) if parts else None
+    data = JoinedPayload(parts)
+    if keep_checksums:
+        carry_checksums(moved, data)
+    return placed, data if parts else None
 
 
 def _may_move(site: walk.TensorSite, operands: set[str]) -> bool:

@@ -45,7 +45,9 @@ def external_entries(tensor: TensorProto) -> dict[str, str]:
     return {as_text(entry.key): as_text(entry.value) for entry in tensor.external_data}
 
 
-def point_to(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+def point_to(
+    tensor: TensorProto, location: str, offset: int, length: int, *, keep_checksum: bool = False
+) -> None:
     """Mark the tensor as external at this place. Entries that we do not know are kept."""
     try:
         location.encode()
@@ -54,7 +56,8 @@ def point_to(tensor: TensorProto, location: str, offset: int, length: int) -> No
     kept = [
         entry
         for entry in tensor.external_data
-        if entry.key not in ("location", "offset", "length", "checksum", "basepath")
+        if entry.key not in ("location", "offset", "length", "basepath")
+        if keep_checksum or entry.key != "checksum"
     ]
     del tensor.external_data[:]
     for key, value in (("location", location), ("offset", offset), ("length", length)):

@@ -1,12 +1,13 @@
 """Writes a model and its data file so that an interruption leaves the old pair or the new one."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from onnxforge.errors import ForgeError, file_errors
-from onnxforge.model.data_layout import ExternalData, render
+from onnxforge.model.data_layout import ExternalData, Rendered, render
 from onnxforge.model.data_users import refers_to, shared_data_error, users_of
 from onnxforge.model.lazy_model import Model
 from onnxforge.system.atomic_files import (
@@ -36,13 +37,16 @@ def write_model(
     external_data: ExternalData | None = None,
     *,
     keep_unchanged: bool = False,
+    keep_checksums: bool = False,
 ) -> Written:
     """Write `model` in the format of the suffix of `path`, which may be where it was read from.
 
     With `keep_unchanged`, files are hashed, and one that holds the right bytes is not touched.
+    `keep_checksums` is as for `render`.
     """
     path = Path(path)
-    rendered = render(model, path, external_data)
+    render_model = partial(render, model, path, external_data, keep_checksums=keep_checksums)
+    rendered = render_model()
     refuse_to_change_input(model, path, rendered.files)
     if len(rendered.files) > 1 and is_stream(path):
         raise ForgeError(f"{path}: a model with external data must be written to a file")
@@ -55,7 +59,7 @@ def write_model(
         files.append(write_file(path, own[path], keep_unchanged=keep_unchanged))
         _remove_bridge(path)
     else:
-        files += _write_pair(model, path, own, external_data, keep_unchanged)
+        files += _write_pair(path, own, render_model, keep_unchanged)
     return Written(tuple(files), rendered.warnings)
 
 
@@ -104,10 +108,9 @@ def _write_attached(
 
 
 def _write_pair(
-    model: Model,
     path: Path,
     contents: dict[Path, Payload],
-    external_data: ExternalData | None,
+    render_model: Callable[..., Rendered],
     keep_unchanged: bool,
 ) -> list[WrittenFile]:
     (data_path, data), (_, content) = contents.items()
@@ -123,7 +126,7 @@ def _write_pair(
         model_hash = staged_model.fill(content, hashed=True)
         model_changed = not holds(path, content.size, model_hash)
         if model_changed and refers_to(path, data_path):
-            _cross_bridge(model, path, external_data, staged_data.written())
+            _cross_bridge(path, render_model, staged_data.written())
         staged_data.commit()
         if model_changed:
             staged_model.commit()
@@ -138,9 +141,7 @@ def _bridge_path(path: Path) -> Path:
     return hidden_sibling(path, ".data")
 
 
-def _cross_bridge(
-    model: Model, path: Path, external_data: ExternalData | None, data: Payload
-) -> None:
+def _cross_bridge(path: Path, render_model: Callable[..., Rendered], data: Payload) -> None:
     """Put the new model at `path`, with its data under a name that the old model does not use.
 
     Two files cannot be replaced in one step. After this, nothing refers to the data file's real
@@ -148,7 +149,7 @@ def _cross_bridge(
     because onnx refuses a data file that has a second hard link.
     """
     bridge = _bridge_path(path)
-    interim = render(model, path, external_data, data_name=bridge.name).files[path]
+    interim = render_model(data_name=bridge.name).files[path]
     with StagedFile(bridge, part_of=path) as staged:
         staged.fill(data)
         staged.commit()

@@ -105,7 +105,7 @@ def fix(
     if output is not None:
         in_place = repaired.path and folder_entry(repaired.path) == folder_entry(Path(output))
         written = _to_write(repaired, Path(output), external_data, in_place=bool(in_place))
-        warnings = write_model(written, output, external_data).warnings
+        warnings = write_model(written, output, external_data, keep_checksums=True).warnings
         if in_place:
             repaired = load_model(output, external_data_dir)  # Its weights lay in the old file.
     return FixResult(tuple(repairs), report.findings, report.valid, warnings, repaired)

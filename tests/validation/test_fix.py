@@ -1,5 +1,7 @@
 """`fix`: each repair gives a model that onnx accepts, with the results that the original meant."""
 
+import hashlib
+
 import numpy as np
 import onnx
 import pytest
@@ -163,6 +165,22 @@ def test_external_data_goes_along_and_stays_where_it_is_in_place(external, tmp_p
         assert weight.raw_data == onnx.load(out).graph.initializer[0].raw_data
         assert numpy_helper.to_array(weight)[399] == 399
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "other", "w.bin"]
+
+
+@pytest.mark.parametrize("of", ["file", "tensor", "something else"])
+def test_checksums_stay_as_right_or_wrong_as_they_were(external, tmp_path, of):
+    values = (tmp_path / "w.bin").read_bytes()
+    (tmp_path / "w.bin").write_bytes(values + b"unused")
+    hashed = {"file": values + b"unused", "tensor": values}.get(of, b"")
+    proto = onnx.load(external, load_external_data=False)
+    stated = hashlib.sha1(hashed).hexdigest()
+    proto.graph.initializer[0].external_data.add(key="checksum", value=stated)
+    external.write_bytes(proto.SerializeToString())
+    fix(external, out := tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx.data").read_bytes() == values
+    entries = onnx.load(out, load_external_data=False).graph.initializer[0].external_data
+    expected = hashlib.sha1(values).hexdigest() if hashed else stated
+    assert [entry.value for entry in entries if entry.key == "checksum"] == [expected]
 
 
 def test_the_command_checks_repairs_and_reports(forge, tmp_path):

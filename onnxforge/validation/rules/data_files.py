@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from onnxforge.model import ExternalDataError
+from onnxforge.model.checksums import sha1_of, stated_checksum
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.outline import Body
 from onnxforge.model.walk import TensorSite
-from onnxforge.system.payloads import FileSpan, Payload, SourceFile
+from onnxforge.system.payloads import FileSpan, SourceFile
 from onnxforge.validation.checks import CheckContext, Issue, Phase, check
 from onnxforge.validation.findings import Rule
 from onnxforge.wording import first_few, quoted
@@ -52,7 +52,7 @@ def _data_files(main: Body, context: CheckContext) -> Iterator[Issue]:
             with suppress(ExternalDataError):  # which storage.py reports
                 if isinstance(span := context.model.payload(site.tensor), FileSpan):
                     entries = external_entries(site.tensor)
-                    checksum = entries.get("checksum", "").strip().lower()
+                    checksum = stated_checksum(site.tensor)
                     stored = _StoredTensor(body, site, span, entries.get("location", ""), checksum)
                     files.setdefault(span.file, []).append(stored)
     for file, tensors in files.items():
@@ -91,11 +91,11 @@ def _is_tied(one: _StoredTensor, other: _StoredTensor) -> bool:
 def _wrong_checksums(file: SourceFile, tensors: list[_StoredTensor]) -> Iterator[Issue]:
     if not tensors:
         return
-    actual = _sha1(FileSpan(file, 0, file.size))
+    actual = sha1_of(FileSpan(file, 0, file.size))
     wrong = [tensor for tensor in tensors if tensor.checksum != actual]
     # The spec means the whole file, but some writers give each tensor the digest of its own bytes.
     if sum(tensor.span.size for tensor in wrong) <= 2 * file.size:
-        wrong = [tensor for tensor in wrong if tensor.checksum != _sha1(tensor.span)]
+        wrong = [tensor for tensor in wrong if tensor.checksum != sha1_of(tensor.span)]
     if wrong:
         first, *others = wrong
         message = (
@@ -103,13 +103,6 @@ def _wrong_checksums(file: SourceFile, tensors: list[_StoredTensor]) -> Iterator
             f"{quoted(first.site.name)} states {quoted(first.checksum[:64])}{_so_too(others)}"
         )
         yield Issue(message, first.body, first.site.name, rule=WRONG_CHECKSUM)
-
-
-def _sha1(content: Payload) -> str:
-    digest = hashlib.sha1(usedforsecurity=False)
-    for chunk in content.chunks():
-        digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _so_too(others: list[_StoredTensor]) -> str:
