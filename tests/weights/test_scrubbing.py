@@ -109,7 +109,7 @@ def test_the_report_names_what_remains():
 
 def test_a_scrubbed_model_runs_and_its_owner_can_read_it(tmp_path):
     path = tmp_path / "names.json"
-    path.write_text("old")
+    path.write_text('{"format": 1, "names": {}, "text": {}}')
     scrubbed = strip_weights(private_model(), scrub="all", name_map=path).model
     assert b"SECRET" not in scrubbed.SerializeToString()
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
@@ -138,6 +138,14 @@ def test_the_name_map_replaces_no_other_file(name, tmp_path):
             exclude_list=tmp_path / "list.txt",
         )
     assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize("content", [matmul().SerializeToString(), b"notes", b'{"format": 1}'])
+def test_the_name_map_replaces_no_unrelated_file(content, tmp_path):
+    (other := tmp_path / "other").write_bytes(content)
+    with pytest.raises(ForgeError, match="is no name map"):
+        strip_weights(matmul(), tmp_path / "out.onnx", scrub="names", name_map=other)
+    assert (list(tmp_path.iterdir()), other.read_bytes()) == ([other], content)
 
 
 def test_bad_kinds_are_refused():

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from onnxforge.errors import ForgeError
-from onnxforge.system.atomic_files import StagedFile, folder_entry
+from onnxforge.system.atomic_files import StagedFile, folder_entry, is_stream
 from onnxforge.system.payloads import MemoryPayload
+from onnxforge.system.text_files import read_text
 from onnxforge.wording import as_text
 
 FORMAT = 1
@@ -59,12 +60,17 @@ class NameMap:
     def written_with(self, path: Path, others: Iterable[Path]) -> Iterator[None]:
         """Write the map, for its owner's eyes only, if the block ends well.
 
-        It replaces none of the `others`, which are the files that the command reads and writes.
+        It replaces none of the `others`, which are the files that the command reads and writes,
+        and no other file but an earlier map.
         """
         taken = {entry for file in others for entry in (folder_entry(file), _resolved(file))}
         if folder_entry(path) in taken or _resolved(path) in taken:
             raise ForgeError(
                 f"{path}: the command reads or writes this file; choose another for the name map"
+            )
+        if not _may_replace(path):
+            raise ForgeError(
+                f"{path}: this file is no name map, and would be lost; choose another name"
             )
         texts = {as_text(new): as_text(old) for old, new in self._new_texts.items() if old}
         content = {"format": FORMAT, "names": self._old_names, "text": texts}
@@ -72,6 +78,16 @@ class NameMap:
             staged.fill(MemoryPayload(f"{json.dumps(content, indent=2)}\n".encode()))
             yield
             staged.commit()
+
+
+def _may_replace(path: Path) -> bool:
+    if is_stream(path) or not os.path.isfile(path) or not path.stat().st_size:
+        return True
+    try:
+        content = json.loads(read_text(path))
+    except (ForgeError, ValueError, RecursionError):
+        return False
+    return isinstance(content, dict) and content.keys() == {"format", "names", "text"}
 
 
 def _resolved(path: Path) -> Path:
