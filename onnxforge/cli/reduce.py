@@ -86,7 +86,7 @@ def reduce(
         console.error(f"{model} does not fail, so nothing was written: {found.message}")
         raise typer.Exit(1)
     if not as_json:
-        console.result(console.printable(f"{found.status}: {found.message}"))
+        console.result(console.printable(f"It still fails ({found.status}): {found.message}"))
     if not found.finished:
         console.warn("--max-time ended the search, so a smaller model may fail too")
     console.info(
