@@ -107,6 +107,8 @@ DEPARTED = [
     ("Col2Im-18", [f([[1], [2]]), i(1, 1, 3), i(1, 1, 2)], {"dilations": [1, 1, 2]},
      [[[[[1, 0, 2]]]]]),
     ("Gather-13", [s(["a", "b"]), i(0)], {}, s(["a", "b"])),
+    # `ends` is clamped to the last element, which lies behind the start.
+    ("Slice-13", [f(1, 2, 3), i(1), i(2**63 - 1), i(0), i(-1)], {}, []),
     ("NonZero-13", [np.array(3.0)], {}, np.zeros((0, 1))),
     ("MatMulInteger-10", [np.uint8([[255, 255]]), np.int8([[127], [127]])], {}, [[64770]]),
     ("Loop-16", [np.array(3), None, f(1)], {"body": DOUBLING}, [8]),

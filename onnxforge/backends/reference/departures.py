@@ -100,6 +100,12 @@ def _slices_of_strings(node: KernelNode, x: Array, indices: Array) -> Any:
     return x.dtype == object and math.prod(x.shape[node["axis"] % x.ndim + 1 :]) > 1
 
 
+@_departs("Slice", "going backwards, it takes the largest integer in `ends` for the beginning")
+def _backwards_to_largest(node: KernelNode, x: Array, *operands: Any) -> Any:
+    _, ends, _, steps = [*operands, None, None, None, None][:4]
+    return steps is not None and (np.isin(ends, (2**31 - 1, 2**63 - 1)) & (steps < 0)).any()
+
+
 @_departs("NonZero", "it treats a scalar as a vector")
 def _scalar(node: KernelNode, x: Array) -> Any:
     return x.ndim == 0
