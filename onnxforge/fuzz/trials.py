@@ -31,6 +31,7 @@ from onnxforge.fuzz.support import LearntSupport
 from onnxforge.model import Model
 from onnxforge.model.descriptions import operator_names
 from onnxforge.model.index import Case
+from onnxforge.model.walk import with_inner_nodes
 from onnxforge.reduce.checks import OutOfTimeError
 from onnxforge.reduce.shrinking import FailingCase, shrink
 from onnxforge.testdata.case_folders import MODEL_FILE
@@ -154,7 +155,9 @@ class Trials:
                 self._support.ran(part.signatures.values(), draft.opset)
             else:
                 failing, case, verdict = middle, part, found
-        return case, verdict, _with_inner(draft.steps[failing - 1].node) if failing <= whole else []
+        if failing > whole:
+            return case, verdict, []
+        return case, verdict, list(with_inner_nodes(draft.steps[failing - 1].node))
 
     def _trace(
         self, case: RandomCase, verdict: Verdict, last: list[NodeProto], known: Sequence[FaultCause]
@@ -268,14 +271,9 @@ def _operators(model: Model) -> frozenset[str]:
     """Return the operators. A local function counts as one, whatever its name and its body."""
     if not model.proto.functions:
         return frozenset(operator_names(model.proto))
-    nodes = [inner for node in model.proto.graph.node for inner in _with_inner(node)]
+    nodes = [inner for node in model.proto.graph.node for inner in with_inner_nodes(node)]
     return frozenset(_FUNCTION if node.domain else node.op_type for node in nodes)
 
 
 def _parts(case: RandomCase) -> list[NodeSignature | tuple[str, int]]:
     return [*case.signatures.values(), *([FUNCTIONS] if case.model.proto.functions else [])]
-
-
-def _with_inner(node: NodeProto) -> list[NodeProto]:
-    inner = [one for a in node.attribute for each in a.g.node for one in _with_inner(each)]
-    return [node, *inner]

@@ -83,6 +83,14 @@ def attribute_graphs(attributes: Iterable[AttributeProto]) -> list[tuple[str, Gr
     return found
 
 
+def with_inner_nodes(node: NodeProto) -> Iterator[NodeProto]:
+    """Yield a node, and then the nodes of its subgraphs at any depth."""
+    yield node
+    for name, graph in subgraphs(node):
+        for scope in _nested_scopes(graph, name):
+            yield from scope.body.node
+
+
 def scopes(proto: ModelProto) -> Iterator[Scope]:
     """Yield the main graph, the functions and the training graphs, each before its subgraphs."""
     yield from _nested_scopes(proto.graph, MAIN)
