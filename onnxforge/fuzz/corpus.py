@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from onnxforge.fuzz.finishing import finish
 from onnxforge.fuzz.mixing import mixed_draft
 from onnxforge.fuzz.settings import GeneratorSettings
 from onnxforge.model.index import Case, Entry, Index, read_index, write_index
-from onnxforge.system.atomic_files import write_file
-from onnxforge.system.payloads import FileSpan
+from onnxforge.system.atomic_files import StagedFile, holds, write_file
+from onnxforge.system.file_groups import commit_together, new_folder
+from onnxforge.system.interrupts import interrupt_deferred
+from onnxforge.system.payloads import FileSpan, MemoryPayload
 from onnxforge.testdata.case_folders import (
     MODEL_FILE,
     TOLERANCES_FILE,
@@ -67,13 +70,25 @@ class CorpusFolder:
             stale = {file.relative_to(self._path).as_posix() for file in data} - hashes.keys()
             for path in sorted({*hashes, *stale}):
                 self._refuse_foreign(self._path / path, hashes.get(path), earlier.get(path))
-        for path in stale:
-            with file_errors("remove", self._path / path):
-                (self._path / path).unlink()
-        for path, content in drawn.contents.items():
-            write_file(self._path / path, content, keep_unchanged=True)
-        self._entries[name] = Entry(hashes, cases=(drawn.case,))
-        self._is_changed = True
+        with interrupt_deferred():  # The index must come to know of the case.
+            if os.path.lexists(self._path / name):
+                self._replace(drawn, hashes, stale)
+            else:
+                with new_folder(self._path / name) as folder:
+                    for path, content in drawn.contents.items():
+                        write_file(folder / Path(path).relative_to(name), content)
+            self._entries[name] = Entry(hashes, cases=(drawn.case,))
+            self._is_changed = True
+
+    def _replace(self, drawn: CorpusCase, hashes: dict[str, str], stale: set[str]) -> None:
+        with ExitStack() as stack:
+            staged = []
+            for path, content in drawn.contents.items():
+                if not holds(self._path / path, len(content), hashes[path]):
+                    staged.append(stack.enter_context(StagedFile(self._path / path)))
+                    staged[-1].fill(MemoryPayload(content))
+            if staged or stale:
+                commit_together(staged, [self._path / path for path in stale])
 
     @staticmethod
     def _refuse_foreign(file: Path, *ours: str | None) -> None:

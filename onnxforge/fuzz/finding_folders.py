@@ -3,17 +3,17 @@
 import itertools
 import json
 import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from onnxforge.backends.choice import ChosenRuntime
-from onnxforge.errors import ForgeError, file_errors
+from onnxforge.errors import ForgeError
 from onnxforge.fuzz.causes import FaultCause
 from onnxforge.fuzz.results import FuzzFinding
 from onnxforge.reduce.result_folder import write_result
 from onnxforge.reduce.shrinking import FailingCase
 from onnxforge.system.atomic_files import folder_lock, make_folder, write_file
+from onnxforge.system.file_groups import new_folder
 from onnxforge.system.text_files import read_text
 
 FINDING_FILE = "finding.json"
@@ -79,14 +79,9 @@ class FindingFolders:
         record = {"format": 1, **finding.to_json(), "runtime": self._identity}
         record |= {"symptom": cause.symptom, "words": cause.words}
         del record["count"], record["folder"]
-        with file_errors("make this folder", folder):
-            folder.mkdir()
-        try:
-            write_result(folder, reduced, self._runtime)
-            write_file(folder / FINDING_FILE, (json.dumps(record, indent=2) + "\n").encode())
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
+        with new_folder(folder) as unfinished:
+            write_result(unfinished, reduced, self._runtime)
+            write_file(unfinished / FINDING_FILE, (json.dumps(record, indent=2) + "\n").encode())
         self._read.add(folder.name)
         return finding
 
@@ -98,7 +93,7 @@ class FindingFolders:
     def _read_others(self) -> None:
         """Take in what earlier runs, and runs beside this one, found in the same runtime."""
         for file in sorted(self._path.glob(f"*/{FINDING_FILE}")):
-            if (name := file.parent.name) in self._read:
+            if (name := file.parent.name) in self._read or name.startswith("."):
                 continue
             self._read.add(name)
             try:

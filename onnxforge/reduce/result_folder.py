@@ -16,7 +16,7 @@ from onnxforge.reduce.repro import repro_script
 from onnxforge.reduce.shared_weights import WEIGHTS_FILE, weight_bytes
 from onnxforge.reduce.shrinking import FailingCase
 from onnxforge.system.atomic_files import StagedFile, make_folder, write_file
-from onnxforge.system.interrupts import interrupt_deferred
+from onnxforge.system.file_groups import commit_together
 from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload
 from onnxforge.system.text_files import read_text
 from onnxforge.tensors.encoding import element_count
@@ -99,23 +99,18 @@ class ResultFolder:
                 hashes[name] = [*self._hashes.get(name, [])[-1:], digest]
             stale = [name for name in self._hashes if name not in (*hashes, *_WORKING_FILES)]
             self._record(hashes)
-            # Only renames are left, so that the model and its data change together.
-            with interrupt_deferred():
-                for file in staged:
-                    file.commit()
-                self._remove(stale)
+            commit_together(staged, [self.path / name for name in stale])
+        for name in stale:
+            del self._hashes[name]
         return [self.path / name for name in contents]
 
     def remove_working_files(self) -> None:
         """Call this once the case no longer reads `WEIGHTS_FILE`."""
-        self._remove([name for name in _WORKING_FILES if name in self._hashes])
-        self._record({})
-
-    def _remove(self, names: list[str]) -> None:
-        for name in names:
+        for name in self._hashes.keys() & _WORKING_FILES:
             with file_errors("remove", self.path / name):
                 (self.path / name).unlink(missing_ok=True)
             del self._hashes[name]
+        self._record({})
 
     def _record(self, hashes: Mapping[str, list[str]]) -> None:
         self._hashes.update(hashes)

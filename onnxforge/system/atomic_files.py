@@ -109,12 +109,29 @@ class StagedFile:
 
     def commit(self) -> None:
         """Replace the file at `path`. A link there is replaced, and its target left alone."""
+        is_replacing = self.prepare() and self._replaced
+        self.move()
+        if is_replacing:
+            with file_errors("write", self.path):
+                force_folder_to_disk(self.path.parent)
+
+    def prepare(self) -> tuple[Path, Path] | None:
+        """Do the slow half of `commit`, and return the rename that is left, if there is one."""
         with file_errors("write", self.path):
             self.file.flush()
-            if self._temporary is not None:
-                self._close_if_windows()
-                _move_over(self._temporary, self.path, self._replaced)
-                self._temporary = None
+            if self._temporary is None:
+                return None
+            self._close_if_windows()
+            if self._replaced is not None:
+                _prepare_to_replace(self._temporary, self._replaced)
+        return self._temporary, self.path
+
+    def move(self) -> None:
+        """Do the rename that `prepare` left."""
+        if self._temporary is not None:
+            with file_errors("write", self.path):
+                os.replace(self._temporary, self.path)
+            self._temporary = None
 
     def _close_if_windows(self) -> None:
         """Windows cannot move an open file. Elsewhere it stays open, to hold the lock."""
@@ -149,14 +166,15 @@ class StagedFile:
 
 def replace_file(source: Path, target: Path) -> None:
     """Move a finished file to `target`, with the permissions of the file that it replaces."""
-    _move_over(source, target, _file_status(target))
+    if replaced := _file_status(target):
+        _prepare_to_replace(source, replaced)
+    os.replace(source, target)
+    if replaced:
+        force_folder_to_disk(target.parent)
 
 
-def _move_over(source: Path, target: Path, replaced: os.stat_result | None) -> None:
+def _prepare_to_replace(source: Path, replaced: os.stat_result) -> None:
     """A file that replaces another is forced to disk first, or a power cut could lose both."""
-    if replaced is None:
-        os.replace(source, target)
-        return
     _force_to_disk(source)
     if sys.platform != "win32":
         for user, group in ((-1, replaced.st_gid), (replaced.st_uid, -1)):
@@ -167,9 +185,12 @@ def _move_over(source: Path, target: Path, replaced: os.stat_result | None) -> N
         keeps_group = source.stat().st_gid == replaced.st_gid
         with suppress(PermissionError):  # A file system without modes refuses them all.
             source.chmod(mode if keeps_group else mode & ~stat.S_IRWXG)
-    os.replace(source, target)
-    if sys.platform != "win32" and os.access(target.parent, os.R_OK):
-        _force_to_disk(target.parent)
+
+
+def force_folder_to_disk(folder: Path) -> None:
+    """Have the renames in `folder` outlast a power cut, where the system allows."""
+    if sys.platform != "win32" and os.access(folder, os.R_OK):
+        _force_to_disk(folder)
 
 
 def _force_to_disk(path: Path) -> None:
