@@ -11,7 +11,9 @@ import platform
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from importlib import import_module, metadata
+from itertools import compress
 from pathlib import Path
 
 from benchmarks.harness import Figure
@@ -39,6 +41,7 @@ AREAS = (
     "architectures",
     "scaling",
 )
+COLUMNS = ("Job", "onnxforge", "Compared with", "Result")
 LIBRARIES = ("onnx", "onnxruntime", "numpy", "ml_dtypes", "polygraphy")
 
 INTRODUCTION = """\
@@ -65,10 +68,22 @@ def describe_machine() -> str:
     )
 
 
-def format_row(figure: Figure) -> str:
-    """Return a figure as a row of a Markdown table."""
-    cells = (figure.job, figure.ours, figure.beside, figure.result)
-    return f"| {' | '.join(map(str, cells))} |"
+def cells_of(figure: Figure) -> list[str]:
+    """Return a figure's text for each of `COLUMNS`."""
+    return [str(cell) for cell in (figure.job, figure.ours, figure.beside, figure.result)]
+
+
+def format_row(cells: Sequence[str]) -> str:
+    """Return a row of a Markdown table."""
+    return f"| {' | '.join(cells)} |"
+
+
+def format_table(figures: Sequence[Figure]) -> list[str]:
+    """Return the lines of a table, without the columns that no figure fills."""
+    rows = [cells_of(figure) for figure in figures]
+    filled = [any(column) for column in zip(*rows, strict=True)]
+    header, *lines = (format_row(list(compress(row, filled))) for row in (COLUMNS, *rows))
+    return [header, "|---" * sum(filled) + "|", *lines]
 
 
 def describe_target(figure: Figure) -> str:
@@ -79,16 +94,14 @@ def describe_target(figure: Figure) -> str:
 def run_area(area: str) -> tuple[str, bool]:
     """Run a benchmark, printing rows as they come. Return its section, and if targets hold."""
     module = import_module(f"benchmarks.{area}")
-    lines = [f"## {module.TITLE}", "", inspect.getdoc(module) or "", ""]
-    lines += ["| Job | onnxforge | Beside | Result |", "|---|---|---|---|"]
-    print(lines[0], flush=True)
-    all_met = True
+    title, figures = f"## {module.TITLE}", []
+    print(title, flush=True)
     with tempfile.TemporaryDirectory(prefix="onnxforge-benchmark-") as scratch:
         for figure in module.figures(Path(scratch)):
-            lines.append(format_row(figure))
-            print(lines[-1] + describe_target(figure), flush=True)
-            all_met &= figure.met is None or bool(figure.met)
-    return "\n".join(lines) + "\n", all_met
+            figures.append(figure)
+            print(format_row(cells_of(figure)) + describe_target(figure), flush=True)
+    lines = [title, "", inspect.getdoc(module) or "", "", *format_table(figures)]
+    return "\n".join(lines) + "\n", all(figure.met is None or figure.met for figure in figures)
 
 
 def write_section(area: str, section: str) -> None:

@@ -1,11 +1,8 @@
-"""Each build and export is a fresh process, as a CI job would start it.
+"""The peers build a tiny Llama from a local folder with our settings, optimum without validation.
 
-optimum exports a tiny Llama from a local folder that has the same settings as ours, with its
-validation off and no download. It runs in the Python that `ONNXFORGE_OPTIMUM_PYTHON` names.
-mobius-onnx 0.1.0 builds the same folder, in the Python that `ONNXFORGE_MOBIUS_PYTHON` names. The
-build of many architectures has those that optimum tests itself with, and so leaves out the thirteen
-recent ones. The large model has the settings of Llama 3.2 1B, with its head untied so that a matrix
-of 500 MiB has to be transposed on the way.
+`ONNXFORGE_OPTIMUM_PYTHON` and `ONNXFORGE_MOBIUS_PYTHON` name the Pythons that hold optimum and
+mobius-onnx 0.1.0. The large model has the settings of Llama 3.2 1B with an untied head, so a matrix
+of 500 MiB is transposed on the way.
 """
 
 import json

@@ -1,9 +1,7 @@
 """Builds a chain of MatMul, Add, Relu and Softmax, with a weight for each MatMul, to a ModelProto.
 
-The time is CPU time without imports, in a fresh process. The two sides of a row run in turn,
-five times, and the row is the pair with the median ratio, since a machine's speed drifts. A recipe
-is also validated, and runs with Python's cycle collector paused; a bare `Graph` runs with it on.
-graphsurgeon builds the same chain with `Graph.layer`, without inference.
+Times leave out imports, and a row is the median pair of five. A recipe is also validated, and runs
+with Python's cycle collector paused. graphsurgeon uses `Graph.layer`, without inference.
 """
 
 import subprocess

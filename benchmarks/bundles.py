@@ -1,9 +1,7 @@
 """Packs a dict of float32 arrays to a file, and unpacks it into new arrays.
 
-Each time is that of the call alone, without imports or the making of the arrays. numpy saves the
-same dict with `savez`, and reads every array of that file with `load`. The memory of the 3 GiB
-bundle is the peak of the whole process, less the arrays; every other array of it is transposed, so
-it has to be reordered on the way.
+The first two rows time the call alone. Every other array of the 3 GiB bundle is transposed, and
+has to be reordered on the way.
 """
 
 import subprocess

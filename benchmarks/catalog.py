@@ -1,7 +1,4 @@
-"""Builds basic/, weights/, invalid/ and dtypes/ into an empty folder, with one command.
-
-The floor is a process that only imports onnx. Both are whole processes, the best of five.
-"""
+"""Builds `basic/`, `weights/`, `invalid/` and `dtypes/` into an empty folder, with one command."""
 
 import shutil
 from collections.abc import Iterator

@@ -1,7 +1,8 @@
-"""Each command on a usual job and on one ten times as large: a chain of 20,000 and of 200,000
-MatMul and Relu nodes with a small weight for each MatMul, and 100 MiB and 1,000 MiB of weights in
-one file. Neither time nor memory may grow more than 13 times, which leaves room for noise. The last
-rows are files past the stated limits, which must be refused quickly and in little memory."""
+"""Each command on a large job, compared with one a tenth of its size.
+
+The jobs are a chain of MatMul and Relu nodes with a small weight for each MatMul, and a short
+chain with large weights in one file. The last rows are files past the stated limits.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,6 +39,7 @@ def save_chain(path: Path, layers: int, width: int) -> Path:
 def jobs(model: Path) -> dict[str, tuple[str | Path, ...]]:
     """Return the command lines to measure. Some read what an earlier one wrote."""
     out, stripped = model.with_suffix(".out.onnx"), model.with_suffix(".stripped.onnx")
+    unsorted = model.with_suffix(".unsorted.onnx")
     return {
         "validate": ("validate", model),
         "show": ("show", model),
@@ -45,7 +47,9 @@ def jobs(model: Path) -> dict[str, tuple[str | Path, ...]]:
         "sparsify": ("sparsify", model, "-o", out),
         "strip-weights": ("strip-weights", model, "-o", stripped),
         "restore-weights": ("restore-weights", stripped, "-o", out),
-        "break": ("break", model, "--fault", "undefined-input", "-o", out),
+        "break": ("break", model, "--fault", "unsorted-nodes", "-o", unsorted),
+        "fix": ("fix", unsorted, "-o", out),
+        "extract": ("extract", model, "--from", "t1", "-o", out),
     }
 
 
@@ -57,7 +61,7 @@ def growth(what: str, usual: Path, large: Path) -> Iterator[Figure]:
         yield Figure(
             f"`{name}`, {what}",
             big,
-            f"a tenth: {small}",
+            small,
             f"time × {time:.1f}, memory × {memory:.1f}",
             f"at most × {ALLOWED_GROWTH}",
             max(time, memory) <= ALLOWED_GROWTH,

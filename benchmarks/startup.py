@@ -1,6 +1,6 @@
-"""`onnxforge --help` beside the help of a Typer application with two empty commands: as Typer makes
-it, and with the plain help that onnxforge uses, which spares it the import of Rich. They run in
-turn, fifteen times each, as do `validate` on a model of one node and the import of numpy."""
+"""The commands run in turn, fifteen times each. Typer's application has two empty commands, and
+its plain help, which onnxforge uses, does not import Rich. `validate` gets a model of one node.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,8 +1,7 @@
 """Scores onnxruntime on a built folder of all of `ops/`, with one worker.
 
-The floor is a loop in one process that loads each model, reads its data, runs it and calls numpy's
-`assert_allclose`, with the same session settings. It would not survive a crash, and it gives up
-on sequences and optionals. Both are whole processes, the best of two.
+The bare loop loads and runs each case with the same session settings, and calls `assert_allclose`.
+It would not survive a crash, and gives up on sequences and optionals.
 """
 
 from collections.abc import Iterator

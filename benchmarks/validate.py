@@ -1,9 +1,7 @@
-"""Each job is a whole process, so starting Python and importing onnx count on both sides.
+"""The full checker is `onnx.checker.check_model(path, full_check=True)`.
 
-The full checker is `onnx.checker.check_model(path, full_check=True)`, which reads the file in C++.
-The 1 GiB model is a chain of MatMuls in one file, and the 3 GiB one keeps such weights as external
-data. The 100,000 nodes are blocks of MatMul, Add, Relu, Transpose and Reshape, with a small
-weight for each MatMul. Polygraphy is stopped after a minute. Ratios are of CPU time.
+The large models are chains of MatMuls. The 100,000 nodes are blocks of MatMul, Add, Relu, Transpose
+and Reshape, with a small weight for each MatMul. Polygraphy is stopped after a minute.
 """
 
 from collections.abc import Iterator
