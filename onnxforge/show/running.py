@@ -65,13 +65,15 @@ def compare_runs(
     found = RunDifferences()
     graphs = old.proto.graph, new.proto.graph
     input_of = _pair(required_inputs(old), required_inputs(new), found, "input")
-    if unfed := [quoted(name) for name in required_inputs(new) if name not in input_of.values()]:
+    paired = set(input_of.values())
+    if unfed := [quoted(name) for name in required_inputs(new) if name not in paired]:
         raise ForgeError(f"{new.label} needs {first_few(unfed)}, which {old.label} does not take")
     input_of |= {info.name: info.name for info in graphs[1].input if info.name not in input_of}
     names = [[info.name for info in graph.output] for graph in graphs]
     output_of = _pair(names[0], names[1], found, "output")
     found.lines += [f"output {name} removed" for name in names[0] if name not in output_of]
-    found.lines += [f"output {name} added" for name in names[1] if name not in output_of.values()]
+    paired = set(output_of.values())
+    found.lines += [f"output {name} added" for name in names[1] if name not in paired]
     judge = _Judge(old, new, output_of, rtol, atol)
     data_sets = _run_first(old, runner, inputs, seed)
     errors = []
@@ -108,7 +110,8 @@ def _pair(
     old: Sequence[str], new: Sequence[str], found: RunDifferences, noun: str
 ) -> dict[str, str]:
     """Pair names that are equal, and the others in order if there are as many on each side."""
-    pairs = {name: name for name in old if name in new}
+    shared = set(new)
+    pairs = {name: name for name in old if name in shared}
     left = [[name for name in side if name not in pairs] for side in (old, new)]
     if left[0] and len(left[0]) == len(left[1]):
         renamed = dict(zip(*left, strict=True))

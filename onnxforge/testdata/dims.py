@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, cast
 
 from onnxforge.errors import ForgeError
 from onnxforge.inference import ValueFacts
@@ -81,8 +81,8 @@ class Dimensions:
 
     def pin_size(self, symbol: str, size: int) -> None:
         """Fix a symbolic size, as the caller asks."""
-        known = [*self.roles, *self._formulas, *self.pinned]
-        if symbol not in known:
+        if not any(symbol in names for names in (self.roles, self._formulas, self.pinned)):
+            known = [*self.roles, *self._formulas, *self.pinned]
             raise ForgeError(f"no input has a dimension '{symbol}'.{suggest(symbol, known)}")
         if size < 0:
             raise ForgeError(f"the dimension '{symbol}' cannot have the size {size}")
@@ -118,7 +118,7 @@ class Dimensions:
             if symbol not in self.pinned or not names:
                 continue
             target = self.pinned[symbol]
-            sizes = {**self.pinned, **dict.fromkeys(names, 1)}
+            sizes = {name: self.pinned.get(name, 1) for name in formula.names}
             for size in range(min(4 * target + 4, _MAX_SOLVED_SIZE)):
                 sizes[names[0]] = size
                 if formula.evaluate(sizes) == target:
@@ -142,13 +142,13 @@ class Dimensions:
         """Return what a declared size comes to, or None if it is still open."""
         if not isinstance(size, str):
             return size
-        known = {**sizes, **self.pinned}
-        if size in known or size not in self._formulas:
-            return known.get(size)
+        if size in self.pinned or size in sizes or size not in self._formulas:
+            return self.pinned.get(size, sizes.get(size))
         formula = self._formulas[size]
-        if not all(name in known for name in formula.names):
+        known = {name: self.pinned.get(name, sizes.get(name)) for name in formula.names}
+        if None in known.values():
             return None
-        return formula.evaluate(known) or 0
+        return formula.evaluate(cast(SizeByName, known)) or 0
 
     def value(self, name: str, sizes: SizeByName) -> ValueFacts:
         """Return an input's type with these sizes. Those that `sizes` lacks are unknown."""

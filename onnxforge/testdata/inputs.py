@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from onnxforge import inference
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
+from onnxforge.model.outline import Outline
+from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.system.limits import MAX_RANK
 from onnxforge.tensors.dtypes import DTYPES, dtype_of
 from onnxforge.tensors.seeded import DEFAULT_SEED
@@ -23,7 +25,8 @@ from onnxforge.testdata.operands import choose_operands
 from onnxforge.testdata.ranges import input_needs
 from onnxforge.testdata.runtime_values import RuntimeValue, describe
 from onnxforge.testdata.sampling import Drawing, Style, filled, sizes_of
-from onnxforge.testdata.sizes import SizeSearch
+from onnxforge.testdata.size_sweep import SizeSweep
+from onnxforge.testdata.sizes import MANY_SIZES, SizeSearch
 from onnxforge.testdata.trace import Trace, TracedValue, TracePosition
 from onnxforge.testdata.tracer import Tracer
 from onnxforge.testdata.value_range import ValueRange
@@ -90,6 +93,7 @@ def input_attempts(model: Model, spec: InputSpec | None = None) -> list[Iterator
 
 
 class _InputMaker:
+    @paused_gc()
     def __init__(self, model: Model, spec: InputSpec) -> None:
         graph = model.proto.graph
         declared = {info.name: inference.ValueFacts.from_type(info.type) for info in graph.input}
@@ -102,10 +106,11 @@ class _InputMaker:
         stored.difference_update(spec.drawn)
         self._seed = spec.seed
         self._given = {name: _given(name, v, declared[name]) for name, v in spec.values.items()}
-        self._names = [name for name in declared if name not in stored or name in self._given]
+        self._names = dict.fromkeys(n for n in declared if n not in stored or n in self._given)
         self._dimensions = Dimensions(declared, spec.usual_sizes)
         self._pin(spec)
-        self._tracer = Tracer(model, choose_operands)
+        self._outline = Outline.of(model.proto)
+        self._tracer = Tracer(model, self._outline, choose_operands)
         for name in self._names:
             if name not in self._given:
                 _check_type(name, declared[name])
@@ -129,7 +134,7 @@ class _InputMaker:
 
     def attempts(self, setting: conditions.Setting) -> Iterator[InputSet]:
         """Yield the best inputs with these switches, and then plainer and other-sized ones."""
-        sizes, trace = SizeSearch(self._dimensions, partial(self._trace, setting)).run()
+        sizes, trace = self._search(setting)
         if (size := self._bytes(sizes)) > MAX_INPUT_BYTES:
             raise NoInputsError(
                 f"its inputs would take {describe_size(size)}, "
@@ -143,6 +148,13 @@ class _InputMaker:
             other_trace = self._trace(setting, other)
             if len(other_trace.misfits) <= len(trace.misfits):
                 yield self._draw(setting, other, other_trace, "varied")
+
+    def _search(self, setting: conditions.Setting) -> tuple[SizeByName, Trace]:
+        sizes = self._dimensions.defaults()
+        if len(sizes) > MANY_SIZES:
+            make_input = partial(self._input, setting)
+            sizes = SizeSweep(self._outline.main, self._dimensions, self._tracer, make_input).run()
+        return SizeSearch(self._dimensions, partial(self._trace, setting)).run(sizes)
 
     def _other_sizes(self, best: SizeByName) -> Iterator[SizeByName]:
         roles = self._dimensions.roles
@@ -172,15 +184,20 @@ class _InputMaker:
     def _trace(
         self, setting: conditions.Setting, sizes: SizeByName, until: TracePosition | None = None
     ) -> Trace:
-        inputs = {}
-        for name in self._names:
-            kind, given = self._dimensions.value(name, sizes), self._given.get(name)
-            if isinstance(given, np.ndarray) and kind.kind == "tensor":
-                kind = inference.ValueFacts.from_array(given)
-            elif name in setting and kind.shape is not None and set(kind.shape) <= {1}:
-                kind = inference.ValueFacts.from_array(_switch(setting[name], kind))
-            inputs[name] = TracedValue(kind, free=name not in self._given and name not in setting)
+        inputs = {n: traced for n in self._names if (traced := self._input(setting, n, sizes))}
         return self._tracer.trace(inputs, until)
+
+    def _input(
+        self, setting: conditions.Setting, name: str, sizes: SizeByName
+    ) -> TracedValue | None:
+        if name not in self._names:
+            return None
+        kind, given = self._dimensions.value(name, sizes), self._given.get(name)
+        if isinstance(given, np.ndarray) and kind.kind == "tensor":
+            kind = inference.ValueFacts.from_array(given)
+        elif name in setting and kind.shape is not None and set(kind.shape) <= {1}:
+            kind = inference.ValueFacts.from_array(_switch(setting[name], kind))
+        return TracedValue(kind, free=name not in self._given and name not in setting)
 
     def _draw(
         self, setting: conditions.Setting, sizes: SizeByName, trace: Trace, style: Style

@@ -8,6 +8,8 @@ from onnxforge.testdata.trace import Trace, TracePosition, TraceStep, ancestors
 
 # The search ends after this many inferred nodes: a count, so that every machine gives one answer.
 _BUDGET = 400_000
+MANY_SIZES = 200
+"""More than these cannot be tried one by one, each with a trace of the whole model."""
 _MAX_SIZE = 2**20
 _COMMON_SIZES = (
     *range(1, 33),
@@ -21,22 +23,27 @@ class SizeSearch:
     """Fixes the first node that the sizes do not suit, then the next, until none is left."""
 
     def __init__(
-        self, dimensions: Dimensions, trace: Callable[[SizeByName, TracePosition | None], Trace]
+        self,
+        dimensions: Dimensions,
+        trace: Callable[[SizeByName, TracePosition | None], Trace],
+        budget: int = _BUDGET,
     ) -> None:
         self._dimensions = dimensions
         self._run_trace = trace
-        self._spent = 0
+        self._budget = min(budget, _BUDGET)
+        self.spent = 0
+        """How many nodes and inputs have been traced."""
         self._hopeless: set[TracePosition] = set()
 
-    def run(self) -> tuple[dict[str, int], Trace]:
-        """Return the best sizes found, and the model's trace with them."""
-        sizes = self._dimensions.defaults()
+    def run(self, sizes: dict[str, int]) -> tuple[dict[str, int], Trace]:
+        """Return the best values found for `sizes`, and the model's trace with them."""
         trace = self._trace(sizes)
         if trace.misfits and sizes:
             # What fails whatever the sizes is the model's own fault.
             self._hopeless = {step.position for step in self._trace({}).misfits}
-        while sizes and self._spent < _BUDGET:
-            step = next((s for s in trace.misfits if s.position not in self._hopeless), None)
+        misfits = iter(trace.misfits)
+        while sizes and not self._is_spent:
+            step = next((s for s in misfits if s.position not in self._hopeless), None)
             if step is None:
                 break
             fixed = self._fix(sizes, trace, step)
@@ -44,16 +51,21 @@ class SizeSearch:
                 self._hopeless.add(step.position)
             else:
                 sizes, trace = fixed, self._trace(fixed)
+                misfits = iter(trace.misfits)
         return sizes, trace
+
+    @property
+    def _is_spent(self) -> bool:
+        return self.spent >= self._budget
 
     def _trace(self, sizes: SizeByName, until: TracePosition | None = None) -> Trace:
         trace = self._run_trace(sizes, until)
-        self._spent += len(trace.steps) + len(trace.inputs)
+        self.spent += len(trace.steps) + len(trace.inputs)
         return trace
 
     def _suits(self, sizes: SizeByName, step: TraceStep) -> bool:
         """Tell whether the model gets past `step` with these sizes."""
-        if self._spent >= _BUDGET:
+        if self._is_spent:
             return False
         # A node's subgraphs come before it, though their positions sort after its own.
         end = (*step.position, math.inf)
@@ -65,17 +77,26 @@ class SizeSearch:
     def _fix(self, sizes: SizeByName, trace: Trace, step: TraceStep) -> dict[str, int] | None:
         upstream = ancestors(step)
         names = [name for name, traced in trace.inputs.items() if traced in upstream]
-        symbols = list(dict.fromkeys(s for name in names for s in self._dimensions.symbols(name)))
+        behind = dict.fromkeys(s for name in names for s in self._dimensions.symbols(name))
+        symbols = [symbol for symbol in behind if symbol in sizes]
         candidates = list(dict.fromkeys((*_hints(step, sizes), *_COMMON_SIZES)))
         groups = self._groups(symbols)
         alone = [[symbol] for symbol in symbols]
         moves = [list(group) for group in dict.fromkeys(map(tuple, (*groups, *alone, symbols)))]
         return (
-            self._choose_in_turn(sizes, step, groups, candidates, keep=True)
+            self._change_one(sizes, step, self._crowds(symbols), candidates)
+            or self._choose_in_turn(sizes, step, groups, candidates, keep=True)
             or self._change_one(sizes, step, moves, candidates)
             or self._choose_in_turn(sizes, step, alone, candidates, keep=True)
             or self._choose_in_turn(sizes, step, alone, [1, *candidates], keep=False)
         )
+
+    def _crowds(self, symbols: Sequence[str]) -> list[list[str]]:
+        """Group the sizes by their role, if they are too many to try one by one."""
+        crowds: dict[str, list[str]] = {}
+        for symbol in symbols if len(symbols) > MANY_SIZES else ():
+            crowds.setdefault(self._dimensions.roles[symbol], []).append(symbol)
+        return list(crowds.values())
 
     def _groups(self, symbols: Sequence[str]) -> list[list[str]]:
         """Group what usually changes together: the ranks, and the sides of an image."""
@@ -127,6 +148,8 @@ class SizeSearch:
     ) -> dict[str, int] | None:
         for size in candidates:
             for group in moves:
+                if self._is_spent:
+                    return None
                 changed = {**sizes, **dict.fromkeys(group, size)}
                 if changed != sizes and self._allowed(group, size) and self._suits(changed, step):
                     return changed
@@ -142,7 +165,8 @@ def _hints(step: TraceStep, sizes: SizeByName) -> Iterator[int]:
     plain = [number for items in numbers for number in items]
     products = [math.prod(items) for items in numbers]
     # A size may have to make up the difference between two counts, or a multiple of the groups.
-    ratios = [a * size // b for a in products for b in products for size in set(sizes.values())]
+    counts, current = dict.fromkeys(products), set(sizes.values())
+    ratios = [a * size // b for a in counts for b in counts for size in current]
     grouped = [number * step.integer("group", 1) for number in plain]
     roots = [math.isqrt(number) for number in (*plain, *products, *ratios)]
     for size in (*grouped, *plain, *products, *ratios, *roots, *map(sum, numbers)):

@@ -45,9 +45,11 @@ class Tracer(Propagator):
     """Traces one model any number of times."""
 
     @paused_gc()
-    def __init__(self, model: Model, prepare: Callable[[TraceStep], None]) -> None:
+    def __init__(
+        self, model: Model, outline: Outline, prepare: Callable[[TraceStep], None]
+    ) -> None:
         """`prepare` sees each step before it is inferred, and may choose its free operands."""
-        super().__init__(Outline.of(model.proto), model)
+        super().__init__(outline, model)
         self._prepare = prepare
         self._main_nodes = self._outline.main.nodes
         self._open_bodies: list[_OpenBody] = []
@@ -68,16 +70,41 @@ class Tracer(Propagator):
         self._record(main, _OpenBody(ChainMap(dict(inputs))), self._state_for(main))
         return Trace(inputs, self._steps, self._misfits)
 
+    def trace_part(
+        self,
+        nodes: Sequence[Node],
+        inputs: Mapping[str, TracedValue],
+        earlier: Mapping[str, TracedValue],
+    ) -> Trace:
+        """Trace some nodes of the main graph, at a cost that the rest of it does not add to.
+
+        `earlier` has the results of other nodes that they read.
+        """
+        main = self._outline.main
+        constants = self._stated_in(main).constants
+        read = (name for node in nodes for name in node.reads)
+        values = {name: TracedValue(constants[name]) for name in read if name in constants}
+        values |= {**earlier, **inputs, **self._declared_outputs(main, nodes)}
+        self._steps, self._misfits, self._visits = [], [], 0
+        state = self._state_for(main)
+        state.values[main] = {}
+        self._open_bodies.append(_OpenBody(ChainMap(values)))
+        self._visit(main, nodes, state)
+        self._open_bodies.pop()
+        return Trace(inputs, self._steps, self._misfits)
+
+    def _declared_outputs(self, body: Body, nodes: Sequence[Node]) -> dict[str, TracedValue]:
+        declared = self._stated_in(body).declared
+        kinds = {name: declared.get(name, (UNKNOWN,))[0] for node in nodes for name in node.outputs}
+        return {name: TracedValue(kind, kind) for name, kind in kinds.items()}
+
     def _record(self, body: Body, opened: _OpenBody, state: WalkState) -> list[TracedValue]:
         """Walk a body whose inputs are in `opened`, and return its outputs."""
         stated, values = self._stated_in(body), opened.values.maps[0]
         for name, constant in stated.constants.items():
             values.setdefault(name, TracedValue(constant))
         # All outputs come first, because onnxruntime also runs nodes that are out of order.
-        for node in self._nodes_of(body):
-            for name in node.outputs:
-                declared = stated.declared.get(name, (UNKNOWN,))[0]
-                values[name] = TracedValue(declared, declared)
+        values.update(self._declared_outputs(body, self._nodes_of(body)))
         self._open_bodies.append(opened)
         self._walk(body, {}, state)
         self._open_bodies.pop()
