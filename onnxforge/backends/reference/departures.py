@@ -102,8 +102,10 @@ def _slices_of_strings(node: KernelNode, x: Array, indices: Array) -> Any:
 
 @_departs("Slice", "going backwards, it takes the largest integer in `ends` for the beginning")
 def _backwards_to_largest(node: KernelNode, x: Array, *operands: Any) -> Any:
-    _, ends, _, steps = [*operands, None, None, None, None][:4]
-    return steps is not None and (np.isin(ends, (2**31 - 1, 2**63 - 1)) & (steps < 0)).any()
+    if len(operands) < 4 or operands[3] is None:
+        return False
+    _, ends, _, steps = operands
+    return (np.isin(ends, (2**31 - 1, 2**63 - 1)) & (steps < 0)).any()
 
 
 @_departs("NonZero", "it treats a scalar as a vector")
