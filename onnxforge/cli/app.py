@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from onnxforge.cli import console, options
 from onnxforge.cli.bar import progress_bar
 from onnxforge.cli.help_pages import GroupedCommands, GroupedFlags
 from onnxforge.errors import ForgeError, os_cause
+from onnxforge.system.interrupts import termination_as_interrupt
 
 # Each command's module and function. `help_pages.py` gives it a place on the help page.
 _COMMANDS = {
@@ -35,6 +36,9 @@ _COMMANDS = {
     "show": ("show", "show"),
     "diff": ("diff", "diff"),
 }
+
+# A CI job that runs out of time gets SIGTERM, and still wants the results so far.
+_STOP_POLITELY = ("test", "reduce", "fuzz", "fix", "extract")
 
 _CLOSED_PIPE_STATUS = 141  # What a shell reports for a process that SIGPIPE ended.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -83,11 +87,20 @@ def make_app(first_argument: str = "") -> typer.Typer:
 
 def run(arguments: list[str]) -> int:
     """Run one command line, and return its exit status."""
-    app = make_app(*arguments[:1])
+    command = arguments[0] if arguments else ""
+    with termination_as_interrupt() if command in _STOP_POLITELY else nullcontext():
+        return _run(make_app(command), arguments)
+
+
+def _run(app: typer.Typer, arguments: list[str]) -> int:
     try:
         with progress.shown_by(progress_bar):
             app(options.with_optional_values(arguments), prog_name="onnxforge")
     except SystemExit as stop:
+        # Typer turns Ctrl-C into an exit. A command may have noted what is left.
+        if isinstance(cause := getattr(stop.__context__, "__cause__", None), KeyboardInterrupt):
+            with suppress(ForgeError, BrokenPipeError):
+                console.info(" ".join(["Stopped.", *getattr(cause, "__notes__", ())]))
         closed_pipe = isinstance(stop.__context__, BrokenPipeError)
         return _CLOSED_PIPE_STATUS if closed_pipe else int(stop.code or 0)
     except ForgeError as failure:

@@ -129,10 +129,16 @@ def reduce_model(
         # Another run may have written here while this one waited for the lock.
         folder = ResultFolder(folder.path, chosen)
         check.deadline = values.deadline = deadline
-        finished = _search(reducer, folder)
-        found = FailingCase.of(reducer, final=finished)
-        files = folder.write(found)
-        folder.remove_working_files()
+        try:
+            finished = _search(reducer, folder)
+            found = FailingCase.of(reducer, final=finished)
+            files = folder.write(found)
+        except KeyboardInterrupt as stop:
+            if folder.has_case:
+                stop.add_note(f"The smallest failing model so far is in {folder.path}")
+            raise
+        finally:
+            folder.remove_working_files()
     warnings = [*original.warnings, *folder.warnings]
     if not reducer.symptom.is_steady:
         warnings.append("rounding alone can change these outputs, so the runtime may be right")

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from onnxforge.backends.choice import ChosenRuntime
@@ -45,6 +45,9 @@ class ResultFolder:
         self._runtime = runtime
         self.warnings: list[str] = []
         """Of the last `write`."""
+        self.has_case = False
+        """Whether `write` has put one there."""
+        self._shares_weights = True  # The case of a run that was killed may do so.
         existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
         if not existing.is_dir():
             raise ForgeError(f"{existing}: it is a file, but -o must name a folder")
@@ -99,17 +102,22 @@ class ResultFolder:
                 hashes[name] = [*self._hashes.get(name, [])[-1:], digest]
             stale = [name for name in self._hashes if name not in (*hashes, *_WORKING_FILES)]
             self._record(hashes)
+            self._shares_weights |= shared is not None
             commit_together(staged, [self.path / name for name in stale])
+        self.has_case, self._shares_weights = True, shared is not None
         for name in stale:
             del self._hashes[name]
         return [self.path / name for name in contents]
 
     def remove_working_files(self) -> None:
-        """Call this once the case no longer reads `WEIGHTS_FILE`."""
-        for name in self._hashes.keys() & _WORKING_FILES:
+        """Remove what candidates were run from, but not the weights that the case reads."""
+        is_needed = self._shares_weights and (self.path / MODEL_FILE).exists()
+        for name in self._hashes.keys() & ({CANDIDATE_FILE} if is_needed else _WORKING_FILES):
             with file_errors("remove", self.path / name):
                 (self.path / name).unlink(missing_ok=True)
             del self._hashes[name]
+        with suppress(OSError):  # Empty after a failed write, it would pass for a damaged case.
+            (self.path / "test_data_set_0").rmdir()
         self._record({})
 
     def _record(self, hashes: Mapping[str, list[str]]) -> None:

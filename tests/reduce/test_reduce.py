@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -22,6 +23,7 @@ from onnxforge.model.outline import Outline
 from onnxforge.reduce import shared_weights
 from onnxforge.reduce.shrinking import shrink
 from onnxforge.reduce.symptoms import MessageLikeness
+from tests.processes import Child
 from tests.reduce import runtimes
 
 HEAD = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>\n'
@@ -300,3 +302,17 @@ def test_repro_of_wrong_values_ends_when_the_fault_does(tmp_path):
     assert onnxforge.test([out], runtime).runtimes[0].cases[0].status == "wrong"
     file.write_text(file.read_text().replace('"Sin"', '"Tanh"'))
     assert run_repro(out).returncode == 0
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])
+def test_a_signal_ends_the_command_and_says_where_the_best_is(tmp_path, number, status):
+    onnx.save(chain("Relu", "Neg"), model := tmp_path / "m.onnx")
+    out, waiting = tmp_path / "out", tmp_path / "waiting"
+    script = f"if [ -e {out}/model.onnx ]; then touch {waiting}; sleep 60; fi; exit 3"
+    child = Child("reduce", model, "--fails", f"sh -c '{script}' {{model}}", "-o", out)
+    while not waiting.exists() and child.process.is_alive():
+        time.sleep(0.01)
+    os.kill(child.process.pid, number)
+    assert child.wait() == status
+    assert child.output == f"Stopped. The smallest failing model so far is in {out}\n"
+    assert names_in(onnx.load(out / "model.onnx")) == ["n0", "n1"]
