@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onnxforge.backends.protocol import RunResult
 from onnxforge.backends.runner import Runner
 from onnxforge.model import Model
+from onnxforge.model.outline import Outline
 from onnxforge.model.walk import scopes
 from onnxforge.testdata.inputs import InputSet, InputSpec, NoInputsError, input_attempts
 from onnxforge.testdata.runtime_values import DataSet
@@ -40,6 +41,8 @@ def try_model(
 
     A model that was read from a file is tried as that file; pass `from_file=False` after editing.
     """
+    if excess := excess_of_calls(model):
+        return Trial("no-inputs", f"it was not run: {excess}")
     names = [info.name for info in model.proto.graph.output]
     data_sets = []
     with runner.loaded(model, from_file=from_file) as loading:
@@ -59,6 +62,11 @@ def try_model(
     if not loading.ok:
         return _failed(model, loading, runner.describe(loading))
     return Trial("ok", data_sets=tuple(data_sets))
+
+
+def excess_of_calls(model: Model) -> str | None:
+    """Say why a runtime would take too long even to load this model, if its calls show that."""
+    return Outline.of(model.proto).excess_of_calls if model.proto.functions else None
 
 
 def replay(model: Model, runner: Runner, data_sets: Sequence[DataSet]) -> Trial:

@@ -34,6 +34,8 @@ MAX_DEPTH = 100
 MAX_FOLLOWED_RANK = 1024
 """A few nodes can double a rank at each step. Past this, the shape counts as unknown."""
 _SPARE_VISITS = 300_000
+# Where the calls are past their limit, more work would hardly reach their end either.
+_SPARE_VISITS_PAST_LIMIT = 2_000
 _VISITS_PER_NODE = 10
 
 FactsByName = dict[str, ValueFacts]
@@ -109,7 +111,8 @@ class Propagator:
         self._constants: dict[Hashable, Inference] = {}
         self._own_problems: dict[Body, set[Hashable]] = {}
         size = sum(len(body.nodes) for body in outline.bodies)
-        self._max_visits = _SPARE_VISITS + _VISITS_PER_NODE * size
+        spare = _SPARE_VISITS_PAST_LIMIT if outline.excess_of_calls else _SPARE_VISITS
+        self._max_visits = spare + _VISITS_PER_NODE * size
         self._visits = 0
         self.cut_short = False
         """Whether a limit kept some call or branch from being followed."""

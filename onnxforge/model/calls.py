@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from onnxforge.model.components import components
+from onnxforge.system.limits import CALLED_NODES_VARIABLE, max_called_nodes
 
 if TYPE_CHECKING:
     from onnxforge.model.outline import Body, Node, Outline
@@ -52,6 +53,16 @@ class CallGraph:
                 added[caller] = sum(self._sizes[callee] + added[callee] for callee in callees)
                 depth[caller] = max((depth[callee] + 1 for callee in callees), default=0)
         return sum(added[root] for root in roots), max(depth[root] for root in roots)
+
+    def excess(self, *roots: Body) -> str | None:
+        """Say why the calls in `roots` are too many to unfold or to run, if they are."""
+        limit = max_called_nodes(sum(self._sizes.values()))
+        if self.inlined(*roots)[0] <= limit:
+            return None
+        return (
+            f"its function calls unfold to more than the limit of {limit:,} nodes, "
+            f"which {CALLED_NODES_VARIABLE} raises"
+        )
 
 
 @dataclass(frozen=True)

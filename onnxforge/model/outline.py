@@ -379,6 +379,11 @@ class Outline:
         for body in self.bodies:
             vars(body).clear()
 
+    @cached_property
+    def excess_of_calls(self) -> str | None:
+        """Why the main graph's calls are too many to run, if they are."""
+        return self.call_graph.excess(self.main) if self.functions else None
+
     def callee(self, node: Node) -> Body | None:
         """Return the local function that `node` calls, if it calls one."""
         if not self.functions:

@@ -43,7 +43,10 @@ class Original:
             case = self._case = read_case(folder)
             source, stored = folder / case.model, [folder / name for name in case.data]
         self.model = load_model(source, external_data_dir)
-        self.node_count = sum(1 for _ in Outline.of(self.model.proto).nodes())
+        outline = Outline.of(self.model.proto)
+        if outline.excess_of_calls:
+            raise ForgeError(f"{self.model.label}: {outline.excess_of_calls}")
+        self.node_count = sum(1 for _ in outline.nodes())
         self.warnings: list[str] = []
         self._no_inputs: ForgeError | None = None
         self._tried: Candidate | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from onnxforge.model import Model, walk
+from onnxforge.model.calls import CallGraph
 from onnxforge.model.descriptions import operator_name, quote
 from onnxforge.model.external import external_entries, is_external
 from onnxforge.model.markers import is_stripped
@@ -18,7 +19,6 @@ from onnxforge.tensors.type_text import describe_type
 from onnxforge.weights import sparse_weights
 from onnxforge.wording import as_text, count_of, describe_size, first_few
 
-_MAX_CALLED_NODES = 200_000
 _NAMES_SHOWN = 5
 _LARGEST_SIZE = 2**63
 
@@ -94,11 +94,13 @@ class Summary:
                 yield title, first_few(names, _NAMES_SHOWN)
 
 
-def _called_nodes(proto: ModelProto) -> int:
+def _has_too_many_calls(proto: ModelProto) -> bool:
     if not proto.functions:
-        return 0
+        return False
     outline = Outline.of(proto)
-    return outline.call_graph.inlined(outline.main, *outline.functions.values())[0]
+    return bool(
+        CallGraph(outline, outline.all_bodies).excess(outline.main, *outline.functions.values())
+    )
 
 
 def _weight_row(total: WeightTotal) -> tuple[str, str]:
@@ -120,7 +122,7 @@ def summarize(model: Model) -> Summary:
     operators = Counter(operator_name(node) for scope in scopes for node in scope.body.node)
     values = [site for site in sites if not site.is_indices]
     external = (external_entries(site.tensor) for site in sites if is_external(site.tensor))
-    searched = _called_nodes(proto) <= _MAX_CALLED_NODES
+    searched = not _has_too_many_calls(proto)
     patterns = sparse_weights(model) if searched else ()
     return Summary(
         ir_version=proto.ir_version,

@@ -1,6 +1,9 @@
 """The sizes past which a model is refused. docs/formats.md states them for users."""
 
+import os
 from typing import NamedTuple
+
+from onnxforge.errors import ForgeError
 
 MAX_PROTOBUF_BYTES = 2**31 - 1
 """protobuf's own limit on one message, and so on a model file."""
@@ -22,6 +25,21 @@ MAX_WRITTEN_BYTES = 64 * 2**30
 
 MAX_LAYERS = 1000
 """The default of `--max-layers`, for each numbered list of layers, blocks or experts."""
+
+MAX_CALLED_NODES = 200_000
+"""What function calls may unfold to, beyond ten times the model's own nodes. Calls that double
+at each level make billions of nodes from a small file."""
+CALLED_NODES_VARIABLE = "ONNXFORGE_MAX_CALLED_NODES"
+"""Takes the place of `MAX_CALLED_NODES`. It is no flag, since nearly every command needs it."""
+
+
+def max_called_nodes(own_nodes: int) -> int:
+    """Return how many nodes the calls of a model with `own_nodes` may unfold to."""
+    text = os.environ.get(CALLED_NODES_VARIABLE) or str(MAX_CALLED_NODES)
+    try:
+        return int(text) + 10 * own_nodes
+    except ValueError:
+        raise ForgeError(f"{CALLED_NODES_VARIABLE} must be a whole number, not {text!r}") from None
 
 
 class BuildLimits(NamedTuple):

@@ -110,6 +110,8 @@ class _InputMaker:
         self._dimensions = Dimensions(declared, spec.usual_sizes)
         self._pin(spec)
         self._outline = Outline.of(model.proto)
+        if excess := self._outline.excess_of_calls:
+            raise NoInputsError(excess)
         self._tracer = Tracer(model, self._outline, choose_operands)
         for name in self._names:
             if name not in self._given:

@@ -22,9 +22,6 @@ from onnxforge.operators.registry import PLAIN, OperandTraits, Traits
 from onnxforge.operators.roles import NO_ROLE, Role
 from onnxforge.weights.stored_values import StoredValues
 
-MAX_CALLED_NODES = 2_000_000
-"""The nodes in all copies of function bodies. Nested calls can multiply a small file at will."""
-
 _UNBOUND = Binding({})
 
 # What the links across the border of a body are called in reports, and what they do.
@@ -98,11 +95,8 @@ class Dataflow:
         self._called = {callee for root in calls.calls for callee in calls.callees(root)}
         self._called -= calls.recursive
         uncalled = [body for body in outline.functions.values() if body not in self._called]
-        if calls.inlined(outline.main, *uncalled)[0] > MAX_CALLED_NODES:
-            raise ForgeError(
-                f"{label}: its function calls unfold to more than {MAX_CALLED_NODES:,} nodes, "
-                "which is the limit for following weights"
-            )
+        if excess := calls.excess(outline.main, *uncalled):
+            raise ForgeError(f"{label}: {excess}")
 
         main = _Unfolding(outline.main)
         self._pending = [main]

@@ -44,6 +44,8 @@ class Evaluator:
         self._outline = Outline.of(model.proto)
         if self._outline.functions and self._outline.call_graph.recursive:
             raise BackendError("a function calls itself")
+        if excess := self._outline.excess_of_calls:
+            raise BackendError(excess, "unsupported")
         self._functions: dict[Hashable, Subgraph] = {}
         self._main = self._compile(self._outline.main, None)
 

@@ -52,7 +52,6 @@ _SEEN_BY_INFERENCE = frozenset(
         branches.branch_mismatch,
     )
 )
-_MAX_INLINED_NODES = 1_000_000
 # Inference reads the values of shapes, axes and scales, and fails on those that are not inline.
 _OPERAND_ELEMENTS: dict[int, int] = {TensorProto.INT32: 1 << 16, TensorProto.INT64: 1 << 16}
 _OTHER_OPERAND_ELEMENTS = 64
@@ -74,7 +73,8 @@ _CHECKER_ERRORS = (
     "coverage",
     "Part of a check was left out, because it would take too long or cannot judge this model.",
     why="Calls are followed 100 deep, and following calls and trying branches together visit at "
-    "most 300,000 nodes beyond ten times the model's own. Every node is still checked once. "
+    "most 300,000 nodes beyond ten times the model's own, or 2,000 if the calls are past the "
+    "limit on unfolding. Every node is still checked once. "
     "onnx's inference also refuses a few sound nodes, such as an Attention with symbolic lengths.",
     fix="Nothing need be wrong. Inline the functions to have all their calls checked.",
     phase=Phase.CATCH_ALL,
@@ -115,9 +115,9 @@ def _ask_checker(context: CheckContext, broken: set[str]) -> Iterator[Issue]:
     """Report the first objection of onnx's checker to a model that breaks the rules `broken`."""
     outline = context.outline
     proto, has_operands = _checkable_copy(context.model, outline)
-    added_nodes, depth = outline.call_graph.inlined(outline.main)
+    _, depth = outline.call_graph.inlined(outline.main)
     obstacle = None
-    if added_nodes > _MAX_INLINED_NODES or depth > MAX_DEPTH:
+    if outline.excess_of_calls or depth > MAX_DEPTH:
         obstacle = "the calls are too many or too deep"
     elif context.propagator and context.propagator.lost_a_rank:
         obstacle = f"a value has more than {MAX_FOLLOWED_RANK:,} axes"
