@@ -225,6 +225,15 @@ def check_layers(count: int, limits: BuildLimits) -> None:
         )
 
 
+def check_tokens(count: int, limits: BuildLimits) -> None:
+    """Refuse a tokenizer with more tokens than the build allows."""
+    if count > limits.tokens:
+        raise UnsupportedError(
+            f"vocab_size is {count:,}, and the limit is {limits.tokens:,}. "
+            "--max-size raises the limit in proportion"
+        )
+
+
 def fan_in_range(fan_in: int) -> tuple[float, float]:
     """The range in which uniform weights keep the variance of their input."""
     bound = math.sqrt(3 / fan_in)

@@ -60,8 +60,8 @@ class Tokenizer:
             **{f"{role}_token": token for role, token in tokens.items()},
         }
         if self.controls:
-            free = (number for number in range(config.size("vocab_size")) if number not in by_id)
-            by_id.update(zip(reversed(list(free)), reversed(self.controls), strict=False))
+            free = (n for n in reversed(range(config.size("vocab_size"))) if n not in by_id)
+            by_id.update(zip(free, reversed(self.controls), strict=False))
             settings["additional_special_tokens"] = list(self.controls)
         if config.knows("max_position_embeddings"):
             # Some models keep two positions for padding.

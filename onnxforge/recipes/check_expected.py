@@ -45,7 +45,7 @@ def make_checked(job: Job, settings: Settings) -> tuple[Product, Reports]:
 def blamed_on(recipe: Recipe) -> Iterator[None]:
     """Turn whatever a recipe's code raises into a `BuildError` that shows its line."""
     try:
-        with abrupt_exit_raises():
+        with abrupt_exit_raises(recipe.name):
             yield
     except (BuildError, OutputError, UnsupportedError):
         raise

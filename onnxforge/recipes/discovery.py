@@ -69,7 +69,7 @@ def load_recipe_file(path: Path) -> ModuleType:
 @contextmanager
 def _blamed_on_file(file: str) -> Iterator[None]:
     try:
-        with abrupt_exit_raises():
+        with abrupt_exit_raises(file):
             yield
     except (Exception, SystemExit) as error:
         raise BuildError(describe_exception(error, file)) from error

@@ -26,6 +26,9 @@ MAX_WRITTEN_BYTES = 64 * 2**30
 MAX_LAYERS = 1000
 """The default of `--max-layers`, for each numbered list of layers, blocks or experts."""
 
+MAX_TOKENS = 2_000_000
+"""In a made-up tokenizer, which is held in memory. The largest published ones have half that."""
+
 MAX_CALLED_NODES = 200_000
 """What function calls may unfold to, beyond ten times the model's own nodes. Calls that double
 at each level make billions of nodes from a small file."""
@@ -48,3 +51,8 @@ class BuildLimits(NamedTuple):
     seeded_bytes: int = MAX_WRITTEN_BYTES
     """In one model file. Weights that come from a checkpoint exist already, and do not count."""
     layers: int = MAX_LAYERS
+
+    @property
+    def tokens(self) -> int:
+        """`MAX_TOKENS`, raised in proportion with the limit on weights."""
+        return max(MAX_TOKENS, MAX_TOKENS * self.seeded_bytes // MAX_WRITTEN_BYTES)

@@ -7,7 +7,11 @@ import pytest
 
 @pytest.mark.parametrize(
     ("setting", "flag"),
-    [("layers=1000000000", "--max-layers"), ("hidden_size=1000000", "--max-size")],
+    [
+        ("layers=1000000000", "--max-layers"),
+        ("hidden_size=1000000", "--max-size"),
+        ("vocab_size=100000000", "--max-size"),
+    ],
 )
 def test_a_vast_model_is_refused_with_the_flag_that_allows_it(forge, tmp_path, setting, flag):
     refused = forge("build", "arch/llama", "--set", setting, "-o", tmp_path)

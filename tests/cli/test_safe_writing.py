@@ -1,6 +1,7 @@
 """Writing one model loses no other, leaks none, and survives a power cut."""
 
 import os
+import platform
 import shutil
 import stat
 import subprocess
@@ -156,6 +157,17 @@ def test_a_recipe_cannot_end_the_build_with_success(place):
         [*FORGE, "build", "models.py", "-o", "o"], capture_output=True, text=True
     )
     assert (build.returncode, "os._exit(0)" in build.stderr) == (1, True)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's exit is caught")
+@pytest.mark.parametrize("lead", ["", "@recipe(opset=13)\ndef m(g: Graph):\n    "])
+def test_nor_can_its_compiled_code(lead):
+    imports = "import ctypes\nfrom onnxforge import Graph, recipe"
+    Path("models.py").write_text(f"{imports}\n{lead}ctypes.CDLL(None).exit(0)\n")
+    build = subprocess.run(
+        [*FORGE, "build", "models.py", "-o", "o"], capture_output=True, text=True
+    )
+    assert (build.returncode, "compiled code ended the process" in build.stderr) == (1, True)
 
 
 def test_validate_enters_a_linked_folder_once(forge):

@@ -11,7 +11,7 @@ import numpy as np
 from onnxforge.architectures.architecture import Architecture
 from onnxforge.architectures.checkpoint import Checkpoint, open_checkpoint
 from onnxforge.architectures.forms.form import DTYPES, QUANTIZATIONS, STYLES, Form, parse_dims
-from onnxforge.architectures.net import ModelBuild, check_layers
+from onnxforge.architectures.net import ModelBuild, check_layers, check_tokens
 from onnxforge.architectures.registry import all_architectures
 from onnxforge.architectures.weight_names import MissingWeightError, Weights
 from onnxforge.catalog.arch.checkpoint_warnings import WITH_PAST, task_warning, warn_of_weights
@@ -94,6 +94,8 @@ def _write_folder(
         _check_unset(shape, Path(checkpoint))
     elif isinstance(layers := shape.get("layers"), int):
         check_layers(layers, limits_of(ctx))
+    if isinstance(tokens := shape.get("vocab_size"), int):
+        check_tokens(tokens, limits_of(ctx))
     if architecture.components:
         origin = _tiny_settings(architecture, shape) if checkpoint is None else Path(checkpoint)
         write_pipeline(architecture, ctx, task, dtype, form, origin)
@@ -128,7 +130,10 @@ def _write_folder(
         ctx.warn(other_task)
     if stored:
         warn_of_weights(ctx, stored, job.weights)
-    write_files(ctx, with_published_files(ctx, files, stored) if stored else files)
+        files = dict(with_published_files(ctx, files, stored))
+    if callable(files.get("tokenizer.json")):  # It is yet to be made up.
+        check_tokens(config.size("vocab_size"), limits_of(ctx))
+    write_files(ctx, files)
 
 
 def _tiny_settings(architecture: Architecture, shape: Mapping[str, Any]) -> Mapping[str, Any]:
