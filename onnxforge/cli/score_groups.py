@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from onnxforge.backends.messages import lasting_words
 from onnxforge.suite.results import STATUSES, CaseScore, RuntimeScore
 from onnxforge.wording import count_of, first_few
 
 SEVERAL_OPERATORS = "(several operators)"
 
-# What differs between messages of one cause: names in quotes or brackets, and numbers.
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\[[^\[\]]*\]|\([^()]*\)|[-+]?\d[\d.,]*(e[-+]?\d+)?""")
+# The names in a user's model need not hold a digit, but come in quotes or brackets.
+_ENCLOSED = re.compile(r"""'[^']*'|"[^"]*"|\[[^\[\]]*\]|\([^()]*\)""")
 _CAUSE_LENGTH = 120
 
 
@@ -60,8 +61,8 @@ def _cause(case: CaseScore) -> str:
     operator = operator_of(case)
     if case.status in ("wrong", "crash", "timeout"):
         return operator  # These messages tell the symptom, and not the cause.
-    message = case.message.partition("\n")[0]
-    return _PARTICULARS.sub("", message).replace(operator, "")[:_CAUSE_LENGTH]
+    message = _ENCLOSED.sub(" ", case.message.partition("\n")[0])
+    return " ".join(lasting_words(message, [operator]))[:_CAUSE_LENGTH]
 
 
 def title_of(runtime: RuntimeScore) -> str:

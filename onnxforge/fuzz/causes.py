@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
+from onnxforge.backends.messages import lasting_words
 from onnxforge.backends.verdict import Verdict
 from onnxforge.fuzz.drawing import CONTROL_FLOW
 from onnxforge.fuzz.every_operator import operator_names
@@ -14,8 +15,6 @@ EVERY_MODEL = "it fails on every model"
 
 # Shorter messages, such as "exit status 1", are the same for unrelated faults.
 _TELLING_WORDS = 6
-# Every name in a drawn model has a digit.
-_PARTICULARS = re.compile(r"\S*[\d/\\]\S*")
 # Runtimes compute the shapes of each such family in one place.
 _FAMILY = re.compile(r"^Reduce|^ArgM|^Global|Pool$")
 # These only carry a fault to where it shows.
@@ -44,8 +43,7 @@ class FaultCause:
             symptom = verdict.comparison.kind or symptom
         elif verdict.status == "error":
             symptom = verdict.stage or symptom
-            words = re.findall(r"\w+", _PARTICULARS.sub(" ", verdict.message))
-            words = [word for word in words if word not in operator_names()]
+            words = lasting_words(verdict.message, operator_names())  # Drawn names have digits.
         telling = " ".join(words) if len(words) >= _TELLING_WORDS else ""
         return cls(symptom, frozenset(operators), passes, telling)
 

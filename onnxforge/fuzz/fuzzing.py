@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from onnxforge import progress
 from onnxforge.backends.choice import choose_runtime
+from onnxforge.backends.deadline import Deadline, check_max_time
 from onnxforge.errors import ForgeError
 from onnxforge.fuzz.causes import FaultCause
 from onnxforge.fuzz.corpus import CorpusFolder, corpus_case
@@ -74,8 +75,7 @@ def fuzz_models(
     """
     if count is not None and count < 1:
         raise ForgeError(f"--count must be at least 1, not {count}")
-    if max_time is not None and not max_time > 0:
-        raise ForgeError(f"--max-time must be more than 0 seconds, not {max_time:g}")
+    check_max_time(max_time)
     check_tolerances(rtol, atol)
     settings = chosen_settings(nodes, operators, opset, dtypes)
     has_runtime = runtime is not None or command is not None
@@ -99,13 +99,13 @@ class _Budget:
         self._count = count
         self._seconds = seconds
         self._start = time.monotonic()
-        self.deadline = self._start + seconds
+        self.deadline = Deadline(seconds)
 
     def numbers(self, *, reserve: bool = False) -> Iterator[int]:
         """Yield the number of each model. The first starts however short the time is."""
         reserved = min(_RESERVED_SHARE * self._seconds, _MOST_RESERVED_SECONDS) if reserve else 0
         for number in itertools.islice(itertools.count(), self._count):
-            if number and time.monotonic() >= self.deadline - reserved:
+            if number and self.deadline.left <= reserved:
                 return
             yield number
 

@@ -5,13 +5,14 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from onnx import NodeProto
 
 from onnxforge.backends.choice import ChosenRuntime
+from onnxforge.backends.deadline import Deadline, OutOfTimeError
 from onnxforge.backends.onnxruntime import OnnxRuntimeUnderTest
 from onnxforge.backends.runner import Runner
 from onnxforge.backends.verdict import CaseStatus, Verdict, judge
@@ -32,7 +33,6 @@ from onnxforge.model import Model
 from onnxforge.model.descriptions import operator_names
 from onnxforge.model.index import Case
 from onnxforge.model.walk import with_inner_nodes
-from onnxforge.reduce.checks import OutOfTimeError
 from onnxforge.reduce.shrinking import FailingCase, shrink
 from onnxforge.testdata.case_folders import MODEL_FILE
 from onnxforge.testdata.runtime_values import DataSet
@@ -70,8 +70,7 @@ class TrialPlan:
     runtime: ChosenRuntime
     settings: GeneratorSettings
     seed: int
-    deadline: float = math.inf
-    """In the time of `time.monotonic`."""
+    deadline: Deadline = field(default_factory=Deadline)
     rtol: float | None = None
     atol: float | None = None
 
@@ -176,7 +175,7 @@ class Trials:
                 return TrialOutcome("skipped", "" if verdict.status == "wrong" else doubt)
             found = smaller
             cause = replace(cause, operators=_operators(found.model))
-            self._seconds_left()
+            self._plan.deadline.check()
             cause = self._cause(found)
         except OutOfTimeError:
             return TrialOutcome(found.verdict.status, cause=cause, reduced=found, is_cut_short=True)
@@ -221,7 +220,8 @@ class Trials:
             return self._judge(model, data_set, tolerance.rtol, tolerance.atol).fails()
 
         plan = self._plan
-        seconds = min(self._seconds_left(), _REDUCTION_SECONDS)
+        plan.deadline.check()
+        seconds = min(plan.deadline.left, _REDUCTION_SECONDS)
         return shrink(
             found.model,
             found.data_set.inputs,
@@ -244,27 +244,17 @@ class Trials:
     def _judge(self, model: Model, data_set: DataSet, rtol: float, atol: float) -> Verdict:
         """Run a model, and raise `OutOfTimeError` at the deadline."""
         plan, runner = self._plan, self._runner
-        left = self._seconds_left()
         rtol = rtol if plan.rtol is None else plan.rtol
         atol = atol if plan.atol is None else plan.atol
         with file_errors("write", self._file):  # A path saves the runner two requests.
             self._file.write_bytes(model.serialized().read())
-        runner.time_limit = min(self._time_limit, left)
+        runner.time_limit = self._time_limit
         start = time.monotonic()
-        try:
-            verdict = judge(runner, self._file, [data_set], rtol=rtol, atol=atol)
-        finally:
-            runner.time_limit = self._time_limit
-        if verdict.status == "timeout" and left < self._time_limit:
-            raise OutOfTimeError
+        run = partial(judge, runner, self._file, [data_set], rtol=rtol, atol=atol)
+        verdict = plan.deadline.verdict_in_time(runner, run)
         if verdict.status == "pass":
             self._pass_seconds.append(time.monotonic() - start)
         return verdict
-
-    def _seconds_left(self) -> float:
-        if (left := self._plan.deadline - time.monotonic()) <= 0:
-            raise OutOfTimeError
-        return left
 
 
 def _operators(model: Model) -> frozenset[str]:

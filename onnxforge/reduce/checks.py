@@ -1,10 +1,10 @@
 """Runs one candidate, and says whether it fails as the original did."""
 
 import re
-import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from onnxforge.backends.deadline import Deadline
 from onnxforge.backends.randomness import is_random
 from onnxforge.backends.runner import Runner
 from onnxforge.backends.tolerance import assumed_tolerance
@@ -15,10 +15,6 @@ from onnxforge.reduce.failing_command import FailingCommand
 from onnxforge.reduce.real_values import tolerance_of
 from onnxforge.reduce.symptoms import MessageLikeness, WrongOutput, same_ending, wrong_outputs
 from onnxforge.testdata.runtime_values import DataSet
-
-
-class OutOfTimeError(Exception):
-    """`--max-time` has passed."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +37,11 @@ class FailureCheck:
     match: re.Pattern[str] | None = None
     strict: bool = False
     """Whether "unsupported" is a failure."""
-    deadline: float = float("inf")
-    """In the time of `time.monotonic`."""
+    deadline: Deadline = field(default_factory=Deadline)
     count: int = 0
     """How often the runtime has been run."""
     last: Verdict = field(default_factory=lambda: Verdict("skipped"))
     _likeness: MessageLikeness | None = None
-
-    def keep_to_deadline(self) -> None:
-        """Raise `OutOfTimeError` if the time is up."""
-        if time.monotonic() >= self.deadline:
-            raise OutOfTimeError
 
     def failure(
         self, candidate: Candidate, source: Model | Path, like: Symptom | None = None
@@ -83,19 +73,14 @@ class FailureCheck:
         self, source: Model | Path, data_set: DataSet, rtol: float, atol: float, random: bool
     ) -> Verdict:
         """Run the runtime once, and end it at the deadline."""
-        self.keep_to_deadline()
-        self.count += 1
-        limit = self.runner.time_limit
-        self.runner.time_limit = min(limit, max(self.deadline - time.monotonic(), 0.01))
-        try:
-            verdict = judge(
+
+        def run() -> Verdict:
+            self.count += 1
+            return judge(
                 self.runner, source, [data_set], rtol=rtol, atol=atol, random=random, keep=True
             )
-            if verdict.status == "timeout" and self.runner.time_limit < limit:
-                raise OutOfTimeError
-            return verdict
-        finally:
-            self.runner.time_limit = limit
+
+        return self.deadline.verdict_in_time(self.runner, run)
 
     def tolerances(self, candidate: Candidate) -> tuple[float, float]:
         """Return the rtol and atol of a candidate: the user's, or else measured ones."""

@@ -1,10 +1,10 @@
 """The model that the user brings: its data, and whether it fails at all."""
 
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from onnxforge.backends.deadline import Deadline
 from onnxforge.backends.randomness import is_random
 from onnxforge.errors import ForgeError, labelled
 from onnxforge.input_files import InputSource, read_inputs
@@ -74,7 +74,9 @@ class Original:
             return self.model
         return path if path.suffix and path.is_file() else self.model
 
-    def confirm(self, check: FailureCheck, values: ValueSource, deadline: float) -> Reducer | None:
+    def confirm(
+        self, check: FailureCheck, values: ValueSource, deadline: Deadline
+    ) -> Reducer | None:
         """Run the model a few times, and return a reducer for the first data set that fails."""
         candidates: list[Candidate] = []
         for attempt in range(_CONFIRMATIONS):
@@ -90,7 +92,7 @@ class Original:
                     return reducer
                 if check.last.stage == "read":
                     raise ForgeError(f"{self.model.label}: {check.last.message}")
-            if time.monotonic() > deadline:
+            if deadline.has_passed:
                 break
         return None
 
@@ -118,11 +120,11 @@ class Original:
         if self._no_inputs and needs_inputs and symptom.verdict.stage == "run":
             raise ForgeError(f"{self._no_inputs}; give --inputs")
 
-    def _repeat(self, reducer: Reducer, passes: int, deadline: float) -> None:
+    def _repeat(self, reducer: Reducer, passes: int, deadline: Deadline) -> None:
         runs, failures = passes + 1, 1
         # Each repeat of a timeout takes the whole limit.
         most = 2 if reducer.symptom.verdict.status == "timeout" else _CONFIRMATIONS
-        while runs < most and time.monotonic() < deadline:
+        while runs < most and not deadline.has_passed:
             runs += 1
             failures += bool(reducer.check.failure(reducer.best, self._source, reducer.goal))
         if failures < runs:

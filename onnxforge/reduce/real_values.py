@@ -7,6 +7,7 @@ from typing import Any
 
 from onnx import NodeProto
 
+from onnxforge.backends.deadline import Deadline
 from onnxforge.backends.divergence import all_values
 from onnxforge.backends.onnxruntime import OnnxRuntimeBackend
 from onnxforge.backends.protocol import BackendError
@@ -40,7 +41,7 @@ class ValueSource:
     def __init__(self, cleanup: ExitStack, time_limit: float) -> None:
         self._cleanup = cleanup
         self._seconds = max(time_limit, _LEAST_SECONDS)
-        self.deadline = float("inf")
+        self.deadline = Deadline()
         self._slowest: float | None = None
         self._runner: Runner | None = None
         self.refusal = ""
@@ -71,10 +72,10 @@ class ValueSource:
         nodes = {id(node.proto): node for node in candidate.outline.nodes()}
         # A model may loop for ever, and this process cannot be ended from outside.
         seconds = self._seconds if self._slowest is None else 1 + _PATIENCE * self._slowest
-        end = min(time.monotonic() + seconds, self.deadline)
+        end = Deadline(min(seconds, self.deadline.left))
 
         def hook(_: object, proto: NodeProto, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-            if time.monotonic() > end:
+            if end.has_passed:
                 raise BackendError("it takes too long", "timeout")
             node = nodes.get(id(proto))
             return watcher(node, inputs, outputs) if node else None
@@ -92,7 +93,7 @@ class ValueSource:
             return None
         if self._runner is None:
             self._runner = self._cleanup.enter_context(Runner(backend))
-        self._runner.time_limit = max(min(self._seconds, self.deadline - time.monotonic()), 0.1)
+        self._runner.time_limit = max(min(self._seconds, self.deadline.left), 0.1)
         return all_values(candidate.model, self._runner, candidate.inputs)
 
 

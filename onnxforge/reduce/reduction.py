@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -15,11 +14,12 @@ from onnx import ModelProto
 
 from onnxforge import progress
 from onnxforge.backends.choice import ChosenRuntime, choose_runtime
+from onnxforge.backends.deadline import Deadline, OutOfTimeError, check_max_time
 from onnxforge.backends.runner import DEFAULT_TIME_LIMIT, check_time_limit
 from onnxforge.errors import ForgeError
 from onnxforge.input_files import InputSource
 from onnxforge.model import ExternalDataError, Model, ModelSource
-from onnxforge.reduce.checks import FailureCheck, OutOfTimeError
+from onnxforge.reduce.checks import FailureCheck
 from onnxforge.reduce.failing_command import FailingCommand
 from onnxforge.reduce.original import Original
 from onnxforge.reduce.passes import run_passes
@@ -99,9 +99,8 @@ def reduce_model(
 
     The failure is that of `runtime`, of the program `command` (as `--exec`), or of `fails`.
     """
-    if max_time is not None and not max_time > 0:
-        raise ForgeError(f"--max-time must be more than 0 seconds, not {max_time:g}")
-    deadline = time.monotonic() + (max_time or float("inf"))
+    check_max_time(max_time)
+    deadline = Deadline(max_time)
     check_tolerances(rtol, atol)
     pattern = _compiled(match)
     if fails is None:

@@ -72,7 +72,7 @@ class Reducer:
 
     def is_sound(self, candidate: Candidate) -> bool:
         """Fill in what the candidate lacks, and tell whether it is worth a check."""
-        self.check.keep_to_deadline()
+        self.check.deadline.check()
         if candidate.is_sound is None:
             candidate.is_sound = self._complete(candidate)
         return candidate.is_sound

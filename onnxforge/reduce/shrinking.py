@@ -1,11 +1,11 @@
 """Shrinks a model that is in memory, in a runner that is open. Nothing is written."""
 
 import math
-import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
+from onnxforge.backends.deadline import Deadline, OutOfTimeError
 from onnxforge.backends.randomness import is_random
 from onnxforge.backends.runner import Runner
 from onnxforge.backends.tolerance import assumed_tolerance, case_tolerance
@@ -13,7 +13,7 @@ from onnxforge.backends.verdict import Verdict
 from onnxforge.model import Model
 from onnxforge.model.index import Case
 from onnxforge.reduce.candidate import Candidate
-from onnxforge.reduce.checks import FailureCheck, OutOfTimeError
+from onnxforge.reduce.checks import FailureCheck
 from onnxforge.reduce.passes import run_passes
 from onnxforge.reduce.real_values import ValueSource, tolerance_of
 from onnxforge.reduce.search import Reducer
@@ -66,7 +66,7 @@ def shrink(
     The original is run once, whatever `max_time` is. With `strict`, "unsupported" is a failure.
     `admits` may turn down a smaller case that fails.
     """
-    deadline = time.monotonic() + max_time
+    deadline = Deadline(max_time)
     with ExitStack() as cleanup:
         original = Candidate(model, dict(inputs))
         values = ValueSource(cleanup, runner.time_limit)
