@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,6 +22,18 @@ _SPACE = "\u0120"  # how a byte-level vocabulary spells it
 BYTE_CHARACTERS = "".join(
     map(chr, [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100 + 68)])
 )
+
+
+@dataclass(frozen=True)
+class TokenizerFile:
+    """A `tokenizer.json` that is made only if it is kept, since its cost follows its tokens."""
+
+    tokens: int
+    make: Callable[[], str]
+
+    def __call__(self) -> str:
+        """The text of the file."""
+        return self.make()
 
 
 @dataclass(frozen=True)
@@ -66,7 +78,8 @@ class Tokenizer:
         if config.knows("max_position_embeddings"):
             # Some models keep two positions for padding.
             settings["model_max_length"] = config.size("max_position_embeddings") - 2
-        document = partial(self._document, config.size("vocab_size"), by_id, ids, tokens)
+        size = config.size("vocab_size")
+        document = TokenizerFile(size, partial(self._document, size, by_id, ids, tokens))
         return {"tokenizer.json": document, "tokenizer_config.json": settings}
 
     def _document(

@@ -34,3 +34,12 @@ def test_a_checkpoint_of_countless_layers_is_refused(forge, tmp_path, name):
         "build", f"arch/{name}", "--set", f"checkpoint={tmp_path}", "-o", tmp_path / "o"
     )
     assert (refused.status, "--max-layers raises" in refused.stderr) == (2, True)
+
+
+def test_a_vocabulary_in_nested_settings_is_counted(forge, tmp_path):
+    assert forge("build", "arch/clip", "-o", tmp_path).status == 0
+    config = json.loads((tmp_path / "arch/clip/config.json").read_text())
+    config["text_config"]["vocab_size"] = 3_000_000
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    refused = forge("build", "arch/clip", "--set", f"checkpoint={tmp_path}", "-o", tmp_path / "o")
+    assert (refused.status, "vocab_size is 3,000,000" in refused.stderr) == (2, True)

@@ -12,6 +12,7 @@ from onnxforge.architectures.architecture import Architecture
 from onnxforge.architectures.checkpoint import Checkpoint, open_checkpoint
 from onnxforge.architectures.forms.form import DTYPES, QUANTIZATIONS, STYLES, Form, parse_dims
 from onnxforge.architectures.net import ModelBuild, check_layers, check_tokens
+from onnxforge.architectures.preprocessors import TokenizerFile
 from onnxforge.architectures.registry import all_architectures
 from onnxforge.architectures.weight_names import MissingWeightError, Weights
 from onnxforge.catalog.arch.checkpoint_warnings import WITH_PAST, task_warning, warn_of_weights
@@ -131,8 +132,9 @@ def _write_folder(
     if stored:
         warn_of_weights(ctx, stored, job.weights)
         files = dict(with_published_files(ctx, files, stored))
-    if callable(files.get("tokenizer.json")):  # It is yet to be made up.
-        check_tokens(config.size("vocab_size"), limits_of(ctx))
+    for content in files.values():
+        if isinstance(content, TokenizerFile):
+            check_tokens(content.tokens, limits_of(ctx))
     write_files(ctx, files)
 
 
