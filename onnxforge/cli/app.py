@@ -42,6 +42,8 @@ _STOP_POLITELY = ("test", "reduce", "fuzz", "fix", "extract")
 
 _CLOSED_PIPE_STATUS = 141  # What a shell reports for a process that SIGPIPE ended.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# These hold one model's graph until they exit, so a search for cycles would only delay that.
+_WITHOUT_COLLECTIONS = frozenset({"strip-weights", "restore-weights", "sparsify"})
 
 
 def _print_version(wanted: bool) -> None:
@@ -139,6 +141,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The imports make many objects and no garbage, so searching them for cycles only takes time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if _WITHOUT_COLLECTIONS.intersection(sys.argv[1:2]):
+        gc.disable()
     try:
         status = run(sys.argv[1:])
     except Exception as defect:

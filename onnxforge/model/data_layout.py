@@ -101,7 +101,7 @@ def _place(
     model: Model, location: str, threshold: int | None, keep_checksums: bool
 ) -> tuple[Model, Payload | None]:
     """Return the model as it is written, and the content of its data file if it has one."""
-    if threshold is None and not any(is_external(s.tensor) for s in walk.tensors(model.proto)):
+    if threshold is None and not any(map(is_external, walk.bare_tensors(model.proto))):
         return model, None
     placed = model.copy()
     operands = set() if threshold is None else _operands_read_by_inference(placed.proto)

@@ -17,6 +17,8 @@ from onnxforge.wording import as_text
 
 ExternalDataProblem = Literal["missing", "short", "outside", "malformed"]
 
+_EXTERNAL = TensorProto.EXTERNAL  # Looking it up takes longer than reading a field.
+
 
 class ExternalDataError(ForgeError):
     """A tensor's external data cannot be used."""
@@ -37,7 +39,7 @@ class _RefusalError(Exception):
 
 def is_external(tensor: TensorProto) -> bool:
     """Tell whether the tensor keeps its values in another file."""
-    return tensor.data_location == TensorProto.EXTERNAL
+    return tensor.data_location == _EXTERNAL
 
 
 def external_entries(tensor: TensorProto) -> dict[str, str]:

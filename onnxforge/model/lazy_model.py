@@ -34,6 +34,7 @@ from onnxforge.tensors.type_text import describe_tensor
 from onnxforge.wording import as_text, describe_size
 
 _ENTRY_SIZES = {"raw_data": 1, "float_data": 4, "double_data": 8}
+_VALUE_FIELDS: tuple[Any, ...] = ("raw_data", *TYPED_FIELDS, "external_data")
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,10 @@ class Model:
     def file_size(self) -> int:
         """The size of the binary form that the model was read from, or 0."""
         return 0 if self._origin is None else self._origin.content.size
+
+    def forget_origin(self) -> None:
+        """Say that the model has been edited, which spares the writer finding that out."""
+        self._origin = None
 
     def is_pinned(self, tensor: TensorProto) -> bool:
         """Tell whether the tensor refers to an attached file, so that no writer may move it."""
@@ -196,10 +201,16 @@ class Model:
         else:
             _store(tensor, field, payload.read())
 
+    def set_raw_data(self, tensor: TensorProto, data: bytes) -> None:
+        """Put the values into the proto itself, in place of all that the tensor holds."""
+        self.clear_payload(tensor)
+        tensor.raw_data = data
+
     def clear_payload(self, tensor: TensorProto) -> None:
         """Remove the tensor's values from every field, and its link to external data."""
-        for field in ("raw_data", *TYPED_FIELDS, "external_data"):
-            tensor.ClearField(field)
+        clear = tensor.ClearField
+        for field in _VALUE_FIELDS:
+            clear(field)
         if is_external(tensor):
             tensor.ClearField("data_location")
 

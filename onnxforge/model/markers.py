@@ -15,6 +15,7 @@ from onnxforge.model.walk import scopes, tensors
 from onnxforge.tensors.encoding import TYPED_FIELDS
 
 MARKER = "TRT_WEIGHTLESS"
+_DENSE = f"{MARKER}/"
 
 # Polygraphy only knows 2:4; other patterns are spelt the same way.
 _SPARSITY = re.compile(rf"{MARKER}/SPARSE_(\d{{1,4}})_(\d{{1,4}})", re.ASCII)
@@ -24,7 +25,7 @@ _MODEL_MARKERS = re.compile(rf"(?:^|-){MARKER}(?:-{MARKER})*\Z")
 def has_marker(holder: TensorProto | AttributeProto) -> bool:
     """Whether a tensor or a list attribute carries the marker, with or without values."""
     text = holder.doc_string
-    return isinstance(text, str) and (text == MARKER or text.startswith(f"{MARKER}/"))
+    return isinstance(text, str) and (text.startswith(_DENSE) or text == MARKER)
 
 
 def is_stripped(tensor: TensorProto) -> bool:
@@ -54,7 +55,8 @@ def is_stripped_model(model: ModelProto) -> bool:
 
 def recorded_sparsity(holder: TensorProto | AttributeProto) -> tuple[int, int] | None:
     """The N:M sparsity that a marker records, such as `(2, 4)`, or None for a dense weight."""
-    match = _SPARSITY.match(holder.doc_string) if has_marker(holder) else None
+    text = holder.doc_string
+    match = _SPARSITY.match(text) if isinstance(text, str) else None
     if match is None:
         return None
     kept, group = int(match[1]), int(match[2])
@@ -64,7 +66,7 @@ def recorded_sparsity(holder: TensorProto | AttributeProto) -> tuple[int, int] |
 def marker(sparsity: tuple[int, int] | None = None) -> str:
     """The `doc_string` of a stripped tensor."""
     if sparsity is None:
-        return f"{MARKER}/"
+        return _DENSE
     return f"{MARKER}/SPARSE_{sparsity[0]}_{sparsity[1]}"
 
 

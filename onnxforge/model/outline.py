@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxforge.model.calls import CallGraph
 from onnxforge.model.components import components
@@ -160,16 +160,19 @@ class Body:
         self.function: FunctionKey | None = None
         self.inputs: list[str]
         self.outputs: list[str]
+        self.dense_initializers: list[TensorProto] = []
         self.initializers: list[str] = []
+        """The names of those, and then of the sparse ones."""
         if isinstance(proto, FunctionProto):
             self.function = function_key(proto)
             self.inputs, self.outputs = proto.input[:], proto.output[:]
         else:
             self.inputs = [value.name for value in proto.input]
             self.outputs = [value.name for value in proto.output]
-            self.initializers += [tensor.name for tensor in proto.initializer]
+            self.dense_initializers = proto.initializer[:]
+            self.initializers += [tensor.name for tensor in self.dense_initializers]
             self.initializers += [sparse.values.name for sparse in proto.sparse_initializer]
-        self.nodes = [Node(node, self, index) for index, node in enumerate(proto.node)]
+        self.nodes = [Node(node, self, index) for index, node in enumerate(proto.node[:])]
         self.definitions = self._definitions()
         """The first node that makes each name; None for inputs and initializers."""
         self.free = self._free_names()
@@ -303,7 +306,12 @@ class Body:
     @cached_property
     def tensors(self) -> list[TensorSite]:
         """The tensors that are stored here, leaving out those of subgraphs."""
-        return list(scope_tensors(Scope(self.proto, self.path)))
+        return list(scope_tensors(Scope(self.proto, self.path), self.nodes_with_attributes))
+
+    @property
+    def nodes_with_attributes(self) -> list[tuple[int, NodeProto]]:
+        """The index and the proto of each node that has an attribute."""
+        return [(node.index, node.proto) for node in self.nodes if node.attributes]
 
     def scope_of(self, name: str) -> Body | None:
         """Return the nearest body, this one or one around it, that defines `name`."""

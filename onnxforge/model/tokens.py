@@ -17,6 +17,9 @@ LAZY_SIZE = 1024
 SMALL_TENSOR_BYTES = 2**14
 """Below this, a payload stays in the proto all the same where that saves much work."""
 
+MAX_KEPT_BYTES = 2**26
+"""The most that such payloads may take together."""
+
 TOKEN_SIZE = 32
 
 # Random, so that no file can hold a token by chance or by design.

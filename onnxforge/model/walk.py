@@ -40,7 +40,7 @@ class Scope:
     """Such as "main/choose/else_branch", or "local.Gelu" for a function."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # A frozen one takes four times as long to make.
 class TensorSite:
     """A stored tensor, and where it lies."""
 
@@ -125,20 +125,41 @@ def tensors(proto: ModelProto) -> Iterator[TensorSite]:
         yield from scope_tensors(scope)
 
 
-def scope_tensors(scope: Scope) -> Iterator[TensorSite]:
-    """Yield the tensors that lie in one scope, leaving out those of its subgraphs."""
+def bare_tensors(proto: ModelProto) -> Iterator[TensorProto]:
+    """Yield what `tensors` does without the sites, which take longer than the walk itself."""
+    for scope in scopes(proto):
+        body = scope.body
+        if isinstance(body, GraphProto):
+            yield from body.initializer
+        yield from (site.tensor for site in _other_tensors(scope, enumerate(body.node)))
+
+
+def scope_tensors(
+    scope: Scope, nodes: Iterable[tuple[int, NodeProto]] | None = None
+) -> Iterator[TensorSite]:
+    """Yield the tensors that lie in one scope, leaving out those of its subgraphs.
+
+    A caller that knows which `nodes` have attributes can give them, each with its index.
+    """
     body = scope.body
     if isinstance(body, GraphProto):
         for tensor in body.initializer:
             yield TensorSite(tensor, as_text(tensor.name), scope, "initializer")
+    yield from _other_tensors(scope, enumerate(body.node) if nodes is None else nodes)
+
+
+def _other_tensors(scope: Scope, nodes: Iterable[tuple[int, NodeProto]]) -> Iterator[TensorSite]:
+    """Yield all but the dense initializers."""
+    body = scope.body
+    if isinstance(body, GraphProto):
         for sparse in body.sparse_initializer:
             yield from _sparse_sites(sparse, as_text(sparse.values.name), scope, "initializer")
     else:
         for default in body.attribute_proto:
             name = f"{scope.path}.{as_text(default.name)}"
             yield from _attribute_sites(default, name, scope, "attribute")
-    for index, node in enumerate(body.node):
-        for attribute in node.attribute:
+    for index, node in nodes:
+        for attribute in node.attribute[:]:
             if attribute.type in _PLAIN_ATTRIBUTES:
                 continue
             if node.op_type == "Constant" and node.domain in ("", "ai.onnx") and node.output:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from onnxforge.model.tokens import (
     LAZY_SIZE,
+    MAX_KEPT_BYTES,
     SMALL_TENSOR_BYTES,
     TOKEN_PREFIX,
     TOKEN_SIZE,
@@ -24,7 +25,6 @@ _WINDOW_SIZE = CHUNK_SIZE // 16
 # Lifting a tensor costs more than parsing a small one. So a graph of many small tensors keeps them
 # in its skeleton, up to a bound on memory.
 _MANY_FIELDS = 2000
-_MAX_KEPT_BYTES = 2**26
 
 # The ways from a model down to its tensors: message -> field number -> message.
 _CHILDREN: dict[str, dict[int, str]] = {
@@ -75,12 +75,8 @@ class Skeleton:
     """The size of the tensors that were left in place because they are small and many."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Field:
-    number: int
-    length_start: int
-    start: int
-    stop: int
+_Field = tuple[int, int, int, int]
+"""A delimited field's number, and where its length, its body and its end lie."""
 
 
 def encode_varint(value: int) -> bytes:
@@ -127,7 +123,20 @@ class _FieldReader:
         open_groups = 0
         position = start
         while position < stop:
-            number, wire_type, length_start, body, position = self._header(position)
+            window, at = self._window, position - self._base
+            # Nodes and small tensors have a tag of one byte and a length of one or two.
+            if (
+                0 <= at < len(window) - 2
+                and (tag := window[at]) & 0x87 == _DELIMITED
+                and (size := window[at + 1]) & window[at + 2] < 0x80
+            ):
+                number, wire_type = tag >> 3, _DELIMITED
+                length_start, body = position + 1, position + 2
+                if size >= 0x80:
+                    size, body = size & 0x7F | window[at + 2] << 7, body + 1
+                position = body + size
+            else:
+                number, wire_type, length_start, body, position = self._header(position)
             if position > stop:
                 raise TruncatedError(position)
             if wire_type in (_GROUP_START, _GROUP_END):
@@ -139,7 +148,7 @@ class _FieldReader:
                 if count > MAX_NODES and (items := _LIMITED_LISTS.get(kind, {}).get(number)):
                     raise LimitError(f"a {kind} has more than {MAX_NODES:,} {items}")
                 if wire_type == _DELIMITED and position - body >= least_size:
-                    large.append(_Field(number, length_start, body, position))
+                    large.append((number, length_start, body, position))
         return large, counts
 
     def _header(self, position: int) -> tuple[int, int, int, int, int]:
@@ -187,19 +196,20 @@ def _lift(
     merged = [number for number in _MERGED_FIELDS.get(kind, ()) if counts.get(number, 0) > 1]
     pieces: list[bytes] = []
     copied_to = start
-    for entry in large:
-        child = _CHILDREN[kind].get(entry.number)
-        if child is None or entry.number in merged:
+    children, has_many = _CHILDREN[kind], len(large) > _MANY_FIELDS
+    for number, length_start, body, end in large:
+        child = children.get(number)
+        if child is None or number in merged:
             continue
-        is_small = child == "tensor" and entry.stop - entry.start < SMALL_TENSOR_BYTES
-        if is_small and len(large) > _MANY_FIELDS and skeleton.kept_bytes < _MAX_KEPT_BYTES:
-            skeleton.kept_bytes += entry.stop - entry.start
+        is_small = child == "tensor" and end - body < SMALL_TENSOR_BYTES
+        if is_small and has_many and skeleton.kept_bytes < MAX_KEPT_BYTES:
+            skeleton.kept_bytes += end - body
             continue
-        content = _lift(reader, child, entry.start, entry.stop, skeleton, depth + 1)
+        content = _lift(reader, child, body, end, skeleton, depth + 1)
         if content is not None:
-            pieces.append(reader.slice(copied_to, entry.length_start))
+            pieces.append(reader.slice(copied_to, length_start))
             pieces += [encode_varint(sum(map(len, content))), *content]
-            copied_to = entry.stop
+            copied_to = end
     return [*pieces, reader.slice(copied_to, stop)] if pieces else None
 
 
@@ -213,15 +223,15 @@ def splice_payloads(skeleton: bytes, payloads: Mapping[bytes, Payload]) -> Joine
             yield payloads[skeleton[start:stop]]
             return
         copied_to = start
-        for entry in reader.fields(kind, start, stop, TOKEN_SIZE)[0]:
-            child = _CHILDREN[kind].get(entry.number)
-            if child is None or skeleton.find(TOKEN_PREFIX, entry.start, entry.stop) < 0:
+        for number, length_start, body, end in reader.fields(kind, start, stop, TOKEN_SIZE)[0]:
+            child = _CHILDREN[kind].get(number)
+            if child is None or skeleton.find(TOKEN_PREFIX, body, end) < 0:
                 continue
-            content = list(splice(child, entry.start, entry.stop))
-            yield MemoryPayload(view[copied_to : entry.length_start])
+            content = list(splice(child, body, end))
+            yield MemoryPayload(view[copied_to:length_start])
             yield MemoryPayload(encode_varint(sum(part.size for part in content)))
             yield from content
-            copied_to = entry.stop
+            copied_to = end
         if copied_to < stop:
             yield MemoryPayload(view[copied_to:stop])
 

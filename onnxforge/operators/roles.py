@@ -2,6 +2,7 @@
 
 import enum
 import functools
+from typing import TYPE_CHECKING
 
 
 class Role(enum.Flag):
@@ -26,7 +27,15 @@ class Role(enum.Flag):
     OTHER = enum.auto()
     STRUCTURE = enum.auto()  # shapes, axes, indices, conditions, limits
 
-    @property
+    # enum works these out in Python at each call, and a graph asks a million times.
+    __hash__ = object.__hash__
+    if not TYPE_CHECKING:
+        __or__ = functools.cache(enum.Flag.__or__)
+        __and__ = functools.cache(enum.Flag.__and__)
+        __contains__ = functools.cache(enum.Flag.__contains__)
+        __bool__ = functools.cache(enum.Flag.__bool__)
+
+    @functools.cached_property
     def label(self) -> str:
         """The name of a single role in reports."""
         return str(self.name).lower().replace("_", " ")

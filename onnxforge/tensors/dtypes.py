@@ -1,6 +1,7 @@
 """The element types of ONNX: how each is named, stored and seen by numpy."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import ml_dtypes
@@ -29,7 +30,10 @@ class DType:
     ir_version: int
     """The first IR version that has it."""
 
-    @property
+    def __hash__(self) -> int:
+        return self.number
+
+    @cached_property
     def name(self) -> str:
         """The name that messages use: ONNX's, but with the width of float32 and float64."""
         return {"float": "float32", "double": "float64"}.get(self.onnx_name, self.onnx_name)
@@ -99,7 +103,7 @@ def dtype_of(spec: Any) -> DType:
     """
     if isinstance(spec, DType):
         return spec
-    if isinstance(spec, int | np.integer):
+    if isinstance(spec, (int, np.integer)):
         if spec not in DTYPES:
             raise ForgeError(f"{spec} is not the number of an ONNX dtype")
         return DTYPES[int(spec)]

@@ -40,7 +40,9 @@ _LEVELS = 2**12
 def bit_stream(seed: int, name: str) -> "np.random.PCG64":
     """Return the stream of random bits that belongs to this seed and name."""
     key = hashlib.sha256(f"{seed}\0{name}".encode("utf-8", "surrogatepass")).digest()
-    return np.random.PCG64(int.from_bytes(key, "little"))
+    # The seed is the key as a number. numpy is slow to cut that into words, and drops high zeros.
+    words = np.frombuffer(key, "<u4")
+    return np.random.PCG64(words if any(key[-4:]) else int.from_bytes(key, "little"))
 
 
 def fan_in(shape: Sequence[int]) -> int:
@@ -92,8 +94,15 @@ def _draw(
         return _draw(stream, part, 2 * count, low, high).view(dtype.numpy)
     if dtype.kind != "float":
         return _draw_integers(stream, count, math.ceil(low), math.floor(high)).astype(dtype.numpy)
+    return _as_floats(stream.random_raw((count + 1) // 2), dtype, count, low, high)
+
+
+def _as_floats(
+    words: NDArray[np.uint64], dtype: DType, count: int, low: Any, high: Any
+) -> NDArray[Any]:
+    """Turn each row of random words into `count` values. The bounds may be columns."""
     # 24 bits convert to float32 exactly. Narrower floats are these values, rounded.
-    halves = stream.random_raw((count + 1) // 2).view(np.uint32)[:count]
+    halves = words.view(np.uint32)[..., :count]
     halves >>= 8
     working = np.float64 if dtype.bits == 64 else np.float32
     values: NDArray[Any] = halves.view(np.int32).astype(working)
@@ -131,8 +140,22 @@ class BlockwiseUniform(Payload):
         data = b"".join(map(self._block, range(start // step, -(-stop // step))))
         return memoryview(data)[start % step :][: max(stop - start, 0)]
 
+    @staticmethod
+    def read_alike(payloads: Sequence["BlockwiseUniform"]) -> list[bytes]:
+        """Read payloads of one dtype and count. Small ones take far less time together."""
+        dtype, count = payloads[0]._dtype, payloads[0]._count
+        if dtype.kind != "float" or dtype.bits <= 16 or count > _STREAM_ELEMENTS:
+            return [bytes(each.read()) for each in payloads]
+        words = np.array([each._stream(0).random_raw((count + 1) // 2) for each in payloads])
+        bounds = np.array([each._bounds for each in payloads], np.float64)
+        rows = _as_floats(words, dtype, count, bounds[:, :1], bounds[:, 1:])
+        return [row.tobytes() for row in rows]
+
+    def _stream(self, index: int) -> "np.random.PCG64":
+        return bit_stream(self._seed, f"{self._name}\0{index}")
+
     def _block(self, index: int) -> memoryview:
-        stream = bit_stream(self._seed, f"{self._name}\0{index}")
+        stream = self._stream(index)
         count = min(_STREAM_ELEMENTS, self._count - index * _STREAM_ELEMENTS)
         if self._dtype.bits > 16:
             return encode(_draw(stream, self._dtype, count, *self._bounds))

@@ -7,7 +7,9 @@ the operators that get it whole, where we still know which axis is which.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
 from onnxforge.model import Model
 from onnxforge.model.outline import Outline
@@ -42,8 +44,7 @@ class QuantParameter:
     block_size: int
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     """What has happened to a tensor on its way to an operator."""
 
     axes: tuple[int, ...]  # for each axis that the operator sees, the stored tensor's
@@ -52,7 +53,7 @@ class Route:
     zero_point: QuantParameter | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)  # A frozen one takes four times as long to make.
 class Use:
     """An operator that reads a tensor's values."""
 
@@ -66,7 +67,7 @@ class Use:
     position: int = 0  # among the node's inputs
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Weight:
     """A stored tensor, learned or not, with what the model does with it."""
 
@@ -99,7 +100,7 @@ class Analysis:
 def analyse(model: Model) -> Analysis:
     """Work out what a model does with each tensor that it stores. No values are read."""
     outline = Outline.of(model.proto)
-    flow = Dataflow(outline, find_stored(model), model.label)
+    flow = Dataflow(outline, find_stored(model, outline), model.label)
     _mark_static(flow)
     _mark_converted(flow.nodes)
     _spread_roles(flow.nodes)
@@ -108,10 +109,10 @@ def analyse(model: Model) -> Analysis:
         roles = Role.STRUCTURE if stored.is_indices else flow.attribute_roles.get(stored, NO_ROLE)
         for edge in edges:
             roles |= edge.roles
-        weight = Weight(stored, edges, roles)
+        weight = Weight(stored, edges, roles, [])
         weight.uses += _trace(weight, analysis.sources)
         if stored in flow.attribute_roles:
-            route = Route(tuple(range(len(stored.shape))))
+            route = _untouched(len(stored.shape))
             weight.uses.append(Use("an attribute", flow.attribute_roles[stored], route))
         analysis.weights.append(weight)
     return analysis
@@ -150,7 +151,7 @@ def _mark_converted(nodes: list[FlatNode]) -> None:
 
 
 def _converts_to_float(node: FlatNode) -> bool:
-    if node.key.is_standard("Cast", "BitCast"):
+    if node.key.name in ("Cast", "BitCast") and not node.key.domain:
         target = DTYPES.get(node.integer("to"))
         return target is not None and target.kind == "float"
     return node.traits.operand(0).passes is Passes.DEQUANTIZED
@@ -198,9 +199,14 @@ def _role_at(node: FlatNode, position: int, operand: OperandTraits) -> Role:
     return operand.role
 
 
+@lru_cache(maxsize=16)
+def _untouched(rank: int) -> Route:
+    return Route(tuple(range(rank)))
+
+
 def _trace(weight: Weight, sources: dict[Edge, Weight]) -> Iterator[Use]:
     """Follow a tensor for as long as each of its values keeps a known place."""
-    start = Route(tuple(range(len(weight.stored.shape))))
+    start = _untouched(len(weight.stored.shape))
     pending = [(edge, start) for edge in weight.edges]
     seen = set()
     while pending:
@@ -221,6 +227,8 @@ def _trace(weight: Weight, sources: dict[Edge, Weight]) -> Iterator[Use]:
 
 def _through(node: FlatNode, operand: OperandTraits, route: Route) -> Route | None:
     """The route on the far side of a node, or None if it ends there."""
+    if operand.passes is Passes.NO:
+        return None
     if operand.passes is Passes.IN_PLACE:
         return route
     if operand.passes is Passes.TRANSPOSED:
@@ -228,7 +236,7 @@ def _through(node: FlatNode, operand: OperandTraits, route: Route) -> Route | No
         order = node.attributes["perm"].ints if "perm" in node.attributes else unmoved[::-1]
         if sorted(order) != unmoved:
             return None
-        return replace(route, axes=tuple(route.axes[axis] for axis in order))
+        return route._replace(axes=tuple(route.axes[axis] for axis in order))
     if operand.passes in (Passes.QUANTIZED, Passes.DEQUANTIZED):
         return _quantized(route, operand.passes, node, operand, node.integer("axis", 1))
     return None
@@ -256,7 +264,7 @@ def _use(node: FlatNode, position: int, operand: OperandTraits, route: Route) ->
     if len(axes) >= 2 and node.integer(operand.transposed_by):
         axes = (*axes[:-2], axes[-1], axes[-2])
     if axes != route.axes:
-        route = replace(route, axes=axes)
+        route = route._replace(axes=axes)
     if operand.zero_point is not None:
         route = _quantized(route, Passes.DEQUANTIZED, node, operand, operand.channel_axis)
     summed = None

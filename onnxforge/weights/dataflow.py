@@ -23,6 +23,7 @@ from onnxforge.operators.roles import NO_ROLE, Role
 from onnxforge.weights.stored_values import StoredValues
 
 _UNBOUND = Binding({})
+_NUMBERS = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT)
 
 # What the links across the border of a body are called in reports, and what they do.
 _Link = tuple[OperatorKey, Traits]
@@ -90,6 +91,7 @@ class Dataflow:
         # protobuf hands out the same object for a message as long as someone holds it.
         self._by_holder = {id(item.holder): item for item in self.edges}
         self._outline = outline
+        self._operators: dict[tuple[str, str], tuple[OperatorKey, Traits]] = {}
 
         calls = CallGraph(outline, outline.all_bodies)
         self._called = {callee for root in calls.calls for callee in calls.callees(root)}
@@ -116,14 +118,17 @@ class Dataflow:
     def _read(self, copy: _Unfolding) -> None:
         body, local = copy.body, copy.edges
         # All names are declared first, because an invalid model may have its nodes in any order.
-        local.update((name, Edge()) for node in body.nodes for name in node.outputs if name)
+        local |= {name: Edge([], []) for node in body.nodes for name in node.outputs if name}
         if isinstance(graph := body.proto, GraphProto):
             for name in body.inputs:
                 local.setdefault(name, Edge())
-            tensors = [*graph.initializer, *(item.values for item in graph.sparse_initializer)]
+            tensors = [
+                *body.dense_initializers,
+                *(each.values for each in graph.sparse_initializer),
+            ]
             for name, tensor in zip(body.initializers, tensors, strict=True):
                 if stored := self._by_holder.get(id(tensor)):
-                    self.edges[stored].append(local.setdefault(name, Edge()))
+                    self.edges[stored].append(local.setdefault(name, Edge([], [])))
         visible = local if copy.outer is None else ChainMap(local, copy.outer)
         for node in body.nodes:
             self._read_node(node, visible, copy.binding)
@@ -131,12 +136,16 @@ class Dataflow:
             self._link(copy.link, visible.get(name), target)
 
     def _read_node(self, node: Node, visible: MutableMapping[str, Edge], binding: Binding) -> None:
-        inputs = [visible.get(name) for name in node.inputs]
+        inputs = list(map(visible.get, node.inputs))
         outputs = [visible[name] if name else Edge() for name in node.outputs]
-        key = OperatorKey.of(node.proto)
+        spelling = node.domain, node.op_type
+        if spelling not in self._operators:
+            key = OperatorKey.of(node.proto)
+            self._operators[spelling] = key, traits(key)
+        key, its_traits = self._operators[spelling]
         attributes = binding.attributes_of(node) if node.attributes else _UNBOUND.attributes
-        flat = FlatNode(key, traits(key), inputs, outputs, attributes, source=node)
-        if (callee := self._outline.callee(node)) and callee in self._called:
+        flat = FlatNode(key, its_traits, inputs, outputs, attributes, [], source=node)
+        if self._called and (callee := self._outline.callee(node)) and callee in self._called:
             # An input that the call leaves out stays undefined, as an omitted zero point must.
             given = {name: edge for name, edge in zip(callee.inputs, inputs, strict=False) if edge}
             bound = Binding.of(node, callee, binding)
@@ -160,7 +169,7 @@ class Dataflow:
 
     def _stored_in(self, attribute: AttributeProto) -> list[StoredValues]:
         holders: list[object] = [attribute]
-        if attribute.type not in (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT):
+        if attribute.type not in _NUMBERS:
             holders += [attribute.t, attribute.sparse_tensor.values, *attribute.tensors]
             holders += [sparse.values for sparse in attribute.sparse_tensors]
         return [self._by_holder[id(holder)] for holder in holders if id(holder) in self._by_holder]

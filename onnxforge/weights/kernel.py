@@ -96,6 +96,12 @@ def fits(nonzero: NDArray[np.bool_], pattern: SparsityPattern, stride: int) -> b
     return bool(counts.max() <= pattern.kept)
 
 
+def too_many_nonzero(rows: NDArray[Any], pattern: SparsityPattern) -> NDArray[np.bool_]:
+    """Mark the rows that cannot have the pattern, however their values are grouped."""
+    counts = np.count_nonzero(rows, axis=1)
+    return np.asarray(counts * pattern.group > rows.shape[1] * pattern.kept)
+
+
 @functools.lru_cache(maxsize=8)
 def _positions(group: int, stride: int, size: int) -> NDArray[np.int8]:
     """Each element's position within its group."""

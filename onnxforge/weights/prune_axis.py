@@ -106,6 +106,11 @@ def summing_uses(weight: Weight) -> list[Use]:
     return [use for use in weight.uses if use.summed_axis is not None]
 
 
+def counts_from_zero(weight: Weight) -> bool:
+    """Whether every user takes the stored numbers as they are, with no zero point or packing."""
+    return not any(use.route.quantization or is_block_packed(use) for use in weight.uses)
+
+
 def agreed_axis(weight: Weight, pattern: SparsityPattern) -> int:
     """The axis to prune, if all users of a weight allow it. No values are read."""
     summing = summing_uses(weight)

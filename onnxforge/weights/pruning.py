@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from onnxforge.system.allocator import keep_freed_memory
 from onnxforge.system.payloads import Buffer, MemoryPayload, Payload, StreamedPayload
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.encoding import decode, encode
-from onnxforge.weights.kernel import fits, survivors
+from onnxforge.weights.analysis import Weight
+from onnxforge.weights.batches import Batch
+from onnxforge.weights.kernel import fits, survivors, too_many_nonzero
 from onnxforge.weights.prune_axis import Channels, NotPrunableError, PatternLayout
 from onnxforge.weights.stored_values import StoredValues
 
@@ -41,7 +44,7 @@ class _PruningBlock:
     stride: int
 
 
-@dataclass
+@dataclass(slots=True)
 class Energy:
     """The squared magnitude of a tensor's finite values, before and after pruning."""
 
@@ -79,6 +82,26 @@ def prune(stored: StoredValues, plan: Callable[[], PatternLayout]) -> Energy:
             MemoryPayload(np.frombuffer(data, _bit_type(layout.dtype))[places].tobytes())
         )
     return energy
+
+
+def prune_batch(batch: Batch, layout: PatternLayout) -> Iterator[tuple[Weight, Energy]]:
+    """Prune small weights that have no scale or zero point, all at once, as `prune` would.
+
+    Those that may be sparse already, or have extreme values, are left as they are.
+    """
+    with np.errstate(all="ignore"):
+        magnitudes = np.abs(_as_float(batch.rows))
+        before = np.vecdot(magnitudes, magnitudes).astype(np.float64)
+        is_usual = (before > _LEAST_ENERGY) & (before < math.inf)
+        is_usual &= too_many_nonzero(magnitudes, layout.pattern)
+        keep = survivors(magnitudes.reshape(-1), layout.pattern, layout.stride)
+        keep = keep.reshape(magnitudes.shape)
+        magnitudes *= keep
+        energies = map(Energy, before.tolist(), np.vecdot(magnitudes, magnitudes).tolist())
+    rows = batch.rows.view(_bit_type(layout.dtype)) * keep
+    for weight, row, energy in compress(zip(batch.weights, rows, energies, strict=True), is_usual):
+        weight.stored.replace_inline(row.tobytes())
+        yield weight, energy
 
 
 def _gather_groups(

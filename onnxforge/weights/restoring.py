@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,16 +11,19 @@ from onnx import TensorProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
+from onnxforge.model.tokens import MAX_KEPT_BYTES, SMALL_TENSOR_BYTES
 from onnxforge.model.walk import MAIN
 from onnxforge.system.atomic_files import check_room
+from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.system.limits import MAX_RANK, MAX_WRITTEN_BYTES
 from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.tensors.seeded import DEFAULT_SEED, BlockwiseUniform
 from onnxforge.weights.analysis import Analysis, Weight, analyse
+from onnxforge.weights.batches import BATCH_ELEMENTS
 from onnxforge.weights.kernel import SparsityPattern
 from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
 from onnxforge.weights.pruning import prune
-from onnxforge.weights.record import Record, read_record, unmark
+from onnxforge.weights.record import Record, unmark
 from onnxforge.weights.results import StrPath, TensorReport, WeightsResult, describe, write_result
 from onnxforge.weights.saturation import has_fixed_activation_scales
 from onnxforge.weights.stored_values import StoredValues
@@ -33,6 +37,7 @@ _DRAWS = 12
 _SCALE_GAINS = (1.0, 1.0, 2.0, 0.5)
 
 
+@paused_gc()
 def restore_weights(
     model: ModelSource,
     output: StrPath | None = None,
@@ -73,6 +78,7 @@ def _fill_until_lively(model: Model, seed: int) -> _Filled:
     from onnxforge.weights.probing import PROBES, distinct_outputs  # It loads the runtimes.
 
     def drawn(draw: int) -> tuple[_Filled, list[int]]:
+        gc.collect()  # An earlier draw's copy is held by cycles, and the collector may be paused.
         copy = model.copy()
         return _fill(copy, analyse(copy), seed, draw), distinct_outputs(copy)
 
@@ -95,18 +101,45 @@ def _fill_until_lively(model: Model, seed: int) -> _Filled:
 def _fill(model: Model, analysis: Analysis, seed: int, draw: int) -> _Filled:
     stripped = [weight for weight in analysis.weights if weight.stored.is_stripped]
     restorer = _Restorer(analysis, seed, draw)
-    reports = {w: restorer.restore(w) for w in sorted(stripped, key=comes_first, reverse=True)}
+    reports = restorer.restore(stripped)
     for weight in analysis.weights:
         holder = weight.stored.holder
-        if markers.has_marker(holder):
-            unmark(holder, read_record(holder) or Record())
+        if holder.doc_string and markers.has_marker(holder):
+            unmark(holder)
             reports[weight] = describe(weight, "kept", "it had values, so only its marker went")
     markers.unmark_model(model.proto)
 
     warnings = restorer.warnings
-    if not stripped:
+    if stripped:
+        model.forget_origin()
+    else:
         warnings.append(f"{model.label}: nothing was restored: it has no stripped weight")
     return _Filled(model, [reports[w] for w in analysis.weights if w in reports], warnings)
+
+
+class _SmallWeights:
+    """New values that go into the proto, drawn many at a time, up to a bound on memory."""
+
+    def __init__(self) -> None:
+        self._alike: dict[tuple[int, int], list[tuple[StoredValues, BlockwiseUniform]]] = {}
+        self._room = MAX_KEPT_BYTES
+
+    def has_room_for(self, stored: StoredValues) -> bool:
+        is_small = 0 < stored.size < min(SMALL_TENSOR_BYTES, self._room)
+        return is_small and isinstance(stored.holder, TensorProto)
+
+    def add(self, stored: StoredValues, values: BlockwiseUniform) -> None:
+        stored.promise(values)
+        self._alike.setdefault((stored.data_type, stored.count), []).append((stored, values))
+        self._room -= stored.size
+
+    def store(self) -> None:
+        for (_, count), alike in self._alike.items():
+            step = -(-BATCH_ELEMENTS // count)
+            for start in range(0, len(alike), step):
+                weights, values = zip(*alike[start : start + step], strict=True)
+                for stored, data in zip(weights, BlockwiseUniform.read_alike(values), strict=True):
+                    stored.replace_inline(data)
 
 
 class _Restorer:
@@ -116,16 +149,21 @@ class _Restorer:
         self._analysis = analysis
         self._ranges = Ranges(analysis, _SCALE_GAINS[draw % len(_SCALE_GAINS)])
         self._seed, self._draw = seed, draw
+        self._small = _SmallWeights()
         self.warnings: list[str] = []
 
-    def restore(self, weight: Weight) -> TensorReport:
+    def restore(self, weights: list[Weight]) -> dict[Weight, TensorReport]:
+        reports = {w: self._restore(w) for w in sorted(weights, key=comes_first, reverse=True)}
+        self._small.store()
+        return reports
+
+    def _restore(self, weight: Weight) -> TensorReport:
         stored = weight.stored
-        record = read_record(stored.holder)
+        sparsity = markers.recorded_sparsity(stored.holder)
+        record = unmark(stored.holder)
         if record is None:
             self._warn(stored, "has statistics that cannot be read, so it follows its role")
             record = Record()
-        sparsity = markers.recorded_sparsity(stored.holder)
-        unmark(stored.holder, record)
         if isinstance(stored.holder, TensorProto) and stored.data_type == TensorProto.STRING:
             # Polygraphy marks the strings that a plugin reads, and leaves them where they are.
             stored.holder.ClearField("raw_data")
@@ -138,7 +176,10 @@ class _Restorer:
         values = BlockwiseUniform(
             self._seed, name, dtype_of(stored.data_type), stored.count, bounds
         )
-        stored.replace(values, keep_field=False)
+        if sparsity is None and self._small.has_room_for(stored):
+            self._small.add(stored, values)
+        else:
+            stored.replace(values, keep_field=False)
         reason = "from its statistics" if record.statistics else "from its role"
         if is_damped(weight):
             reason += ", kept small before Exp"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,9 +14,16 @@ from onnxforge.model import ExternalData, Model, ModelSource, load_model, marker
 from onnxforge.operators.roles import Role
 from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.weights.analysis import Analysis, Weight, analyse
+from onnxforge.weights.batches import small_batches
 from onnxforge.weights.kernel import SparsityPattern
-from onnxforge.weights.prune_axis import NotPrunableError, agreed_axis, pruning_layout, summing_uses
-from onnxforge.weights.pruning import Energy, has_pattern, prune
+from onnxforge.weights.prune_axis import (
+    NotPrunableError,
+    agreed_axis,
+    counts_from_zero,
+    pruning_layout,
+    summing_uses,
+)
+from onnxforge.weights.pruning import Energy, has_pattern, prune, prune_batch
 from onnxforge.weights.results import StrPath, TensorReport, WeightsResult, describe, write_result
 from onnxforge.weights.selection import Files, Patterns, TensorSelection, select_names
 
@@ -70,7 +77,9 @@ def sparsify(
         calibrator = Calibrator(loaded, analysis, calibrate, output)
     outcomes = dict(_prune_all(analysis, parsed, selection.left_out))
     pruned = [weight for weight, (_, energy) in outcomes.items() if energy is not None]
-    if not pruned:
+    if pruned:
+        loaded.forget_origin()
+    else:
         done = any(reason == _already(parsed) for reason, _ in outcomes.values())
         cause = f"it is {parsed} sparse already" if done else _none_eligible(parsed, selection)
         warnings.append(f"{loaded.label}: nothing was pruned: {cause}")
@@ -114,7 +123,14 @@ def sparse_weights(model: Model, pattern: str = "2:4") -> tuple[TensorReport, ..
 def _prune_all(
     analysis: Analysis, pattern: SparsityPattern, left_out: Mapping[str, str]
 ) -> Iterator[tuple[Weight, tuple[str, Energy | None]]]:
-    for weight in filter(_may_be_a_weight, analysis.weights):
+    chosen = (weight for weight in analysis.weights if weight.stored.name not in left_out)
+    small = dict(_prune_small(chosen, analysis, pattern))
+    for weight in analysis.weights:
+        if weight in small:
+            yield weight, small[weight]
+            continue
+        if not _may_be_a_weight(weight):
+            continue
         try:
             if reason := left_out.get(weight.stored.name):
                 raise NotPrunableError(reason)
@@ -125,6 +141,23 @@ def _prune_all(
             yield weight, (_along(weight, layout.axis, pattern), prune(weight.stored, plan))
         except NotPrunableError as error:
             yield weight, (str(error), None)
+
+
+def _prune_small(
+    weights: Iterable[Weight], analysis: Analysis, pattern: SparsityPattern
+) -> Iterator[tuple[Weight, tuple[str, Energy]]]:
+    """Prune the small weights that need no more than their axis, many at a time."""
+    with_uses = (
+        (weight, frozenset([(use.summed_axis, use.is_grouped) for use in weight.uses]))
+        for weight in weights
+        if counts_from_zero(weight)
+    )
+    for batch in small_batches(with_uses):
+        with suppress(NotPrunableError):  # Each is told why later.
+            layout = pruning_layout(batch.weights[0], analysis, pattern)
+            reason = _along(batch.weights[0], layout.axis, pattern)
+            for weight, energy in prune_batch(batch, layout):
+                yield weight, (reason, energy)
 
 
 def _check(

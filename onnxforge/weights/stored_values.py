@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, SparseTensorProto, TensorProto
 
 from onnxforge.model import Model, markers, walk
+from onnxforge.model.external import is_external
+from onnxforge.model.outline import Outline
+from onnxforge.model.tokens import SMALL_TENSOR_BYTES, TOKEN_PREFIX
+from onnxforge.system.limits import MAX_RANK
 from onnxforge.system.payloads import MemoryPayload, Payload
 from onnxforge.tensors.dtypes import DTYPES, DType, dtype_of
 from onnxforge.tensors.encoding import encode
@@ -21,7 +24,7 @@ from onnxforge.wording import as_text
 _NOTABLE_BYTES = 1024
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class StoredValues:
     """One tensor of a model, or a list attribute seen as a vector."""
 
@@ -34,35 +37,32 @@ class StoredValues:
     node: NodeProto | None = None  # the node whose attribute this is
     sparse: SparseTensorProto | None = None
     is_indices: bool = False
+    dtype: DType | None = field(init=False)  # None if the model gives one that does not exist
+    count: int = field(init=False)  # of stored elements
+    #: What operators see, which for a sparse tensor is not the shape of its values.
+    shape: tuple[int, ...] = field(init=False)
+    size: int = field(init=False)  # the bytes that the values take in `raw_data`
+    _payload: Payload | None = None
 
-    @property
-    def dtype(self) -> DType | None:
-        """The element type, unless the model gives one that does not exist."""
-        return DTYPES.get(self.data_type)
-
-    @property
-    def count(self) -> int:
-        """The number of stored elements."""
-        return math.prod(self.dims)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape that operators see, which for a sparse tensor is not that of its values."""
-        return self.dims if self.sparse is None or self.is_indices else tuple(self.sparse.dims)
+    def __post_init__(self) -> None:
+        self.dtype = dtype = DTYPES.get(self.data_type)
+        self.count = math.prod(self.dims)
+        self.shape = (
+            self.dims if self.sparse is None or self.is_indices else tuple(self.sparse.dims)
+        )
+        if dtype is None or self.count < 0 < dtype.bits:
+            self.size = 0
+        elif dtype.kind != "string":
+            self.size = dtype.raw_size(self.count)
+        elif isinstance(self.holder, TensorProto):
+            self.size = sum(map(len, self.holder.string_data))
+        else:
+            self.size = len(self.holder.s) + sum(map(len, self.holder.strings))
 
     @property
     def has_several_axes(self) -> bool:
         """Whether it is more than a vector, however that may be unsqueezed."""
         return sum(length > 1 for length in self.shape) > 1
-
-    @property
-    def size(self) -> int:
-        """The bytes that the values take in `raw_data`."""
-        if self.data_type != TensorProto.STRING:
-            return max(self.dtype.raw_size(self.count), 0) if self.dtype else 0
-        if isinstance(self.holder, TensorProto):
-            return sum(map(len, self.holder.string_data))
-        return len(self.holder.s) + sum(map(len, self.holder.strings))
 
     @property
     def is_stripped(self) -> bool:
@@ -71,9 +71,24 @@ class StoredValues:
             return markers.is_stripped(self.holder)
         return markers.has_marker(self.holder)
 
-    @cached_property
+    def small_data(self) -> bytes | None:
+        """The values, if they are few and lie whole in the `raw_data` of the proto itself."""
+        tensor = self.holder
+        if not (0 < self.size < SMALL_TENSOR_BYTES and isinstance(tensor, TensorProto)):
+            return None
+        data = tensor.raw_data
+        if len(data) != self.size or data.startswith(TOKEN_PREFIX) or is_external(tensor):
+            return None
+        return data if len(self.dims) <= MAX_RANK and min(self.dims or [1]) > 0 else None
+
+    @property
     def payload(self) -> Payload:
         """The values, laid out as in `raw_data`."""
+        if self._payload is None:
+            self._payload = self._read()
+        return self._payload
+
+    def _read(self) -> Payload:
         if isinstance(self.holder, TensorProto):
             return self.model.whole_payload(self.holder)
         if self.data_type == TensorProto.INT64:
@@ -91,20 +106,34 @@ class StoredValues:
             self.model.set_payload(self.holder, payload, keep_field=keep_field)
         else:
             self.holder.floats[:] = np.frombuffer(payload.read(), np.float32).tolist()
-        self.payload = payload
+        self._payload = payload
+
+    def promise(self, payload: Payload) -> None:
+        """Show readers the new values that `replace_inline` is going to store."""
+        self._payload = payload
+
+    def replace_inline(self, data: bytes) -> None:
+        """Store new values in a tensor's own `raw_data`."""
+        assert isinstance(self.holder, TensorProto)
+        self.model.set_raw_data(self.holder, data)
+        self._payload = None
 
 
-def find_stored(model: Model) -> Iterator[StoredValues]:
+def find_stored(model: Model, outline: Outline) -> Iterator[StoredValues]:
     """Yield all that stores values, scope by scope."""
+    bodies = {id(body.proto): body for body in outline.all_bodies}
     for scope in walk.scopes(model.proto):
-        for site in walk.scope_tensors(scope):
+        # An outline leaves out a graph whose attribute claims another type.
+        body = bodies.get(id(scope.body))
+        for site in body.tensors if body else walk.scope_tensors(scope):
             tensor = site.tensor
             name = f"{site.name}.indices" if site.is_indices else site.name
             yield StoredValues(
-                model, name, scope.path, tensor, tensor.data_type, tuple(tensor.dims),
+                model, name, scope.path, tensor, tensor.data_type, tuple(tensor.dims[:]),
                 site.node, site.sparse, site.is_indices,
             )  # fmt: skip
-        yield from _lists(model, scope)
+        nodes = body.nodes_with_attributes if body else enumerate(scope.body.node)
+        yield from _lists(model, scope, nodes)
 
 
 def is_constant(node: NodeProto | None) -> bool:
@@ -112,14 +141,16 @@ def is_constant(node: NodeProto | None) -> bool:
     return node is not None and node.op_type == "Constant" and node.domain in ("", "ai.onnx")
 
 
-def _lists(model: Model, scope: walk.Scope) -> Iterator[StoredValues]:
+def _lists(
+    model: Model, scope: walk.Scope, nodes: Iterable[tuple[int, NodeProto]]
+) -> Iterator[StoredValues]:
     if isinstance(scope.body, FunctionProto):
         for default in scope.body.attribute_proto:
             if found := _list_type(default):
                 name = f"{scope.path}.{as_text(default.name)}"
                 yield StoredValues(model, name, scope.path, default, *found)
-    for index, node in enumerate(scope.body.node):
-        for attribute in node.attribute:
+    for index, node in nodes:
+        for attribute in node.attribute[:]:
             if found := _list_type(attribute):
                 name = f"{walk.node_label(node, index)}.{as_text(attribute.name)}"
                 if is_constant(node) and node.output:

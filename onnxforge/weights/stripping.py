@@ -2,36 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import numpy as np
 from onnx import AttributeProto, TensorProto
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import ExternalData, Model, ModelSource, load_model, markers
 from onnxforge.model.data_layout import render
+from onnxforge.model.outline import Outline
 from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.system.payloads import MemoryPayload
+from onnxforge.tensors.dtypes import dtype_of
 from onnxforge.weights import learned
 from onnxforge.weights.analysis import Analysis, Weight, analyse
-from onnxforge.weights.kernel import TWO_OF_FOUR
+from onnxforge.weights.batches import small_batches
+from onnxforge.weights.kernel import TWO_OF_FOUR, too_many_nonzero
 from onnxforge.weights.polygraphy import PolygraphySelection
-from onnxforge.weights.prune_axis import NotPrunableError, layout_for, summing_uses
+from onnxforge.weights.prune_axis import (
+    NotPrunableError,
+    counts_from_zero,
+    layout_for,
+    summing_uses,
+)
 from onnxforge.weights.pruning import has_pattern
 from onnxforge.weights.record import Record, mark, read_record
 from onnxforge.weights.results import StrPath, WeightsResult, describe, write_result
 from onnxforge.weights.scrubbing import parse_kinds, remaining_text, scrub_model
 from onnxforge.weights.selection import Files, Patterns, listed_files, select_names
-from onnxforge.weights.statistics import measure
+from onnxforge.weights.statistics import SAMPLE_SIZE, Statistics, measure, measure_rows
 from onnxforge.weights.stored_values import StoredValues, is_constant
 from onnxforge.wording import as_text, quoted, suggest
 
 _SELECTIONS = ("all", "polygraphy")
 
 _Marks = tuple[tuple[int, int] | None, Record]
+
+
+class _Survey(NamedTuple):
+    """What one look at a batch tells of a small weight."""
+
+    statistics: Statistics | None
+    is_mostly_nonzero: bool
 
 
 @paused_gc()
@@ -77,6 +94,7 @@ def strip_weights(
     reports = []
     marks: dict[StoredValues, _Marks] = {}
     stripped_now = 0
+    surveys = dict(_survey_small(analysis.weights))
     for weight in analysis.weights:
         stored = weight.stored
         is_forced = stored.name in selection.forced
@@ -94,17 +112,21 @@ def strip_weights(
             if isinstance(stored.holder, TensorProto):
                 loaded.make_inline(stored.holder)
         else:
-            marks[stored] = _new_marks(weight, analysis, stats)
-            reports.append(describe(weight, "stripped", _reason(weight, marks[stored])))
+            marks[stored] = new = _new_marks(weight, analysis, surveys.get(weight), stats)
+            reports.append(describe(weight, "stripped", _reason(weight, new)))
             stripped_now += 1
+    gains_tensors = any(is_constant(s.node) and isinstance(s.holder, AttributeProto) for s in marks)
     for stored, (sparsity, record) in marks.items():
         _empty(stored)
         mark(stored.holder, sparsity, record)
+    if gains_tensors:
+        analysis = replace(analysis, outline=Outline.of(loaded.proto))
 
     private_text = tuple(remaining_text(analysis, kinds))
     placeholders = scrub_model(analysis, kinds)
     if stripped_now:
         markers.mark_model(loaded.proto)
+        loaded.forget_origin()
     elif not kinds:
         cause = "it is stripped already" if marks else f"it has no weight{selection.proviso}"
         warnings.append(f"{loaded.label}: nothing was stripped: {cause}")
@@ -130,15 +152,32 @@ def _earlier_marks(stored: StoredValues, stats: bool) -> _Marks:
     return markers.recorded_sparsity(stored.holder), record
 
 
-def _new_marks(weight: Weight, analysis: Analysis, stats: bool) -> _Marks:
+def _survey_small(weights: list[Weight]) -> Iterator[tuple[Weight, _Survey]]:
+    """Measure small weights many at a time, leaving out those with a value that is not finite."""
+    for batch in small_batches((w, None) for w in weights if w.stored.count <= SAMPLE_SIZE):
+        with np.errstate(invalid="ignore"):
+            rows = batch.rows.astype(np.float64)
+        finite = np.asarray(np.isfinite(rows).all(axis=1))
+        rows = rows[finite]
+        statistics = measure_rows(rows, dtype_of(batch.rows.dtype))
+        dense = too_many_nonzero(rows, TWO_OF_FOUR).tolist()
+        yield from zip(
+            compress(batch.weights, finite), map(_Survey, statistics, dense), strict=True
+        )
+
+
+def _new_marks(weight: Weight, analysis: Analysis, survey: _Survey | None, stats: bool) -> _Marks:
     stored = weight.stored
-    tensor = stored.tensor  # Missing data is an error with or without statistics.
-    statistics = measure(tensor) if stats else None
+    if survey is None:
+        tensor = stored.tensor  # Missing data is an error with or without statistics.
+        survey = _Survey(measure(tensor) if stats else None, is_mostly_nonzero=False)
     doc_string = as_text(stored.holder.doc_string)
-    if markers.has_marker(stored.holder):  # Polygraphy leaves it on what it reconstructs.
+    if doc_string and markers.has_marker(stored.holder):  # Polygraphy leaves it on what it fills.
         doc_string = (read_record(stored.holder) or Record()).doc_string
-    sparsity = (TWO_OF_FOUR.kept, TWO_OF_FOUR.group) if _is_sparse(weight, analysis) else None
-    return sparsity, Record(statistics, doc_string)
+    record = Record(survey.statistics if stats else None, doc_string)
+    if (survey.is_mostly_nonzero and counts_from_zero(weight)) or not _is_sparse(weight, analysis):
+        return None, record
+    return (TWO_OF_FOUR.kept, TWO_OF_FOUR.group), record
 
 
 def _is_sparse(weight: Weight, analysis: Analysis) -> bool:
@@ -167,5 +206,4 @@ def _empty(stored: StoredValues) -> None:
         holder.t.data_type = stored.data_type
         holder.t.dims[:] = stored.dims
         holder = stored.holder = holder.t
-    stored.model.clear_payload(holder)
-    holder.raw_data = b""
+    stored.model.set_raw_data(holder, b"")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import replace
 
 import ml_dtypes
 
@@ -69,10 +68,11 @@ class Ranges:
             if weight.role is Role.VARIANCE:
                 low = max(low, (zero_point or 0) + 1)
             return _fit_integers((low, max(low, high)), dtype)
-        if weight.role is Role.ZERO_POINT:
+        role = weight.role
+        if role is Role.ZERO_POINT:
             return 0, 0  # Float types have no other.
         bounds = _following(statistics) if statistics else self._float_range(weight)
-        if weight.role is Role.SCALE:
+        if role is Role.SCALE:
             bounds = bounds[0] * self._gain, bounds[1] * self._gain
         limit = self._svm_limits.get(weight)
         if is_damped(weight):
@@ -121,10 +121,11 @@ def comes_first(weight: Weight) -> bool:
 
 def is_damped(weight: Weight) -> bool:
     """Whether a weight is kept small, because its layer's output goes straight into Exp."""
-    return any(
-        Role.EXPONENT in use.result_roles and use.route.quantization is None
-        for use in summing_uses(weight)
-    )
+    for use in weight.uses:
+        is_plain_sum = use.summed_axis is not None and use.route.quantization is None
+        if is_plain_sum and Role.EXPONENT in use.result_roles:
+            return True
+    return False
 
 
 def _integer_range(
@@ -140,7 +141,7 @@ def _integer_range(
     if statistics:
         # The mean is rounded, and any distance from zero adds up over a layer's inputs.
         if zero_point is not None and abs(statistics.mean - zero_point) < statistics.std / 2:
-            statistics = replace(statistics, mean=zero_point)
+            statistics = statistics._replace(mean=zero_point)
         return _following(statistics)
     if weight.role in (Role.CUSTOM, Role.OTHER) and dtype.bits >= 32:
         return 0, 1
@@ -199,6 +200,7 @@ def _fit_integers(bounds: Range, dtype: DType) -> Range:
     return low, high
 
 
+@functools.lru_cache(maxsize=1024)  # Statistics are coarse, so ranges repeat.
 def _fit_floats(bounds: Range, dtype: DType, *, positive: bool) -> Range:
     smallest, largest = _float_limits(dtype)
     if dtype.bits >= 16:

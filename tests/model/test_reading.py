@@ -211,7 +211,7 @@ def test_broken_text_gets_a_message(tmp_path, name, text, cause):
 
 
 def test_many_small_tensors_stay_in_the_proto_up_to_a_bound(monkeypatch):
-    monkeypatch.setattr("onnxforge.model.wire._MAX_KEPT_BYTES", 2**20)
+    monkeypatch.setattr("onnxforge.model.wire.MAX_KEPT_BYTES", 2**20)
     proto = adder()
     proto.graph.ClearField("initializer")
     for number in range(2500):

@@ -72,7 +72,7 @@ def _denoted(outline: Outline) -> Iterator[Any]:
 
 
 def _is_marked(message: Any) -> bool:
-    return isinstance(message, TensorProto | AttributeProto) and markers.has_marker(message)
+    return isinstance(message, (TensorProto, AttributeProto)) and markers.has_marker(message)
 
 
 def find_docs(outline: Outline) -> Iterator[str]:
@@ -105,12 +105,12 @@ def find_metadata(outline: Outline) -> Iterator[str]:
     proto = outline.proto
     yield from (as_text(getattr(proto, field)) for field in _PRODUCER_FIELDS)
     for message in _described(outline):
-        for entry in message.metadata_props:
+        for entry in message.metadata_props[:]:
             if entry.key != KEY:
                 yield as_text(entry.value) or as_text(entry.key)
     for body in outline.all_bodies:
         for site in body.tensors:
-            if not is_external(site.tensor):
+            if site.tensor.external_data and not is_external(site.tensor):
                 yield from (as_text(entry.value) for entry in site.tensor.external_data)
     known = ModelProto()
     known.CopyFrom(proto)
