@@ -9,7 +9,8 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +18,7 @@ from typing import IO, Any
 import numpy as np
 from onnx import GraphProto, TypeProto
 
-from onnxforge.backends.protocol import BackendError, LoadedModel
+from onnxforge.backends.protocol import BackendError, LoadedModel, writing_scratch
 from onnxforge.errors import ForgeError, os_cause
 from onnxforge.model import load_model
 from onnxforge.system.worker import CrashError
@@ -30,6 +31,7 @@ _PLACEHOLDER = re.compile(r"\{(model|inputs|outputs)\}")
 _KEPT_BYTES = 600
 _ALL_BYTES = 2**20
 _DRAIN_SECONDS = 1
+_PROBE_BYTES = 4096
 
 
 class CommandBackend:
@@ -58,9 +60,10 @@ class CommandBackend:
         return partial(self._run, path, graph)
 
     def _run(self, path: str, graph: GraphProto, inputs: Mapping[str, Any]) -> list[RuntimeValue]:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            given, written = Path(folder, "inputs"), Path(folder, "outputs")
-            written.mkdir()
+        with program_folder() as folder:
+            given, written = folder / "inputs", folder / "outputs"
+            with writing_scratch():
+                written.mkdir()
             write_inputs(given, graph, inputs)
             status, words = run_command(self._words, model=path, inputs=given, outputs=written)
             if status == UNSUPPORTED_EXIT_STATUS:
@@ -72,6 +75,21 @@ class CommandBackend:
                 _read_output(written, position, info.type)
                 for position, info in enumerate(graph.output)
             ]
+
+
+@contextmanager
+def program_folder() -> Iterator[Path]:
+    """Yield a folder for one run. A program that fails on a full disk is not blamed."""
+    with writing_scratch():
+        temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with temporary as folder:
+        try:
+            yield Path(folder)
+        except BackendError:
+            # The runtime may have removed the folder, which is its own affair.
+            with writing_scratch(), suppress(FileNotFoundError):
+                Path(folder, ".room").write_bytes(bytes(_PROBE_BYTES))
+            raise
 
 
 def split_command(command: str, flag: str, required: Sequence[str] = ()) -> list[str]:
@@ -130,6 +148,7 @@ def _keep_tail(stream: IO[bytes], tail: bytearray, kept: int) -> None:
             tail[:] = (tail + chunk[-kept:])[-kept:]
 
 
+@writing_scratch()
 def write_inputs(folder: Path, graph: GraphProto, inputs: Mapping[str, RuntimeValue]) -> None:
     """Write each input as `input_N.pb`, and as `input_N.npy` too if that format can hold it."""
     folder.mkdir(exist_ok=True)

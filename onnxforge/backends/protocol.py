@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
-from onnxforge.errors import ForgeError
+from onnxforge.errors import ForgeError, os_cause
 
 if TYPE_CHECKING:
     from onnxforge.testdata.runtime_values import DataSet, RuntimeValue
@@ -86,6 +86,21 @@ class BackendError(Exception):
         super().__init__(cause)
         self.status = status
         self.nodes = tuple(nodes)
+
+
+class ScratchError(ForgeError):
+    """Our temporary files cannot be written, which is no verdict on the runtime."""
+
+
+@contextmanager
+def writing_scratch() -> Iterator[None]:
+    """Raise `ScratchError` for a failure to write temporary files in this block."""
+    try:
+        yield
+    except OSError as error:
+        raise ScratchError(
+            f"cannot write temporary files: {os_cause(error)}; set TMPDIR to another folder"
+        ) from error
 
 
 def says_unsupported(message: str) -> bool:
@@ -166,7 +181,8 @@ class _Host:
             return loading
         assert self._note is not None
         os.lseek(self._note, 0, os.SEEK_SET)
-        os.write(self._note, str(number).encode())
+        with writing_scratch():
+            os.write(self._note, str(number).encode())
         return self.run(*arguments)
 
     def set_options(self, options: Mapping[str, str]) -> None:
@@ -177,6 +193,8 @@ class _Host:
 
 
 def _failure(stage: RunStage, error: BaseException) -> RunResult:
+    if isinstance(error, ScratchError):
+        raise error
     if isinstance(error, BackendError):
         return RunResult(error.status, stage, str(error), error.nodes)
     status: RunStatus = "unsupported" if isinstance(error, NotImplementedError) else "error"

@@ -1,13 +1,12 @@
 """The command of `--fails`, as a backend: it gives no outputs, and only its ending counts."""
 
 import re
-import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnxforge.backends.command import run_command, split_command, write_inputs
+from onnxforge.backends.command import program_folder, run_command, split_command, write_inputs
 from onnxforge.backends.protocol import BackendError, LoadedModel
 from onnxforge.errors import ForgeError
 from onnxforge.model import load_model
@@ -38,9 +37,9 @@ class FailingCommand:
         return partial(self._run, path)
 
     def _run(self, path: str, inputs: Mapping[str, Any]) -> list[Any]:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        with program_folder() as folder:
             if "{inputs}" in self.command:
-                write_inputs(Path(folder), load_model(path).proto.graph, inputs)
+                write_inputs(folder, load_model(path).proto.graph, inputs)
             status, output = run_command(self.words, all_output=True, model=path, inputs=folder)
         if not status:
             return []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import time
@@ -207,3 +208,15 @@ def test_from_python_with_several_runtimes():
         "always_abs": {"wrong": 1},
         "reference": {"pass": 1},
     }
+
+
+def test_a_full_disk_is_not_blamed_on_the_program():
+    write_cases("Abs")
+
+    def no_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    child = Child("test", "cases", "--exec", "false {model}", prepare=no_room)
+    assert child.wait() == 2
+    assert "cannot write temporary files: file too large" in child.output
