@@ -8,9 +8,13 @@ import sys
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TextIO
 
 from onnxforge.errors import file_errors
+
+INTERRUPTED_STATUS = 130
+"""What a shell reports for a process that Ctrl-C ended."""
 
 _STYLE_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "cyan": 36}
 
@@ -67,8 +71,19 @@ def document(text: str) -> None:
     """Print a document for a program, in UTF-8 and as it is: its format has escaped it already."""
     with file_errors("write", "standard output"):
         sys.stdout.flush()
-        sys.stdout.buffer.write(text.removesuffix("\n").encode(errors="backslashreplace") + b"\n")
+        sys.stdout.buffer.write(_document_bytes(text))
         sys.stdout.buffer.flush()
+
+
+def save_document(text: str, path: Path) -> None:
+    """Write to a file what `document` would print."""
+    from onnxforge.system.atomic_files import write_file
+
+    write_file(path, _document_bytes(text))
+
+
+def _document_bytes(text: str) -> bytes:
+    return text.removesuffix("\n").encode(errors="backslashreplace") + b"\n"
 
 
 def json_text(fields: Mapping[str, Any]) -> str:

@@ -32,6 +32,7 @@ def diff(
     atol: runtime_options.Atol = None,
     time_limit: runtime_options.CaseTimeLimit = runtime_options.DEFAULT_TIME_LIMIT,
     memory_limit: runtime_options.MemoryLimit = None,
+    jobs: runtime_options.SerialJobs = 1,
     external_data_dir: ExternalDataDir = None,
     as_json: Json = False,
     quiet: Quiet = False,

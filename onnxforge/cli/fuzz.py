@@ -12,7 +12,6 @@ from onnxforge.wording import count_of, first_few
 if TYPE_CHECKING:
     from onnxforge.fuzz.results import FuzzFinding, FuzzResult
 
-_INTERRUPTED_STATUS = 130
 _MOST_MESSAGE_CHARACTERS = 200
 
 
@@ -103,7 +102,7 @@ def fuzz(
             console.result(_described(finding, output), always=True)
     console.info(_summary(result, output))
     if result.interrupted or result.findings:
-        raise typer.Exit(_INTERRUPTED_STATUS if result.interrupted else 1)
+        raise typer.Exit(console.INTERRUPTED_STATUS if result.interrupted else 1)
 
 
 def _described(finding: "FuzzFinding", output: Path) -> str:

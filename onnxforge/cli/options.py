@@ -127,6 +127,12 @@ def refuse_json_after_model(output: Path | None, as_json: bool) -> None:
         raise ForgeError(f"--json and -o {output} both ask for standard output: give one")
 
 
+def refuse_json_with_format(form: str | None, as_json: bool) -> None:
+    """`--json` is short for `--format json`, and goes with no other."""
+    if as_json and form not in (None, "json"):
+        raise ForgeError(f"--json and --format {form} ask for different reports: give one")
+
+
 def parse_assignments(assignments: list[str]) -> dict[str, str]:
     """Return the parameters that `--set` gives."""
     parameters = {}

@@ -44,6 +44,13 @@ MemoryLimit = Annotated[
 Jobs = Annotated[
     int, typer.Option("--jobs", "-j", metavar="N", min=0, help="Use N workers; 0 is one per core.")
 ]
+SerialJobs = Annotated[
+    int,
+    typer.Option(
+        "--jobs", "-j", metavar="N", min=0, help="Accepted as in test, but one worker is used."
+    ),
+]
+"""So that the same flags name a runtime in every command."""
 Rtol = Annotated[
     float | None,
     typer.Option("--rtol", metavar="X", help="Relative tolerance, in place of the case's own."),

@@ -16,7 +16,6 @@ from onnxforge.system.streams import stdout_to_stderr
 if TYPE_CHECKING:
     from onnxforge.suite.results import SuiteResult
 
-_INTERRUPTED_STATUS = 130
 _MOST_PROBLEMS_NAMED = 10
 
 
@@ -95,6 +94,7 @@ def test(
     Example: onnxforge test ops --runtime onnxruntime --runtime opencv -o scoreboard.html
     """
     from onnxforge.backends.choice import choose_runtimes
+    from onnxforge.backends.command import split_command
     from onnxforge.suite.gathering import CaseChoice
     from onnxforge.suite.running import run_suite
     from onnxforge.suite.scoring import PassCriteria
@@ -102,10 +102,12 @@ def test(
     from onnxforge.targets import RecipeFilter
 
     form = _choose_format(form, as_json, output)
-    if output is not None:
-        _check_report_file(output, [*targets, *(runtimes or ())], baseline)
-        output = output.absolute()  # A recipe may change the working folder.
     chosen = choose_runtimes(runtimes, commands, runtime_settings, time_limit, memory_limit)
+    if output is not None:
+        words = [word for command in commands or () for word in split_command(command, "--exec")]
+        programs = [word for word in words if os.path.isfile(word)]
+        _check_report_file(output, [*targets, *(runtimes or ()), *programs], baseline)
+        output = output.absolute()  # A recipe may change the working folder.
     only = RecipeFilter(operators or (), exclude or ())
     parameters = options.parse_assignments(assignments or [])
     choice = CaseChoice(targets, Globs(cases or ()), only, parameters, seed, opset)
@@ -114,18 +116,20 @@ def test(
         result = run_suite(choice, chosen, criteria, baseline, update=update_baseline, jobs=jobs)
     tolerances = {"--rtol": rtol, "--atol": atol}
     shared = [w for flag, x in tolerances.items() if x is not None for w in (flag, str(x))]
+    shared += ["--strict"] if strict else []
     repeat = RepeatCommand({item.name: item.arguments for item in chosen}, shared)
     is_recorded = update_baseline and result.passed
     _deliver(result, repeat, form, output, verbose=verbose, is_recorded=is_recorded)
     if is_recorded:
         console.info(f"the baseline {baseline} is up to date")
+    if result.interrupted:
+        raise typer.Exit(console.INTERRUPTED_STATUS)
     if not result.passed:
-        raise typer.Exit(_INTERRUPTED_STATUS if result.interrupted else 2 if result.problems else 1)
+        raise typer.Exit(2 if result.problems else 1)
 
 
 def _choose_format(form: ScoreFormat | None, as_json: bool, output: Path | None) -> ScoreFormat:
-    if as_json and form not in (None, ScoreFormat.JSON):
-        raise ForgeError(f"--json and --format {form} ask for different reports: give one")
+    options.refuse_json_with_format(form, as_json)
     by_suffix = _FORMAT_OF_SUFFIX.get(output.suffix.lower()) if output else None
     return ScoreFormat.JSON if as_json else form or by_suffix or ScoreFormat.TEXT
 
@@ -163,7 +167,6 @@ def _deliver(
     is_recorded: bool,
 ) -> None:
     from onnxforge.cli import score_reports, score_text, scoreboard
-    from onnxforge.system.atomic_files import write_file
 
     def text(only_failures: bool) -> str:
         if is_recorded:
@@ -183,7 +186,7 @@ def _deliver(
         console.warn(warning)
     if output is not None and output not in options.STANDARD_OUTPUT:
         console.info(text(only_failures=False))  # First, in case the file cannot be written.
-        write_file(output, f"{render()}\n".encode(errors="backslashreplace"))
+        console.save_document(render(), output)
         console.info(f"the report is in {output}")
     elif form != ScoreFormat.TEXT:
         console.document(render())

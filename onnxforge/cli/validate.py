@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onnxforge.cli import console, reports
+from onnxforge.cli import console, options, reports
 from onnxforge.cli.options import ExternalDataDir, Inputs, Json, Quiet, ReportFile, Seed
 from onnxforge.errors import ForgeError
 
@@ -112,8 +112,7 @@ def validate(
     from onnxforge.validation.validator import ValidationSettings
     from onnxforge.validation.waivers import check_waivers
 
-    if as_json and form not in (None, Format.JSON):
-        raise ForgeError(f"--json and --format {form} ask for different reports: give one")
+    options.refuse_json_with_format(form, as_json)
     for path in paths if input_shapes else ():
         if str(path).endswith("]") and not os.path.lexists(path):
             raise ForgeError(f"{path} is no file: give --input-shapes again for each input")
@@ -143,15 +142,13 @@ def validate(
 def _deliver(
     results: Sequence["Report"], form: Format, output: Path | None, *, quiet: bool
 ) -> None:
-    from onnxforge.system.atomic_files import write_file
-
     if output is not None:
         text = (
             _DOCUMENTS[form](results)
             if form in _DOCUMENTS
             else console.unstyled(reports.as_text(results))
         )
-        write_file(output, f"{text}\n".encode(errors="backslashreplace"))
+        console.save_document(text, output)
         console.info(f"{reports.summary(results)}; the report is in {output}")
     elif form in _DOCUMENTS:
         console.document(_DOCUMENTS[form](results))

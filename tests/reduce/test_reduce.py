@@ -309,7 +309,7 @@ def test_a_signal_ends_the_command_and_says_where_the_best_is(tmp_path, number, 
     onnx.save(chain("Relu", "Neg"), model := tmp_path / "m.onnx")
     out, waiting = tmp_path / "out", tmp_path / "waiting"
     script = f"if [ -e {out}/model.onnx ]; then touch {waiting}; sleep 60; fi; exit 3"
-    child = Child("reduce", model, "--fails", f"sh -c '{script}' {{model}}", "-o", out)
+    child = Child("reduce", model, "--fails", f"sh -c '{script}' {{model}}", "-o", out, "-j", 2)
     while not waiting.exists() and child.process.is_alive():
         time.sleep(0.01)
     os.kill(child.process.pid, number)

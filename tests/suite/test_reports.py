@@ -71,3 +71,18 @@ def test_the_suffix_of_a_file_chooses_its_format(forge):
     outcome = forge("test", "cases", *RUNTIME, "-o", "board.html", "-q")
     assert (outcome.status, outcome.stdout, outcome.stderr) == (0, "", "")
     assert Path("board.html").read_text("utf-8").startswith("<!doctype html>")
+
+
+def test_the_command_that_repeats_a_strict_failure_is_strict(forge):
+    write_cases("Abs")
+    outcome = forge("test", "cases", "--exec", "sh -c 'exit 77'", "--strict")
+    assert outcome.status == 1
+    (line,) = (line for line in outcome.stdout.splitlines() if line.startswith("To repeat one"))
+    assert line.endswith(" --strict")
+
+
+def test_a_report_does_not_replace_the_program(forge):
+    write_cases("Abs")
+    Path("run.sh").write_text("exit 77")
+    assert forge("test", "cases", "--exec", "sh run.sh", "-o", "run.sh").status == 2
+    assert Path("run.sh").read_text() == "exit 77"
