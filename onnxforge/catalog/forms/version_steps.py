@@ -91,7 +91,7 @@ def _require(condition: object, otherwise: str) -> None:
     OptionalGetElement-18 OptionalHasElement-18 Pad-18 QuantizeLinear-23 QuantizeLinear-24
     QuantizeLinear-25 QuantizeLinear-28 RNN-14 ReduceMax-20 ReduceMin-20 Reshape-14 Resize-18
     ScatterElements-16 ScatterND-16 Shape-15 SpaceToDepth-28 Squeeze-23 Transpose-21 Transpose-25
-    Unsqueeze-23
+    Unsqueeze-23 Abs-13
 """)
 def _additions_only(node: LoweredNode) -> None:
     """The text was reworded, or describes only new types, attributes and operands."""
