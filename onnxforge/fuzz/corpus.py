@@ -59,6 +59,7 @@ class CorpusFolder:
         self._path = path
         self._entries = dict(read_index(path).models)
         self._is_changed = False
+        self._are_listed = True
 
     def add(self, number: int, drawn: CorpusCase) -> None:
         """Write a case in place of an earlier one of its number."""
@@ -88,7 +89,15 @@ class CorpusFolder:
                     staged.append(stack.enter_context(StagedFile(self._path / path)))
                     staged[-1].fill(MemoryPayload(content))
             if staged or stale:
+                self._unlist_cases()
                 commit_together(staged, [self._path / path for path in stale])
+
+    def _unlist_cases(self) -> None:
+        """After a kill, the index would give a new model the tolerances of the old one."""
+        if self._are_listed:
+            others = {name: entry for name, entry in self._entries.items() if not name.isdecimal()}
+            write_index(self._path, Index(others))
+            self._are_listed, self._is_changed = False, True
 
     @staticmethod
     def _refuse_foreign(file: Path, *ours: str | None) -> None:

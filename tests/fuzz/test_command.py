@@ -11,6 +11,8 @@ import onnxforge
 from onnxforge import ForgeError, fuzz_models
 from onnxforge.backends.reference import Evaluator
 from onnxforge.cli.app import run
+from onnxforge.fuzz.corpus import CorpusFolder, corpus_case
+from onnxforge.fuzz.mixing import chosen_settings
 from onnxforge.model import load_model
 
 UNARY = {"operators": ["Abs", "Neg", "Relu", "Tanh"], "dtypes": "float32", "nodes": 3, "opset": 17}
@@ -147,3 +149,13 @@ def test_bad_choices_are_refused_before_anything_is_written(tmp_path, choices, m
     with pytest.raises(ForgeError, match=message):
         fuzz_models(tmp_path / "out", **choices)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_index_never_describes_a_case_that_was_replaced(tmp_path):
+    fuzz_models(tmp_path, count=2, seed=1, **UNARY)
+    folder = CorpusFolder(tmp_path)
+    folder.add(0, corpus_case(2, 0, chosen_settings(3, "Exp", 17, "float32")))
+    (killed_now,) = onnxforge.test(tmp_path, "reference", cases="0").runtimes[0].cases
+    assert (killed_now.status, "Exp" in killed_now.operators) == ("pass", True)
+    folder.close()
+    assert json.loads((tmp_path / "onnxforge.json").read_text())["models"].keys() == {"0", "1"}
