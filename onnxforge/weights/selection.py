@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnxforge.system.globs import Globs
 from onnxforge.system.text_files import read_text
 from onnxforge.wording import suggest
 
@@ -74,25 +74,25 @@ class _Matcher:
         self.warnings: list[str] = []
         self._by_trimmed_name: dict[str, list[str]] = {}
         for name in self.names:
-            self._by_trimmed_name.setdefault(name.strip(), []).append(name)
+            if name != name.strip():
+                self._by_trimmed_name.setdefault(name.strip(), []).append(name)
 
     def match(self, patterns: Iterable[str], source: str) -> set[str]:
-        matched: set[str] = set()
-        for pattern in dict.fromkeys(patterns):
-            found = self._find(pattern)
-            matched.update(found)
-            if not found:
-                few = len(self.warnings) < _MOST_SUGGESTIONS
-                hint = suggest(pattern, sorted(self.names)) if few else ""
-                self.warnings.append(f"{source} {pattern!r} matches no tensor.{hint}")
+        """Return the names that any pattern stands for."""
+        # A name comes before a glob, since names such as `layers[0].w` look like globs.
+        found = {pattern: self._named(pattern) for pattern in patterns}
+        matched = {name for names in found.values() for name in names}
+        unused = dict.fromkeys(pattern for pattern, names in found.items() if not names)
+        if globs := Globs(unused):
+            for name in self.names:
+                for pattern in globs.matching(name):
+                    matched.add(name)
+                    unused.pop(pattern, None)
+        for pattern in unused:
+            few = len(self.warnings) < _MOST_SUGGESTIONS
+            hint = suggest(pattern, sorted(self.names)) if few else ""
+            self.warnings.append(f"{source} {pattern!r} matches no tensor.{hint}")
         return matched
 
-    def _find(self, pattern: str) -> list[str]:
-        # A name comes before a glob, since names such as `layers[0].w` look like globs.
-        if pattern in self.names:
-            return [pattern]
-        if pattern in self._by_trimmed_name:
-            return self._by_trimmed_name[pattern]
-        if not any(character in pattern for character in "*?["):
-            return []
-        return [name for name in self.names if fnmatch.fnmatchcase(name, pattern)]
+    def _named(self, pattern: str) -> list[str]:
+        return [pattern] if pattern in self.names else self._by_trimmed_name.get(pattern, [])
