@@ -37,7 +37,7 @@ class StatedValues:
         graph = body.proto
         if not isinstance(graph, GraphProto):
             return cls((), {}, _declared_values(body))
-        stored = [ValueFacts.from_tensor(tensor, model) for tensor in graph.initializer]
+        stored = [ValueFacts.from_tensor(tensor, model) for tensor in body.dense_initializers]
         stored += map(ValueFacts.from_sparse, graph.sparse_initializer)
         inputs = tuple(ValueFacts.from_type(value.type) for value in graph.input)
         return cls(inputs, by_name(body.initializers, stored), _declared_values(body))
@@ -52,7 +52,7 @@ def by_name(names: Iterable[str], values: Iterable[ValueFacts]) -> dict[str, Val
 
 
 def _declared_values(body: Body) -> dict[str, list[ValueFacts]]:
-    entries = list(body.proto.value_info)
+    entries = body.proto.value_info[:]
     if isinstance(body.proto, GraphProto):
         entries[:0] = body.proto.output
     declared: dict[str, list[ValueFacts]] = {}

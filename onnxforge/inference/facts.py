@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from onnx import SparseTensorProto, TensorProto, TypeProto, numpy_helper
@@ -97,15 +98,10 @@ class ValueFacts(NamedTuple):
     @staticmethod
     def from_tensor(tensor: TensorProto, model: Model | None = None) -> ValueFacts:
         """A stored constant. Its data is read only if it is small, through `model` if given."""
-        dtype, dims = tensor.data_type, tuple(tensor.dims)
-        if dims and min(dims) < 0:
-            return ValueFacts("tensor", dtype, tuple(None if size < 0 else size for size in dims))
-        bounded = dtype in INDEX_TYPES and _has_at_most(_MAX_BOUNDED_ITEMS, dims)
-        if bounded or is_tracked(dtype, dims):
-            array = _read(tensor, model)
-            if array is not None:
-                return _constant(dtype, array)
-        return ValueFacts("tensor", dtype, dims)
+        dtype, dims = tensor.data_type, tuple(tensor.dims[:])
+        unread, is_worth_reading = _stored_type(dtype, dims)
+        array = _read(tensor, model) if is_worth_reading else None
+        return unread if array is None else _constant(dtype, array)
 
     @staticmethod
     def from_sparse(sparse: SparseTensorProto) -> ValueFacts:
@@ -175,6 +171,15 @@ class ValueFacts(NamedTuple):
 
 
 UNKNOWN = ValueFacts()
+
+
+@lru_cache(maxsize=1024)
+def _stored_type(dtype: int, dims: tuple[int, ...]) -> tuple[ValueFacts, bool]:
+    """What a stored tensor's header tells, and whether its values would tell more."""
+    if dims and min(dims) < 0:
+        return ValueFacts.tensor(dtype, (None if size < 0 else size for size in dims)), False
+    bounded = dtype in INDEX_TYPES and _has_at_most(_MAX_BOUNDED_ITEMS, dims)
+    return ValueFacts("tensor", dtype, dims), bounded or is_tracked(dtype, dims)
 
 
 def with_shape(tensor: ValueFacts, shape: Shape | None) -> ValueFacts:

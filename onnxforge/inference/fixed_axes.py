@@ -53,7 +53,8 @@ def fixed_axes(
         if (op_type := node.proto.op_type) not in _PINNING:
             continue
         inputs = tuple(map(values.get, node.inputs))
-        use = (op_type, inputs, *(given.i for given in node.attributes))
+        settings = tuple(given.i for given in node.attributes) if node.attributes else ()
+        use = (op_type, inputs, settings)
         if use not in tried:
             tried.add(use)
             for pin in _pins_of(node, facts.inputs_of(node), opsets, open_axes):

@@ -66,8 +66,8 @@ def infer_node(
     is_small = not domain or (domain in DOMAINS and not rules.takes_any_attribute)
     if not is_small or rules.infer or rules.control_flow:
         return _infer(node, rules, operands, opset, bodies or {}, model)
-    attributes = [attribute.SerializeToString() for attribute in node.attribute]
-    use = (domain, op_type, opset, tuple(map(bool, node.output)), *attributes)
+    attributes = [attribute.SerializeToString() for attribute in node.attribute[:]]
+    use = (domain, op_type, opset, tuple(map(bool, node.output[:])), *attributes)
     result = _cache.get((use, operands))
     if result is None and rules.ignores_contents(operands):
         operands = _without_contents(operands)
@@ -128,7 +128,7 @@ def _bind(node: NodeProto, inputs: Sequence[ValueFacts], opsets: Mapping[str, in
 
 
 def _operands(node: NodeProto, inputs: Sequence[ValueFacts]) -> tuple[ValueFacts | None, ...]:
-    names = node.input
+    names = node.input[:]
     if all(names):
         return tuple(inputs)
     return tuple(value if name else None for name, value in zip(names, inputs, strict=True))

@@ -36,6 +36,8 @@ MAX_FOLLOWED_RANK = 1024
 _SPARE_VISITS = 300_000
 # Where the calls are past their limit, more work would hardly reach their end either.
 _SPARE_VISITS_PAST_LIMIT = 2_000
+# A call is followed only with new arguments, so its nodes are seldom in any cache.
+_SPARE_VISITS_IN_CALLS = 60_000
 _VISITS_PER_NODE = 10
 
 FactsByName = dict[str, ValueFacts]
@@ -88,6 +90,8 @@ class WalkState:
     disputed: set[str] = field(default_factory=set)
     """Values that contradict their declaration, and all that is made of them. Declarations go
     stale together, so those of such values are still checked, but not relied on."""
+    seen: dict[Hashable, Inference] = field(default_factory=dict)
+    """The results of sound nodes without attributes, by operator and operands."""
 
 
 class Propagator:
@@ -114,6 +118,7 @@ class Propagator:
         spare = _SPARE_VISITS_PAST_LIMIT if outline.excess_of_calls else _SPARE_VISITS
         self._max_visits = spare + _VISITS_PER_NODE * size
         self._visits = 0
+        self._visits_left_in_calls = _SPARE_VISITS_IN_CALLS + _VISITS_PER_NODE * size
         self.cut_short = False
         """Whether a limit kept some call or branch from being followed."""
         self.lost_a_rank = False
@@ -212,8 +217,8 @@ class Propagator:
         declared, redefined = stated.declared, body.redefined
         distrusted = self._distrusted.get(body, ())
         values = state.values[body] = stated.constants | known | dict.fromkeys(distrusted, UNKNOWN)
-        for name in dict.fromkeys([*body.inputs, *body.initializers]):
-            if name in declared and name not in distrusted and name not in redefined:
+        for name in dict.fromkeys(filter(declared.__contains__, body.inputs + body.initializers)):
+            if name not in distrusted and name not in redefined:
                 values[name] = self._as_declared(body, name, values.get(name, UNKNOWN), state)
         self._visit(body, self._nodes_of(body), state)
         return tuple(values.get(name, UNKNOWN) for name in body.outputs)
@@ -227,7 +232,10 @@ class Propagator:
         distrusted = self._distrusted.get(body, ())
         for node in nodes:
             self._visits += 1
-            proto = state.binding.resolve(node) if state.binding else node.proto
+            proto = node.proto
+            if state.binding:
+                proto = state.binding.resolve(node)
+                self._visits_left_in_calls -= 1
             inputs = [values.get(name, UNKNOWN) for name in node.inputs]
             if redefined:
                 inputs = self._without_ambiguous(node, inputs)
@@ -296,6 +304,14 @@ class Propagator:
             return self._call(node, proto, callee, inputs, state)
         if not inputs and proto.op_type == "Constant":
             result = self._constant(proto, state)
+        elif proto is node.proto and not node.attributes and all(node.inputs) and all(node.outputs):
+            # Most nodes are like this, and the outline has all that tells them apart.
+            key = (proto.op_type, node.domain, len(node.outputs), *inputs)
+            if (known := state.seen.get(key)) is not None:
+                return known.outputs
+            result = infer_node(proto, inputs, state.opsets)
+            if not result.problems:
+                state.seen[key] = result
         else:
             result = infer_node(proto, inputs, state.opsets, bodies=bodies, model=self._model)
         if result.problems:
@@ -321,8 +337,8 @@ class Propagator:
 
     def _constant(self, node: NodeProto, state: WalkState) -> Inference:
         """Infer a Constant. Exporters write the same few thousands of times."""
-        content = tuple(attribute.SerializeToString() for attribute in node.attribute)
-        key = (content, node.domain, state.opsets.get(""), *map(bool, node.output))
+        content = tuple(attribute.SerializeToString() for attribute in node.attribute[:])
+        key = (content, node.domain, state.opsets.get(""), *map(bool, node.output[:]))
         result = self._constants.get(key)
         if result is None or result.problems:
             result = infer_node(node, (), state.opsets, model=self._model)
@@ -362,7 +378,8 @@ class Propagator:
         binding = Binding.of(node, callee, state.binding)
         key = (callee, tuple(inputs), binding.key)
         if key not in self._calls:
-            if not self.may_go_on(state.depth):
+            if self._visits_left_in_calls <= 0 or not self.may_go_on(state.depth):
+                self.cut_short = True
                 return ()
             inner = self._state_for(callee, binding, state.depth + 1)
             known = dict.fromkeys(callee.inputs, UNKNOWN) | by_name(callee.inputs, inputs)

@@ -101,6 +101,11 @@ class Model:
         """The size of the binary form that the model was read from, or 0."""
         return 0 if self._origin is None else self._origin.content.size
 
+    @property
+    def skeleton_as_read(self) -> bytes | None:
+        """The bytes that `proto` was parsed from. They do not follow any edit."""
+        return None if self._origin is None else self._origin.skeleton
+
     def forget_origin(self) -> None:
         """Say that the model has been edited, which spares the writer finding that out."""
         self._origin = None

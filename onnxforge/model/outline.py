@@ -85,7 +85,7 @@ class Node:
         self.domain: str = proto.domain
         self.inputs: list[str] = proto.input[:]
         self.outputs: list[str] = proto.output[:]
-        self.attributes: Sequence[AttributeProto] = proto.attribute[:]
+        self.attributes: Sequence[AttributeProto] = proto.attribute[:] or ()
         self.bodies: Sequence[Body] = ()
         self.captures: Sequence[str] = ()
         for attribute in self.attributes:
@@ -199,6 +199,8 @@ class Body:
     def redefined(self) -> set[str]:
         """The names that are defined twice. An input may have one initializer, its default."""
         made = [name for node in self.nodes for name in node.outputs]
+        if len(self.inputs) + len(self.initializers) + len(made) == len(self.definitions):
+            return set()
         given = {*self.inputs, *self.initializers}
         return {
             name

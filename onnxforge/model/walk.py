@@ -143,7 +143,7 @@ def scope_tensors(
     """
     body = scope.body
     if isinstance(body, GraphProto):
-        for tensor in body.initializer:
+        for tensor in body.initializer[:]:
             yield TensorSite(tensor, as_text(tensor.name), scope, "initializer")
     yield from _other_tensors(scope, enumerate(body.node) if nodes is None else nodes)
 

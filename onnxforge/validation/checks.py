@@ -50,6 +50,8 @@ class CheckContext:
     fixed: Mapping[str, ValueFacts]
     """The inputs whose shapes the user fixed."""
     ignored: Collection[str]
+    serialized: bytes | None = None
+    """The bytes of the model's proto, if they are at hand."""
     findings: tuple[Finding, ...] = ()
     unsound: Mapping[Body, set[str]] = field(default_factory=dict)
     """The names that have a fault of their own, for each body that has any."""

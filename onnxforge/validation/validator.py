@@ -118,6 +118,8 @@ class Subject:
 
     path: str | None
     content: Model | Finding
+    serialized: bytes | None = None
+    """The bytes of the model's proto, if it has only just been read from them."""
 
 
 def read(source: ModelSource, settings: ValidationSettings) -> Subject:
@@ -135,7 +137,7 @@ def read(source: ModelSource, settings: ValidationSettings) -> Subject:
             "so no runtime can load it: save it with external data"
         )
         return Subject(path, make_finding(NOT_A_MODEL, message))
-    return Subject(path, model)
+    return Subject(path, model, model.skeleton_as_read)
 
 
 def judge(
@@ -151,7 +153,7 @@ def judge(
     if isinstance(model, Finding):
         findings = [model]
     else:
-        findings = _check(model, settings)
+        findings = _check(model, subject.serialized, settings)
         if runtime is not None:
             outcome = _run(model, findings, settings, runtime)
             runs, ran_at = outcome.runs, list(outcome.sizes)
@@ -162,14 +164,15 @@ def judge(
     return Report(subject.path, tuple(kept), runs, wanted, settings.strict, tuple(ran_at))
 
 
-def _check(model: Model, settings: ValidationSettings) -> list[Finding]:
+def _check(model: Model, serialized: bytes | None, settings: ValidationSettings) -> list[Finding]:
     """Return the static findings: of the model as it is declared, then at each of the sizes."""
     fixed = fixed_inputs(model, settings.input_shapes)
     findings: list[Finding] = []
     with paused_gc(), closing(Outline.of(model.proto)) as outline:
         for sizes in [{}, *filter(None, combinations(settings.dims))]:
             inputs = sized_inputs(model, sizes, fixed) if sizes else fixed
-            found = static_findings(CheckContext(model, outline, inputs, settings.ignore))
+            context = CheckContext(model, outline, inputs, settings.ignore, serialized)
+            found = static_findings(context)
             if settings.target:
                 found = for_onnxruntime(found, outline)
             findings += not_yet_found(found, sizes, findings) if sizes else found

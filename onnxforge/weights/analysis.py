@@ -164,7 +164,8 @@ def _spread_roles(nodes: list[FlatNode]) -> None:
         for position, edge, operand in node.reads:
             if role := _role_at(node, position, operand):
                 edge.roles |= role
-                changed.append(edge)
+                if edge.makers:
+                    changed.append(edge)
     while changed:
         made = changed.pop()
         for node in made.makers:
@@ -173,7 +174,7 @@ def _spread_roles(nodes: list[FlatNode]) -> None:
             node.roles |= made.roles
             for _, edge, operand in node.reads:
                 passed = _passed_back(node, operand)
-                if passed not in edge.roles:
+                if passed is not NO_ROLE and passed not in edge.roles:
                     edge.roles |= passed
                     changed.append(edge)
 
@@ -258,13 +259,13 @@ def _quantized(
 
 
 def _use(node: FlatNode, position: int, operand: OperandTraits, route: Route) -> Use:
-    axes = route.axes
-    if len(axes) >= 3 and node.integer(operand.rotated_by):
-        axes = (*axes[1:-1], axes[0], axes[-1])
-    if len(axes) >= 2 and node.integer(operand.transposed_by):
-        axes = (*axes[:-2], axes[-1], axes[-2])
-    if axes != route.axes:
-        route = route._replace(axes=axes)
+    axes, is_grouped = route.axes, False
+    if node.attributes:
+        if len(axes) >= 3 and node.integer(operand.rotated_by):
+            axes = (*axes[1:-1], axes[0], axes[-1])
+        if len(axes) >= 2 and node.integer(operand.transposed_by):
+            axes = (*axes[:-2], axes[-1], axes[-2])
+        route, is_grouped = route._replace(axes=axes), node.integer("group", 1) > 1
     if operand.zero_point is not None:
         route = _quantized(route, Passes.DEQUANTIZED, node, operand, operand.channel_axis)
     summed = None
@@ -273,5 +274,5 @@ def _use(node: FlatNode, position: int, operand: OperandTraits, route: Route) ->
         summed = axes[max(operand.summed_axis, -len(axes))]
     elif node.key.is_standard("Einsum") and (axis := contracted_axis(node, position)) is not None:
         summed = axes[axis] if -len(axes) <= axis < len(axes) else None
-    role, is_grouped = _role_at(node, position, operand), node.integer("group", 1) > 1
+    role = _role_at(node, position, operand)
     return Use(node.key.name, role, route, summed, is_grouped, node.roles, node, position)

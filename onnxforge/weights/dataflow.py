@@ -118,7 +118,7 @@ class Dataflow:
     def _read(self, copy: _Unfolding) -> None:
         body, local = copy.body, copy.edges
         # All names are declared first, because an invalid model may have its nodes in any order.
-        local |= {name: Edge([], []) for node in body.nodes for name in node.outputs if name}
+        local |= {name: Edge() for node in body.nodes for name in node.outputs if name}
         if isinstance(graph := body.proto, GraphProto):
             for name in body.inputs:
                 local.setdefault(name, Edge())
@@ -128,7 +128,7 @@ class Dataflow:
             ]
             for name, tensor in zip(body.initializers, tensors, strict=True):
                 if stored := self._by_holder.get(id(tensor)):
-                    self.edges[stored].append(local.setdefault(name, Edge([], [])))
+                    self.edges[stored].append(local.setdefault(name, Edge()))
         visible = local if copy.outer is None else ChainMap(local, copy.outer)
         for node in body.nodes:
             self._read_node(node, visible, copy.binding)
@@ -144,7 +144,7 @@ class Dataflow:
             self._operators[spelling] = key, traits(key)
         key, its_traits = self._operators[spelling]
         attributes = binding.attributes_of(node) if node.attributes else _UNBOUND.attributes
-        flat = FlatNode(key, its_traits, inputs, outputs, attributes, [], source=node)
+        flat = FlatNode(key, its_traits, inputs, outputs, attributes, source=node)
         if self._called and (callee := self._outline.callee(node)) and callee in self._called:
             # An input that the call leaves out stays undefined, as an omitted zero point must.
             given = {name: edge for name, edge in zip(callee.inputs, inputs, strict=False) if edge}

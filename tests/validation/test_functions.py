@@ -105,6 +105,14 @@ def test_an_exponential_tree_of_calls_is_blamed_once_for_each_innermost_call():
     assert [note.rule for note in report.notes] == ["check-skipped"]
 
 
+def test_calls_within_the_limit_on_unfolding_have_a_limit_of_their_own(monkeypatch):
+    grow = "k = Constant <value = float[1] {1}> ()  b = Concat <axis = 0> (a, k)"
+    proto = tower(9, "t = NEXT(a)  b = NEXT(t)", grow)
+    assert not validate(proto).notes
+    monkeypatch.setattr("onnxforge.inference.propagate._SPARE_VISITS_IN_CALLS", 100)
+    assert [note.rule for note in validate(proto).notes] == ["check-skipped"]
+
+
 def test_calls_that_never_repeat_their_arguments_are_cut_short(monkeypatch):
     monkeypatch.setattr("onnxforge.inference.propagate._SPARE_VISITS", 500)
     grow = "k = Constant <value = float[1] {1}> ()  b = Concat <axis = 0> (a, k)"

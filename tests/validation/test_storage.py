@@ -177,6 +177,25 @@ def test_nan_in_a_small_constant_is_a_warning(value, expected):
     assert warnings(proto) == expected
 
 
+@pytest.mark.parametrize(
+    ("dtype", "bits", "is_nan"),
+    [
+        ("f4", 0x7F800001, True),
+        ("f4", 0xFFFFFFFF, True),
+        ("f4", 0x7F7FFFFF, False),
+        ("f2", 0x7C01, True),
+        ("f2", 0xFD00, True),
+        ("f2", 0xFE00, True),
+        ("f2", 0xFC00, False),
+    ],
+)
+def test_every_bit_pattern_of_nan_is_found(dtype, bits, is_nan):
+    proto = model("g () => (float y) { y = Cast <to = 1> (w) }")
+    value = np.array(bits, f"u{dtype[1]}").view(dtype)
+    proto.graph.initializer.append(numpy_helper.from_array(value, "w"))
+    assert warnings(proto) == ["nan-constant@w"] * is_nan
+
+
 def test_nan_in_a_constant_node_is_a_warning():
     proto = model("g () => (float y) { [k] y = Constant <value_float = 1.0> () }")
     proto.graph.node[0].attribute[0].f = np.nan

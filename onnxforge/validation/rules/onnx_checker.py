@@ -73,8 +73,8 @@ _CHECKER_ERRORS = (
     "coverage",
     "Part of a check was left out, because it would take too long or cannot judge this model.",
     why="Calls are followed 100 deep, and following calls and trying branches together visit at "
-    "most 300,000 nodes beyond ten times the model's own, or 2,000 if the calls are past the "
-    "limit on unfolding. Every node is still checked once. "
+    "most 300,000 nodes beyond ten times the model's own. Calls alone visit 60,000, or 2,000 if "
+    "they are past the limit on unfolding. Every node is still checked once. "
     "onnx's inference also refuses a few sound nodes, such as an Attention with symbolic lengths.",
     fix="Nothing need be wrong. Inline the functions to have all their calls checked.",
     phase=Phase.CATCH_ALL,
@@ -114,7 +114,13 @@ def _skipped(message: str, at: Node | None = None) -> Issue:
 def _ask_checker(context: CheckContext, broken: set[str]) -> Iterator[Issue]:
     """Report the first objection of onnx's checker to a model that breaks the rules `broken`."""
     outline = context.outline
-    proto, has_operands = _checkable_copy(context.model, outline)
+    lacks_ranks = declarations.MISSING_SHAPE.name in broken
+    serialized = context.serialized
+    if serialized is not None and not lacks_ranks and _needs_no_copy(context.model, outline):
+        proto, has_operands = context.model.proto, True
+    else:
+        serialized = None
+        proto, has_operands = _checkable_copy(context.model, outline)
     _, depth = outline.call_graph.inlined(outline.main)
     obstacle = None
     if outline.excess_of_calls or depth > MAX_DEPTH:
@@ -128,10 +134,10 @@ def _ask_checker(context: CheckContext, broken: set[str]) -> Iterator[Issue]:
     if may_infer and obstacle:
         yield _skipped(f"onnx's own inference was not run, because {obstacle}")
     try:
-        if declarations.MISSING_SHAPE.name in broken:
+        if lacks_ranks:
             _check_without_ranks(proto, full=full)
         else:
-            onnx.checker.check_model(proto.SerializeToString(), full_check=full)
+            onnx.checker.check_model(serialized or proto.SerializeToString(), full_check=full)
     except EncodeError:
         yield _skipped("onnx's checker was not run: the graph alone is past 2 GB")
     except _CHECKER_ERRORS as error:
@@ -159,6 +165,17 @@ def _check_without_ranks(proto: ModelProto, *, full: bool) -> None:
     onnx.checker.check_model(proto.SerializeToString())
     if full:
         onnx.shape_inference.infer_shapes(shapeless, check_type=True, strict_mode=True)
+
+
+def _needs_no_copy(model: Model, outline: Outline) -> bool:
+    """Whether `_checkable_copy` would change nothing, for a model of a single graph."""
+    proto = model.proto
+    if model.payloads or len(outline.bodies) > 1 or proto.training_info or not proto.graph.name:
+        return False
+    return not proto.graph.sparse_initializer and not any(
+        site.sparse is not None or is_external(site.tensor) or site.tensor.doc_string
+        for site in outline.main.tensors
+    )
 
 
 def _checkable_copy(model: Model, outline: Outline) -> tuple[ModelProto, bool]:

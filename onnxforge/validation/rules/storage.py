@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
@@ -29,14 +28,14 @@ from onnxforge.validation.rules.encodings import (
 from onnxforge.wording import first_few, quoted
 
 _FIELDS = frozenset({"raw_data", *TYPED_FIELDS})
-_PLAIN_FIELDS = (["dims", "data_type", "name", "raw_data"], ["data_type", "name", "raw_data"])
-_PLAIN_DTYPES: dict[int, np.dtype[Any]] = {
-    TensorProto.FLOAT: np.dtype("<f4"),
-    TensorProto.FLOAT16: np.dtype("<f2"),
-    TensorProto.INT8: np.dtype("i1"),
-    TensorProto.UINT8: np.dtype("u1"),
-    TensorProto.INT32: np.dtype("<i4"),
-    TensorProto.INT64: np.dtype("<i8"),
+# The bytes of an element, and the top bytes that it has if it is a NaN.
+_PLAIN_DTYPES: dict[int, tuple[int, bytes]] = {
+    TensorProto.FLOAT: (4, b"\x7f\xff"),
+    TensorProto.FLOAT16: (2, b"\x7c\x7d\x7e\x7f\xfc\xfd\xfe\xff"),
+    TensorProto.INT8: (1, b""),
+    TensorProto.UINT8: (1, b""),
+    TensorProto.INT32: (4, b""),
+    TensorProto.INT64: (8, b""),
 }
 _SMALL_ELEMENTS = 1024
 _SMALL_RANK = 8
@@ -90,15 +89,18 @@ class _TensorFaults:
 
 def _is_plainly_sound(tensor: TensorProto) -> bool:
     """Pass the usual small weight at little cost: a graph may have a hundred thousand of them."""
-    dtype = _PLAIN_DTYPES.get(tensor.data_type)
-    if dtype is None or [field.name for field, _ in tensor.ListFields()] not in _PLAIN_FIELDS:
-        return False
+    plain = _PLAIN_DTYPES.get(tensor.data_type)
     data, dims = tensor.raw_data, tensor.dims[:]
-    if min(dims, default=0) < 0 or len(dims) > _SMALL_RANK or data.startswith(TOKEN_PREFIX):
+    if plain is None or not data or data.startswith(TOKEN_PREFIX) or not tensor.name:
         return False
-    if len(data) != math.prod(dims) * dtype.itemsize:
+    # It has a dtype, a name, data and perhaps dims, and must have no other field.
+    if len(tensor.ListFields()) != 3 + bool(dims) or len(dims) > _SMALL_RANK:
         return False
-    return dtype.kind != "f" or not np.count_nonzero(np.isnan(np.frombuffer(data, dtype)))
+    width, nan_bytes = plain
+    if len(data) != math.prod(dims) * width or (dims and min(dims) < 0):
+        return False
+    top_bytes = data[width - 1 :: width] if nan_bytes else b""
+    return len(top_bytes.translate(None, nan_bytes)) == len(top_bytes)
 
 
 MISSING_EXTERNAL_DATA = Rule(
