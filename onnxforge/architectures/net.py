@@ -15,7 +15,7 @@ from onnxforge.architectures.forms.form import Form
 from onnxforge.architectures.weight_names import Weights
 from onnxforge.errors import UnsupportedError
 from onnxforge.graph import Graph, Value
-from onnxforge.system.limits import BuildLimits
+from onnxforge.system.limits import MAX_TABLE_ROWS, BuildLimits
 from onnxforge.wording import describe_size
 
 _Made = TypeVar("_Made")
@@ -217,11 +217,11 @@ class Net:
             )
 
 
-def check_layers(count: int, limits: BuildLimits) -> None:
+def check_layers(count: int, limits: BuildLimits, what: str = "layers") -> None:
     """Refuse a list of more modules than the build allows."""
     if count > limits.layers:
         raise UnsupportedError(
-            f"it has more than {limits.layers:,} layers. --max-layers raises the limit"
+            f"it has more than {limits.layers:,} {what}. --max-layers raises the limit"
         )
 
 
@@ -232,6 +232,12 @@ def check_tokens(count: int, limits: BuildLimits) -> None:
             f"vocab_size is {count:,}, and the limit is {limits.tokens:,}. "
             "--max-size raises the limit in proportion"
         )
+
+
+def check_table(count: int, what: str, limit: int = MAX_TABLE_ROWS) -> None:
+    """Refuse to compute a table so long that a setting must be mistyped."""
+    if count > limit:
+        raise UnsupportedError(f"its settings give {count:,} {what}, and the limit is {limit:,}")
 
 
 def fan_in_range(fan_in: int) -> tuple[float, float]:

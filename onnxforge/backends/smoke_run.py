@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from onnxforge.backends.protocol import RunResult
 from onnxforge.backends.runner import Runner
+from onnxforge.inference.propagate import TOO_MANY_AXES, Propagator
 from onnxforge.model import Model
 from onnxforge.model.outline import Outline
 from onnxforge.model.walk import scopes
+from onnxforge.system.garbage_collection import paused_gc
 from onnxforge.testdata.inputs import InputSet, InputSpec, NoInputsError, input_attempts
 from onnxforge.testdata.runtime_values import DataSet
 
@@ -41,7 +43,7 @@ def try_model(
 
     A model that was read from a file is tried as that file; pass `from_file=False` after editing.
     """
-    if excess := excess_of_calls(model):
+    if excess := why_too_costly(model):
         return Trial("no-inputs", f"it was not run: {excess}")
     names = [info.name for info in model.proto.graph.output]
     data_sets = []
@@ -64,9 +66,15 @@ def try_model(
     return Trial("ok", data_sets=tuple(data_sets))
 
 
-def excess_of_calls(model: Model) -> str | None:
-    """Say why a runtime would take too long even to load this model, if its calls show that."""
-    return Outline.of(model.proto).excess_of_calls if model.proto.functions else None
+@paused_gc()
+def why_too_costly(model: Model) -> str | None:
+    """Say why a runtime would never finish even loading this model: its calls or ranks explode."""
+    outline = Outline.of(model.proto)
+    if outline.excess_of_calls:
+        return outline.excess_of_calls
+    propagator = Propagator(outline, model)
+    propagator.run({})
+    return TOO_MANY_AXES if propagator.lost_a_rank else None
 
 
 def replay(model: Model, runner: Runner, data_sets: Sequence[DataSet]) -> Trial:

@@ -12,6 +12,7 @@ from onnxforge.faults import sites
 from onnxforge.faults.definition import RUNTIME, fault, first, require
 from onnxforge.faults.sites import NodeSite
 from onnxforge.inference.facts import INDEX_TYPES, ValueFacts
+from onnxforge.system.limits import MAX_RANK
 from onnxforge.tensors.dtypes import DTYPES
 from onnxforge.tensors.encoding import make_tensor
 
@@ -105,7 +106,7 @@ def _filled(value: ValueFacts, fills: list[int]) -> Iterator[NDArray[Any]]:
     """Yield a constant of each fill that could stand for a small integer operand."""
     if value.dtype in INDEX_TYPES and value.shape is not None:
         shape = [size if isinstance(size, int) else 1 for size in value.shape]
-        if 0 < math.prod(shape) <= _MOST_INDICES:
+        if 0 < math.prod(shape) <= _MOST_INDICES and len(shape) <= MAX_RANK:
             yield from (np.full(shape, fill, DTYPES[value.dtype].numpy) for fill in fills)
 
 

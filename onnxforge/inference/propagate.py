@@ -33,6 +33,7 @@ MAX_DEPTH = 100
 """How deep calls and subgraphs are followed."""
 MAX_FOLLOWED_RANK = 1024
 """A few nodes can double a rank at each step. Past this, the shape counts as unknown."""
+TOO_MANY_AXES = f"a value has more than {MAX_FOLLOWED_RANK:,} axes"
 _SPARE_VISITS = 300_000
 # Where the calls are past their limit, more work would hardly reach their end either.
 _SPARE_VISITS_PAST_LIMIT = 2_000

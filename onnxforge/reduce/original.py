@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnxforge.backends.deadline import Deadline
 from onnxforge.backends.randomness import is_random
+from onnxforge.backends.smoke_run import why_too_costly
 from onnxforge.errors import ForgeError, labelled
 from onnxforge.input_files import InputSource, read_inputs
 from onnxforge.model import Model, ModelSource, load_model
@@ -43,10 +44,9 @@ class Original:
             case = self._case = read_case(folder)
             source, stored = folder / case.model, [folder / name for name in case.data]
         self.model = load_model(source, external_data_dir)
-        outline = Outline.of(self.model.proto)
-        if outline.excess_of_calls:
-            raise ForgeError(f"{self.model.label}: {outline.excess_of_calls}")
-        self.node_count = sum(1 for _ in outline.nodes())
+        if excess := why_too_costly(self.model):
+            raise ForgeError(f"{self.model.label}: {excess}")
+        self.node_count = sum(1 for _ in Outline.of(self.model.proto).nodes())
         self.warnings: list[str] = []
         self._no_inputs: ForgeError | None = None
         self._tried: Candidate | None = None

@@ -11,7 +11,7 @@ from onnx import TensorProto
 from onnxforge.backends.divergence import Divergence, all_values
 from onnxforge.backends.randomness import is_random
 from onnxforge.backends.runner import Runner
-from onnxforge.backends.smoke_run import excess_of_calls, try_model
+from onnxforge.backends.smoke_run import try_model, why_too_costly
 from onnxforge.backends.tolerance import assumed_tolerance
 from onnxforge.errors import ForgeError
 from onnxforge.inference.propagate import propagate
@@ -63,7 +63,7 @@ def compare_runs(
     Raises `ForgeError` if either cannot be run on them.
     """
     for model in (old, new):
-        if excess := excess_of_calls(model):
+        if excess := why_too_costly(model):
             raise ForgeError(f"{model.label}: {excess}")
     found = RunDifferences()
     graphs = old.proto.graph, new.proto.graph

@@ -26,6 +26,12 @@ MAX_WRITTEN_BYTES = 64 * 2**30
 MAX_LAYERS = 1000
 """The default of `--max-layers`, for each numbered list of layers, blocks or experts."""
 
+MAX_TABLE_ROWS = 2**16
+"""In a table that an architecture computes, such as its rotary frequencies. Most have hundreds."""
+
+MAX_COMPUTED_ITEMS = 2**28
+"""In an array that an architecture computes in memory: a rotary cache, or an example input."""
+
 MAX_TOKENS = 2_000_000
 """In a made-up tokenizer, which is held in memory. The largest published ones have half that."""
 

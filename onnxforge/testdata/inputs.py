@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from onnxforge import inference
 from onnxforge.errors import ForgeError
+from onnxforge.inference.propagate import TOO_MANY_AXES
 from onnxforge.model import Model
 from onnxforge.model.outline import Outline
 from onnxforge.system.garbage_collection import paused_gc
@@ -137,6 +138,8 @@ class _InputMaker:
     def attempts(self, setting: conditions.Setting) -> Iterator[InputSet]:
         """Yield the best inputs with these switches, and then plainer and other-sized ones."""
         sizes, trace = self._search(setting)
+        if self._tracer.lost_a_rank:
+            raise NoInputsError(TOO_MANY_AXES)
         if (size := self._bytes(sizes)) > MAX_INPUT_BYTES:
             raise NoInputsError(
                 f"its inputs would take {describe_size(size)}, "

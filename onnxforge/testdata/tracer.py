@@ -19,7 +19,7 @@ from onnxforge.inference.problems import (
     OPERAND_VALUE,
     SHAPE_MISMATCH,
 )
-from onnxforge.inference.propagate import Propagator, WalkState
+from onnxforge.inference.propagate import MAX_FOLLOWED_RANK, Propagator, WalkState
 from onnxforge.model import Model
 from onnxforge.model.calls import Binding
 from onnxforge.model.outline import Body, Node, Outline
@@ -139,6 +139,8 @@ class Tracer(Propagator):
             sizes = (results[0].shape or ())[1:]
             step.misfit |= any(isinstance(size, int) and size < 1 for size in sizes)
         for traced, result in zip(step.outputs, results, strict=False):
+            if len(result.shape or ()) > MAX_FOLLOWED_RANK:
+                result = result.without_shape()
             step.misfit |= conflict(traced.declared, result) == "shape"
             traced.value, traced.producer = merge(traced.declared, result), step
         self._steps.append(step)

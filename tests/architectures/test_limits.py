@@ -43,3 +43,23 @@ def test_a_vocabulary_in_nested_settings_is_counted(forge, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     refused = forge("build", "arch/clip", "--set", f"checkpoint={tmp_path}", "-o", tmp_path / "o")
     assert (refused.status, "vocab_size is 3,000,000" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("llama", "head_dim"),
+        ("mixtral", "num_local_experts"),
+        ("levit", "image_size"),
+        ("longt5", "local_radius"),
+        ("perceiver_text", "num_blocks"),
+    ],
+)
+def test_a_vast_setting_that_costs_no_weights_is_refused(forge, tmp_path, name, setting):
+    assert forge("build", f"arch/{name}", "-o", tmp_path).status == 0
+    config = json.loads((tmp_path / "arch" / name / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, setting: 2**28}))
+    refused = forge(
+        "build", f"arch/{name}", "--set", f"checkpoint={tmp_path}", "-o", tmp_path / "o"
+    )
+    assert (refused.status, "the limit" in refused.stderr) == (2, True)

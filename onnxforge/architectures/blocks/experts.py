@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxforge.architectures.blocks.norms import cast
 from onnxforge.architectures.blocks.shapes import width
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_layers
 from onnxforge.graph import Value
 
 # Keeps a sum of scores that all underflowed from dividing by zero.
@@ -53,6 +53,7 @@ def among_highest(net: Net, scores: Value, count: int) -> Value:
 def mixture(net: Net, shares: Value, expert: Callable[[int], Value]) -> Value:
     """The sum of what `expert` gives for each index, weighted by the shares."""
     g, count = net.g, width(shares)
+    check_layers(count, net.job.limits, "experts")
     with net.scope():
         columns = g.Split(cast(net, shares, net.dtype), [1] * count, axis=2)
     return reduce(g.Add, (g.Mul(expert(index), share) for index, share in enumerate(columns)))

@@ -9,7 +9,7 @@ from onnxforge.architectures.blocks.layers import embedding
 from onnxforge.architectures.blocks.shapes import TO_THE_END
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_table
 from onnxforge.graph import Value
 
 # A model holds the bucket of every distance up to its limit.
@@ -35,6 +35,7 @@ class Buckets:
     def by_offset(self) -> list[int]:
         """The bucket of each key, from `max_distance` before the query to as far after it."""
         one_way = self.count if self.causal else self.count // 2
+        check_table(self.max_distance, "relative positions")
         back = [self._bucket(distance, one_way) for distance in range(self.max_distance + 1)]
         ahead = [0 if self.causal else one_way + bucket for bucket in back[1:]]
         return [*reversed(back), *ahead]

@@ -11,8 +11,9 @@ from onnxforge.architectures.blocks.fusion import microsoft
 from onnxforge.architectures.blocks.head_layout import as_tokens, split_heads
 from onnxforge.architectures.blocks.norms import cast
 from onnxforge.architectures.blocks.shapes import sizes, width
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_table
 from onnxforge.graph import Value
+from onnxforge.system.limits import MAX_COMPUTED_ITEMS
 
 _FEWEST_TABLE_ROWS = 512
 
@@ -158,6 +159,7 @@ def _by_tables(net: Net, angles: Angles) -> Rotary:
         own_rows = g.Reshape(g.Range(0, g.Size(positions), 1), g.Shape(positions))
         return Rotary(replace(angles, positions=own_rows), *waves)
     rows = max(config.size("max_position_embeddings"), _FEWEST_TABLE_ROWS)
+    check_table(rows * angles.pairs, "items in a rotary cache", MAX_COMPUTED_ITEMS)
     known: dict[object, int] = net.notes.setdefault("rotary tables", {})
     number = known.setdefault((*speeds, angles.magnitude), len(known))
 

@@ -9,7 +9,7 @@ from onnxforge.architectures.blocks import exact_math
 from onnxforge.architectures.blocks.norms import cast
 from onnxforge.architectures.blocks.positions import frequencies
 from onnxforge.architectures.blocks.text_inputs import Text
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_table
 from onnxforge.graph import Value
 
 
@@ -32,6 +32,7 @@ def sinusoids_without_padding(net: Net, text: Text) -> Value:
     half = size // 2
     if half < 2:
         config.refuse("hidden_size", "sinusoidal positions need at least 4")
+    check_table(half, "frequencies of position")
     speeds = [exact_math.power(10000, Fraction(-index, half - 1)) for index in range(half)]
     with net.scope():
         padding = g.Equal(text.ids, padding_id)

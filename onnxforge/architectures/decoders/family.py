@@ -14,7 +14,7 @@ from onnxforge.architectures.blocks.rotary_scaling import configured_rotation
 from onnxforge.architectures.blocks.rotation import Rotary
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_layers
 from onnxforge.architectures.preprocessors import Tokenizer
 from onnxforge.architectures.tasks import text as tasks
 from onnxforge.architectures.tasks import text_generation
@@ -101,6 +101,7 @@ class DecoderStack:
         """The hidden states."""
         config = net.config
         table, layers, last_norm = self.names
+        check_layers(config.size("num_hidden_layers"), net.job.limits)
         x = embedding(net[table], text.ids, config.size("vocab_size"), config.size("hidden_size"))
         x = self.after_embedding(net, x, text)
         positions = self.positions(net, text)

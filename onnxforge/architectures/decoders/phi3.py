@@ -11,7 +11,7 @@ from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.decoders import family, llama
 from onnxforge.architectures.decoders.family import LayerContext, Positions
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_table
 from onnxforge.graph import Value
 
 # What the first checkpoints call longrope.
@@ -39,6 +39,7 @@ def _positions(net: Net, text: Text) -> Positions:
 
 def _tiny(sizes: TinySizes) -> dict[str, Any]:
     pairs = range(sizes.hidden_size // sizes.heads // 2)
+    check_table(len(pairs), "frequencies of position")
     return {
         **llama.tiny(sizes),
         # Short enough that the texts of a test run past it.

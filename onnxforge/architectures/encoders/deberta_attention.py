@@ -15,7 +15,7 @@ from onnxforge.architectures.blocks.relative_bias import clamped
 from onnxforge.architectures.blocks.shapes import width
 from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_table
 from onnxforge.graph import Value
 
 # A query's content against a distance, and a distance against a key's content.
@@ -132,6 +132,7 @@ def _bucket_rows(config: Config, buckets: int, reach: int) -> list[int]:
     near = buckets // 2
     if buckets % 2 or not 1 < near < reach - 1:
         config.refuse("position_buckets", f"it must be even, from 4, and below {2 * (reach - 1)}")
+    check_table(reach, "relative positions")
     widest = exact_math.log_in_float32((reach - 1) / near)
     far = [
         near + math.ceil(exact_math.log_in_float32(distance / near) / widest * np.float32(near - 1))

@@ -19,7 +19,7 @@ from onnxforge.architectures.blocks.norms import cast, layer_norm
 from onnxforge.architectures.blocks.shapes import TO_THE_END, swap_axes, width
 from onnxforge.architectures.config import Config, Schema
 from onnxforge.architectures.multimodal import clip
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_table
 from onnxforge.architectures.vision import stages, vit
 from onnxforge.graph import Value
 
@@ -68,6 +68,7 @@ def _assign(net: Net, groups: Value, x: Value) -> Value:
         split_heads(net, linear(net[name], source, size), heads=1)
         for name, source in (("q_proj", groups), ("k_proj", x))
     )
+    check_table(width(groups, 1), "groups")
     best = g.ArgMax(g.Squeeze(scores(net, query, key), axes=[1]), axis=1, keepdims=1)
     members = cast(net, g.Equal(best, [[index] for index in range(width(groups, 1))]), net.dtype)
     counts = g.Add(g.ReduceSum(members, axes=[2], keepdims=1), net.config.number("assign_eps"))

@@ -26,7 +26,7 @@ from onnxforge.architectures.blocks.text_inputs import Text
 from onnxforge.architectures.config import Config
 from onnxforge.architectures.encoders import embeddings, family
 from onnxforge.architectures.encoders.stack import EncoderLayer
-from onnxforge.architectures.net import ModelBuild, Net
+from onnxforge.architectures.net import ModelBuild, Net, check_table
 from onnxforge.architectures.preprocessors import FAIRSEQ_IDS, Tokenizer
 from onnxforge.architectures.tasks.image import TINY_IMAGE_SIZE, ImageProcessor
 from onnxforge.architectures.tasks.text import TOKENS, text_inputs
@@ -82,6 +82,7 @@ def _image_boxes(config: Config) -> NDArray[np.int64]:
     grid = config.size("input_size") // config.size("patch_size")
     if grid < 1:
         config.refuse("patch_size", "it must be at most input_size")
+    check_table(grid**2, "patches")
     borders = [_PAGE * index // grid for index in range(grid + 1)]
     spans = list(pairwise(borders))
     patches = [(left, top, right, bottom) for top, bottom in spans for left, right in spans]

@@ -18,7 +18,7 @@ from onnxforge.architectures.blocks.masks import padding_bias
 from onnxforge.architectures.blocks.norms import TORCH_EPSILON, cast, layer_norm
 from onnxforge.architectures.blocks.shapes import length, width
 from onnxforge.architectures.config import Config, Schema
-from onnxforge.architectures.net import ModelBuild, Net
+from onnxforge.architectures.net import ModelBuild, Net, check_layers
 from onnxforge.architectures.tasks.image import (
     TINY_IMAGE_SIZE,
     ImageProcessor,
@@ -133,6 +133,8 @@ def _latents(net: Net, inputs: Value, mask: Value | None = None) -> Value:
     layer = _configured_layer(config, "self", size, residual=True)
     if layer.value_size != size:
         config.refuse("v_channels", f"the values must be as wide as d_latents, which is {size}")
+    count = config.size("num_blocks") * config.size("num_self_attends_per_block")
+    check_layers(count, net.job.limits)
     for _ in range(config.size("num_blocks")):
         for index in range(config.size("num_self_attends_per_block")):
             x = layer(net["encoder.self_attends"][index], x)

@@ -19,7 +19,7 @@ from onnxforge.architectures.blocks.norms import rms_norm
 from onnxforge.architectures.blocks.relative_bias import bias_between, configured_buckets
 from onnxforge.architectures.blocks.shapes import length, width
 from onnxforge.architectures.blocks.text_inputs import Text
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_table
 from onnxforge.architectures.seq2seq import t5
 from onnxforge.architectures.tasks import seq2seq
 from onnxforge.graph import Value
@@ -74,6 +74,7 @@ def _windows(net: Net, tokens: Value) -> _Windows:
     g, size = net.g, net.config.integer("local_radius") + 1
     if size < 1:
         net.config.refuse("local_radius", "it must not be negative")
+    check_table(size, "tokens in a window")
     starts = g.Unsqueeze(g.Range(0, tokens, size), axes=[1])
     return _Windows(
         size, g.Add(starts, np.arange(size, 2 * size)), g.Add(starts, np.arange(3 * size))

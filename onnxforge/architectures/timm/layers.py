@@ -35,9 +35,10 @@ class Pace(NamedTuple):
     first_dilation: int = 1
     dilation: int = 1
 
-    def over(self, depth: int) -> list["Pace"]:
+    def over(self, depth: int) -> Iterator["Pace"]:
         """The pace of each block of a stage, of which only the first strides."""
-        return [self, *[Pace(1, self.dilation, self.dilation)] * (depth - 1)]
+        yield self
+        yield from (Pace(1, self.dilation, self.dilation) for _ in range(depth - 1))
 
 
 def paces(config: Config, strides: Iterable[int], reduction: int) -> Iterator[Pace]:

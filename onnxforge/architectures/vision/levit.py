@@ -13,7 +13,7 @@ from onnxforge.architectures.blocks.images import Features, Window, batch_norm
 from onnxforge.architectures.blocks.layers import linear, linear_unbiased
 from onnxforge.architectures.blocks.shapes import swap_axes, width
 from onnxforge.architectures.config import Config, Schema
-from onnxforge.architectures.net import Net
+from onnxforge.architectures.net import Net, check_table
 from onnxforge.architectures.tasks.image import (
     ImageModel,
     ImageProcessor,
@@ -60,6 +60,7 @@ def _stem(net: Net, x: Value) -> tuple[Value, int]:
 
 def _distances(net: Net, side: int, stride: int) -> Value:
     """The column in a table of biases for each query and key. Queries are `stride` apart."""
+    check_table(side**2, "patches")
     g, keys = net.g, np.arange(side, dtype=np.int64)
     along = np.abs(np.subtract.outer(keys[::stride], keys))
     pairs = g.Add((along * side)[:, None, :, None], along[None, :, None, :])

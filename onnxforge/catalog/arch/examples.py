@@ -1,5 +1,6 @@
 """The sizes and inputs of an architecture's data sets."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -7,7 +8,8 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from onnxforge import Graph
-from onnxforge.architectures.net import ModelBuild
+from onnxforge.architectures.net import ModelBuild, check_table
+from onnxforge.system.limits import MAX_COMPUTED_ITEMS
 
 _Resize = Mapping[str, Callable[[int], int]]
 """By a pattern for the name of an axis: its size, from that in the first data set."""
@@ -89,5 +91,6 @@ def example_inputs(
         is_seeded = seeded and value.name.endswith(("token_type_ids", "position_ids"))
         if value.name in job.examples and not is_seeded:
             shape = tuple(dims.get(axis, axis) for axis in value.shape)
+            check_table(math.prod(shape), f"items in {value.name}", MAX_COMPUTED_ITEMS)
             values[value.name] = job.examples[value.name](shape)
     return ExampleInputs(values, dims)

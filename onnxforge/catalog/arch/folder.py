@@ -30,6 +30,8 @@ from onnxforge.recipes import Context, Recipe, recipe
 from onnxforge.recipes.context import limits_of, raise_opset
 from onnxforge.recipes.definition import with_parameters
 from onnxforge.recipes.parameters import RecipeParameter, kind_of
+from onnxforge.system.limits import BuildLimits
+from onnxforge.wording import describe_size
 
 OPSET = 18
 # Room for the special tokens and a few others.
@@ -93,10 +95,8 @@ def _write_folder(
         raise_opset(ctx, opset, part)
     if checkpoint is not None:
         _check_unset(shape, Path(checkpoint))
-    elif isinstance(layers := shape.get("layers"), int):
-        check_layers(layers, limits_of(ctx))
-    if isinstance(tokens := shape.get("vocab_size"), int):
-        check_tokens(tokens, limits_of(ctx))
+    else:
+        _check_limits(shape, limits_of(ctx))
     if architecture.components:
         origin = _tiny_settings(architecture, shape) if checkpoint is None else Path(checkpoint)
         write_pipeline(architecture, ctx, task, dtype, form, origin)
@@ -136,6 +136,20 @@ def _write_folder(
         if isinstance(content, TokenizerFile):
             check_tokens(content.tokens, limits_of(ctx))
     write_files(ctx, files)
+
+
+def _check_limits(shape: Mapping[str, Any], limits: BuildLimits) -> None:
+    """Refuse vast sizes before any table is computed from them."""
+    if isinstance(layers := shape.get("layers"), int):
+        check_layers(layers, limits)
+    if isinstance(tokens := shape.get("vocab_size"), int):
+        check_tokens(tokens, limits)
+    # Every architecture has weights that grow with the square of its width.
+    if isinstance(width := shape.get("hidden_size"), int) and width**2 > limits.seeded_bytes:
+        raise UnsupportedError(
+            f"with a hidden_size of {width:,}, its seeded weights pass the limit of "
+            f"{describe_size(limits.seeded_bytes)}. --max-size raises the limit"
+        )
 
 
 def _tiny_settings(architecture: Architecture, shape: Mapping[str, Any]) -> Mapping[str, Any]:

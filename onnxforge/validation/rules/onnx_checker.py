@@ -11,7 +11,7 @@ from google.protobuf.message import EncodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from onnxforge.inference import ValueFacts
-from onnxforge.inference.propagate import MAX_DEPTH, MAX_FOLLOWED_RANK
+from onnxforge.inference.propagate import MAX_DEPTH, TOO_MANY_AXES
 from onnxforge.model import ExternalDataError, Model
 from onnxforge.model.edits import remove_entries
 from onnxforge.model.external import is_external
@@ -126,7 +126,7 @@ def _ask_checker(context: CheckContext, broken: set[str]) -> Iterator[Issue]:
     if outline.excess_of_calls or depth > MAX_DEPTH:
         obstacle = "the calls are too many or too deep"
     elif context.propagator and context.propagator.lost_a_rank:
-        obstacle = f"a value has more than {MAX_FOLLOWED_RANK:,} axes"
+        obstacle = TOO_MANY_AXES
     elif not has_operands:
         obstacle = "a constant's values are missing"
     may_infer = broken <= _HARMLESS

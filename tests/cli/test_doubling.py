@@ -1,4 +1,4 @@
-"""A small file whose calls double at each level gets an answer or a refusal from every command."""
+"""Calls or ranks that double at each step get an answer or a refusal from every command."""
 
 import onnx
 import pytest
@@ -56,3 +56,24 @@ def test_the_environment_sets_the_limit(forge, tmp_path, monkeypatch, limit, sta
     model = doubling(tmp_path / "m.onnx", 7)
     result = forge("diff", model, model, "--run", "--runtime", "reference")
     assert (result.status, words in result.stderr) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "words"),
+    [
+        ("test MODEL --runtime reference", 2, "more than 1,024 axes"),
+        ("reduce MODEL --runtime reference -o OUT", 2, "more than 1,024 axes"),
+        ("diff MODEL MODEL --run --runtime reference", 2, "more than 1,024 axes"),
+        ("validate MODEL --run", 0, "it was not run: a value has more than 1,024 axes"),
+        ("break MODEL --all -o OUT", 0, "type-mismatch"),
+    ],
+)
+def test_ranks_that_double(forge, tmp_path, command, status, words):
+    steps = 12 if command.startswith("break") else 40  # It tries each fault at each node.
+    chain = " ".join(f"v{n + 1} = Gather(v{n}, v{n})" for n in range(steps))
+    header = '<ir_version: 10, opset_import: ["" : 21]>'
+    text = f"{header} g (int64[1,1] v0) => (int64 y) {{ {chain} y = Size(v{steps}) }}"
+    paths = {"MODEL": tmp_path / "m.onnx", "OUT": tmp_path / "out"}
+    onnx.save(onnx.parser.parse_model(text), paths["MODEL"])
+    result = forge(*(paths.get(word, word) for word in command.split()))
+    assert (result.status, words in result.stdout + result.stderr) == (status, True)
