@@ -24,6 +24,7 @@ TITLE = "Weights"
 
 _PEAK_MIB = 200
 _LINEAR = 13
+_TIMES_A_COPY = 3.5
 _LOAD_AND_SAVE = "import onnx, sys; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"
 
 
@@ -80,8 +81,17 @@ def _minilm(bench: _Bench) -> Iterator[Figure]:
 
 def _one_gibibyte(bench: _Bench) -> Iterator[Figure]:
     _write_wide_model(bench.model, GIB)
-    yield Figure("cp, 1 GiB", "", bench.copy(bench.model))
+    copy = bench.copy(bench.model)
     usages = bench.all_three()
+    ratio = usages["sparsify"].cpu / copy.cpu
+    yield Figure(
+        "sparsify, 1 GiB",
+        usages["sparsify"],
+        f"cp: {copy}",
+        f"{ratio:.1f} times its time",
+        f"at most {_TIMES_A_COPY}",
+        ratio <= _TIMES_A_COPY,
+    )
     peer = bench.time(python(_LOAD_AND_SAVE, bench.model, bench.output))
     yield _race("sparsify, 1 GiB", usages["sparsify"], "onnx loading and saving", peer, 3)
     peer = bench.polygraphy("weight-strip", bench.model)
