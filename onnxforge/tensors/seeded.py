@@ -39,10 +39,13 @@ _LEVELS = 2**12
 
 def bit_stream(seed: int, name: str) -> "np.random.PCG64":
     """Return the stream of random bits that belongs to this seed and name."""
+    return np.random.PCG64(_entropy(seed, name))
+
+
+def _entropy(seed: int, name: str) -> Any:
     key = hashlib.sha256(f"{seed}\0{name}".encode("utf-8", "surrogatepass")).digest()
     # The seed is the key as a number. numpy is slow to cut that into words, and drops high zeros.
-    words = np.frombuffer(key, "<u4")
-    return np.random.PCG64(words if any(key[-4:]) else int.from_bytes(key, "little"))
+    return np.frombuffer(key, np.uint32) if any(key[-4:]) else int.from_bytes(key, "little")
 
 
 def fan_in(shape: Sequence[int]) -> int:
@@ -143,19 +146,22 @@ class BlockwiseUniform(Payload):
     @staticmethod
     def read_alike(payloads: Sequence["BlockwiseUniform"]) -> list[bytes]:
         """Read payloads of one dtype and count. Small ones take far less time together."""
+        from onnxforge.tensors.seed_states import pcg64_streams  # It loads numpy.random.
+
         dtype, count = payloads[0]._dtype, payloads[0]._count
         if dtype.kind != "float" or dtype.bits <= 16 or count > _STREAM_ELEMENTS:
             return [bytes(each.read()) for each in payloads]
-        words = np.array([each._stream(0).random_raw((count + 1) // 2) for each in payloads])
+        streams = pcg64_streams(_entropy(each._seed, each._stream_name(0)) for each in payloads)
+        words = np.array([stream.random_raw((count + 1) // 2) for stream in streams])
         bounds = np.array([each._bounds for each in payloads], np.float64)
         rows = _as_floats(words, dtype, count, bounds[:, :1], bounds[:, 1:])
         return [row.tobytes() for row in rows]
 
-    def _stream(self, index: int) -> "np.random.PCG64":
-        return bit_stream(self._seed, f"{self._name}\0{index}")
+    def _stream_name(self, index: int) -> str:
+        return f"{self._name}\0{index}"
 
     def _block(self, index: int) -> memoryview:
-        stream = self._stream(index)
+        stream = bit_stream(self._seed, self._stream_name(index))
         count = min(_STREAM_ELEMENTS, self._count - index * _STREAM_ELEMENTS)
         if self._dtype.bits > 16:
             return encode(_draw(stream, self._dtype, count, *self._bounds))

@@ -22,6 +22,8 @@ from onnxforge.weights.einsum import contracted_axis
 from onnxforge.weights.stored_values import StoredValues, find_stored
 
 _SHARES_ROLES = (*KEEPS_VALUES, Passes.ALTERED, Passes.QUANTIZED, Passes.DEQUANTIZED)
+# Python 3.11 is slow to look a member up in its enum, and every operand is asked about these.
+_CONSUMED, _SHIFTED = Passes.NO, Passes.SHIFTED
 _SHIFTED_ROLES = SETTING_ROLES | Role.VARIANCE
 _LOOKED_UP_ROLES = _SHIFTED_ROLES | QUANTIZATION_ROLES
 
@@ -162,16 +164,16 @@ def _spread_roles(nodes: list[FlatNode]) -> None:
     changed = []
     for node in nodes:
         for position, edge, operand in node.reads:
-            if role := _role_at(node, position, operand):
+            if (role := _role_at(node, position, operand)) is not NO_ROLE:
                 edge.roles |= role
                 if edge.makers:
                     changed.append(edge)
     while changed:
         made = changed.pop()
         for node in made.makers:
-            if made.roles in node.roles:
+            if (roles := node.roles | made.roles) is node.roles:
                 continue
-            node.roles |= made.roles
+            node.roles = roles
             for _, edge, operand in node.reads:
                 passed = _passed_back(node, operand)
                 if passed is not NO_ROLE and passed not in edge.roles:
@@ -193,7 +195,7 @@ def _passed_back(node: FlatNode, operand: OperandTraits) -> Role:
 
 
 def _role_at(node: FlatNode, position: int, operand: OperandTraits) -> Role:
-    if operand.passes is Passes.SHIFTED and len(node.inputs) == 2:
+    if operand.passes is _SHIFTED and len(node.inputs) == 2:
         other = node.inputs[1 - position]
         if other is not None and other.makers and (beside := _ROLE_BESIDE.get(node.key)):
             return beside.get(other.makers[0].key) or operand.role
@@ -228,7 +230,7 @@ def _trace(weight: Weight, sources: dict[Edge, Weight]) -> Iterator[Use]:
 
 def _through(node: FlatNode, operand: OperandTraits, route: Route) -> Route | None:
     """The route on the far side of a node, or None if it ends there."""
-    if operand.passes is Passes.NO:
+    if operand.passes is _CONSUMED:
         return None
     if operand.passes is Passes.IN_PLACE:
         return route

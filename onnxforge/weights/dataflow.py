@@ -23,6 +23,7 @@ from onnxforge.operators.roles import NO_ROLE, Role
 from onnxforge.weights.stored_values import StoredValues
 
 _UNBOUND = Binding({})
+_UNREAD = Passes.UNREAD
 _NUMBERS = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT)
 
 # What the links across the border of a body are called in reports, and what they do.
@@ -193,7 +194,7 @@ class Dataflow:
         self.nodes.append(node)
         for position, edge in enumerate(node.inputs):
             operand = node.traits.operand(position)
-            if edge is not None and operand.passes is not Passes.UNREAD:
+            if edge is not None and operand.passes is not _UNREAD:
                 node.reads.append((position, edge, operand))
                 edge.readers.append((node, position))
         for edge in node.outputs:

@@ -33,8 +33,11 @@ def svm_limits(analysis: Analysis) -> dict[Weight, float]:
     feature, which may differ a millionfold, and one mean cannot stand for them all.
     """
     limits: dict[Weight, float] = {}
+    ml_nodes = [node for node in analysis.nodes if node.key.domain == ML_DOMAIN]
+    if not ml_nodes:
+        return limits
     by_holder = {id(weight.stored.holder): weight for weight in analysis.weights}
-    for node in analysis.nodes:
+    for node in ml_nodes:
         if (width := _kernel_width(node)) is None:
             continue
         if vectors := by_holder.get(id(node.attributes["support_vectors"])):
@@ -53,9 +56,7 @@ def svm_limits(analysis: Analysis) -> dict[Weight, float]:
 def _kernel_width(node: FlatNode) -> float | None:
     """The distance in each feature at which an SVM's kernel has fallen to 1/e, if it falls."""
     attributes = node.attributes
-    if node.key.domain != ML_DOMAIN or not {"kernel_type", "kernel_params", "support_vectors"} <= {
-        *attributes
-    }:
+    if not {"kernel_type", "kernel_params", "support_vectors"} <= {*attributes}:
         return None
     per_class = attributes["vectors_per_class"].ints if "vectors_per_class" in attributes else ()
     vectors = node.integer("n_supports") or sum(per_class)

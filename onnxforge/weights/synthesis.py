@@ -115,7 +115,7 @@ class Ranges:
 
 def comes_first(weight: Weight) -> bool:
     """Whether the ranges of other weights depend on this one's values."""
-    is_packed_zero_point = any(is_block_packed(use) and use.position == 3 for use in weight.uses)
+    is_packed_zero_point = any(use.position == 3 and is_block_packed(use) for use in weight.uses)
     return is_packed_zero_point or bool(weight.roles & QUANTIZATION_ROLES)
 
 

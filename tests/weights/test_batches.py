@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnxforge import restore_weights, sparsify, strip_weights
+from onnxforge.tensors.seed_states import pcg64_streams
 
 DTYPES = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16, np.int8, np.uint8]
 
@@ -39,6 +40,12 @@ def _outcomes(model):
     stripped = strip_weights(model)
     results = stripped, restore_weights(stripped.model), sparsify(model)
     return [(result.tensors, result.model.SerializeToString()) for result in results]
+
+
+def test_streams_that_are_seeded_together_are_those_of_numpy():
+    seeds = [0, 1, 2**32, 3**150, np.arange(1, 9, dtype=np.uint32)]
+    expected = [np.random.PCG64(seed).state for seed in seeds]
+    assert [stream.state for stream in pcg64_streams(seeds)] == expected
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
