@@ -83,6 +83,8 @@ class Trials:
         self._plan = plan
         self._runner = runner
         self._support = LearntSupport()
+        self._refuses_all = False
+        """Whether nothing is left to draw, which takes seconds to find out again."""
         self._time_limit = plan.runtime.time_limit
         self._pass_seconds: deque[float] = deque(maxlen=50)
         self._has_optimizer = (
@@ -101,6 +103,7 @@ class Trials:
             return None
         if verdict.status == "pass":
             self._support.ran(_parts(case), draft.opset)
+            self._refuses_all = False
             return TrialOutcome("pass")
         if verdict.status == "timeout":
             seconds = self._pass_seconds or [0.0]
@@ -126,10 +129,12 @@ class Trials:
 
     def _draw(self, number: int) -> Draft:
         plan = self._plan
-        try:
-            return mixed_draft(plan.seed, number, self._support.narrowed(plan.settings, number))
-        except NoModelError:  # All that the user chose has been refused so far.
-            return mixed_draft(plan.seed, number, plan.settings)
+        if not self._refuses_all:
+            try:
+                return mixed_draft(plan.seed, number, self._support.narrowed(plan.settings, number))
+            except NoModelError:
+                self._refuses_all = True
+        return mixed_draft(plan.seed, number, plan.settings)
 
     def _shortest(
         self, draft: Draft, case: RandomCase, verdict: Verdict

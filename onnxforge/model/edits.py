@@ -27,6 +27,8 @@ class GraphEdits:
         self.outline = outline
         self._inserted: list[Node] = []
         self._removed: set[Node] = set()
+        self._discarded: dict[int, tuple[Any, dict[int, Any]]] = {}
+        """Fields and their unwanted messages by `id`, which lasts while they are held here."""
         self._moved: dict[Node, int] = {}
         self._new_inputs: dict[tuple[Node, int], str] = {}
         self._undefined: defaultdict[Body, set[str]] = defaultdict(set)
@@ -72,6 +74,11 @@ class GraphEdits:
     def remove_value(self, body: Body, name: str) -> None:
         """Remove an initializer, or an input of the main graph with its default."""
         self._undefined[body].add(name)
+
+    def discard(self, field: Any, entries: Iterable[Any]) -> None:
+        """Remove these very messages from a repeated field, and none that merely equals one."""
+        _, unwanted = self._discarded.setdefault(id(field), (field, {}))
+        unwanted.update((id(entry), entry) for entry in entries)
 
     def set_input(self, node: Node, position: int, name: str) -> None:
         """Have one input of `node` read `name`."""
@@ -142,6 +149,8 @@ class GraphEdits:
         Raises ValueError, with nothing changed, if two values of a graph would get one name.
         """
         self._renaming.settle()
+        for field, unwanted in self._discarded.values():
+            keep_in_order(field, [entry for entry in field if id(entry) not in unwanted])
         for (node, position), name in self._new_inputs.items():
             node.proto.input[position] = name
         for body, names in self._undefined.items():
@@ -226,12 +235,6 @@ def remove_entries(field: Any, unwanted: Callable[[Any], bool]) -> None:
     kept = [entry for entry in field if not unwanted(entry)]
     if len(kept) < len(field):
         keep_in_order(field, kept)
-
-
-def remove_these(field: Any, entries: Sequence[Any]) -> None:
-    """Remove these very messages from a repeated field, and none that merely equals one."""
-    unwanted = set(map(id, entries))
-    remove_entries(field, lambda entry: id(entry) in unwanted)
 
 
 def keep_in_order(field: Any, kept: Sequence[Any]) -> None:

@@ -1,6 +1,6 @@
 """Finds the tensors that a user names, in whichever graph they lie."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from onnxforge.errors import ForgeError
 from onnxforge.model.lifting import enclosing
@@ -15,11 +15,20 @@ def find_tensors(outline: Outline, names: Sequence[str]) -> tuple[Body, list[Sco
     Where branches share a name, the end of a graph's path goes before it: "then_branch/x".
     """
     bodies = list(outline.main.with_subgraphs())
-    meanings = [_meanings(outline, bodies, name) for name in names]
+    homes: dict[str, list[Body]] = {}
+    for body in bodies:
+        for name in body.definitions:
+            homes.setdefault(name, []).append(body)
+    meanings = [_meanings(homes, name) for name in names]
+    for name, options in zip(names, meanings, strict=True):
+        if not options:
+            raise ForgeError(_why_unknown(outline, bodies, name))
+    defining = {body for options in meanings for body in options}
     found: dict[Body, list[ScopedName]] = {}
     for body in bodies:  # Outer graphs come first.
         around = enclosing(body)
-        if found.keys().isdisjoint(around):
+        # A graph that defines none of them sees only what the graph around it does.
+        if body in defining and found.keys().isdisjoint(around):
             seen = [[(b, options[b]) for b in around if b in options] for options in meanings]
             if all(seen):
                 found[body] = [values[0] for values in seen]
@@ -38,18 +47,15 @@ def find_tensors(outline: Outline, names: Sequence[str]) -> tuple[Body, list[Sco
     )
 
 
-def _meanings(outline: Outline, bodies: list[Body], name: str) -> dict[Body, str]:
+def _meanings(homes: Mapping[str, Sequence[Body]], name: str) -> dict[Body, str]:
     """Return each graph that defines `name`, with what it is called there."""
-    meanings = {body: name for body in bodies if name in body.definitions} or {
+    return dict.fromkeys(homes.get(name, ()), name) or {
         body: name[place + 1 :]
         for place, character in enumerate(name)
         if character == "/"
-        for body in bodies
-        if f"/{body.path}".endswith(f"/{name[:place]}") and name[place + 1 :] in body.definitions
+        for body in homes.get(name[place + 1 :], ())
+        if f"/{body.path}".endswith(f"/{name[:place]}")
     }
-    if not meanings:
-        raise ForgeError(_why_unknown(outline, bodies, name))
-    return meanings
 
 
 def _why_unknown(outline: Outline, bodies: list[Body], name: str) -> str:

@@ -1,9 +1,11 @@
 """Small models that ask for unbounded work get an answer, and it is still the right one."""
 
 import onnx
+import pytest
 
-from onnxforge import validate
+from onnxforge import fix, validate
 from onnxforge.inference import propagate
+from onnxforge.model import edits
 from tests.validation.helpers import model
 
 
@@ -49,3 +51,19 @@ def test_show_describes_a_model_whose_calls_double(forge, tmp_path):
     )
     shown = forge("show", tmp_path / "m.onnx", "--summary")
     assert (shown.status, "not searched for" in shown.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("field", ["input", "initializer"])
+def test_many_repeated_entries_go_in_one_pass(monkeypatch, field):
+    names = [f"w{n}" for n in range(50)]
+    inputs = ", ".join(f"float {name}" for name in names)
+    weights = ", ".join(f"float {name} = {{1}}" for name in names)
+    head = f"({inputs}) => (float y)" if field == "input" else f"() => (float y) <{weights}>"
+    broken = model(f"g {head} {{ y = Sum({', '.join(names)}) }}")
+    entries = getattr(broken.graph, field)
+    entries.extend(list(entries))
+    passes, keep_in_order = [], edits.keep_in_order
+    monkeypatch.setattr(edits, "keep_in_order", lambda *a: passes.append(keep_in_order(*a)))
+    result = fix(broken)
+    assert [entry.name for entry in getattr(result.model.graph, field)] == names
+    assert (len(result.repairs), len(passes)) == (50, 1)

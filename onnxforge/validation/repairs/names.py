@@ -8,7 +8,7 @@ from onnx import GraphProto, TensorProto, helper
 
 from onnxforge.errors import ForgeError
 from onnxforge.model import Model
-from onnxforge.model.edits import GraphEdits, is_bound_by_name, remove_entries, remove_these
+from onnxforge.model.edits import GraphEdits, is_bound_by_name
 from onnxforge.model.outline import Body, Node
 from onnxforge.validation.checks import Repair
 from onnxforge.wording import as_text, quoted
@@ -30,8 +30,10 @@ def name_value(body: Body, kind: str, index: int) -> Repair | None:
         graph.input[index].name = edits.fresh_name(f"input_{index}")
 
     def drop(edits: GraphEdits) -> None:
-        remove_entries(graph.initializer, lambda tensor: not tensor.name)
-        remove_entries(graph.sparse_initializer, lambda sparse: not sparse.values.name)
+        if (sparse_index := index - len(graph.initializer)) < 0:
+            edits.discard(graph.initializer, [graph.initializer[index]])
+        else:
+            edits.discard(graph.sparse_initializer, [graph.sparse_initializer[sparse_index]])
 
     if kind == "input":
         return Repair(f"named input {index}", name_input, safe=body.owner is not None)
@@ -45,7 +47,7 @@ def list_input_once(body: Body, name: str, entries: Sequence[object]) -> Repair 
     first, *others = entries
     return Repair(
         f"listed the input {quoted(name)} once",
-        lambda _: remove_these(body.proto.input, others),
+        lambda edits: edits.discard(body.proto.input, others),
         safe=all(other == first for other in others),
     )
 
@@ -57,7 +59,7 @@ def keep_last_initializer(body: Body, model: Model, tensors: Sequence[TensorProt
     *others, last = tensors
     return Repair(
         f"kept the last initializer {quoted(last.name)}",
-        lambda _: remove_these(graph.initializer, others),
+        lambda edits: edits.discard(graph.initializer, others),
         safe=all(_same_values(model, other, last) for other in others),
     )
 
@@ -94,18 +96,16 @@ def rename_inner_value(body: Body, name: str) -> Repair | None:
     )
 
 
-def return_through_identity(body: Body, name: str) -> Repair | None:
-    """Let a subgraph return an outer value as the spec allows."""
+def return_through_identity(body: Body, name: str, positions: Sequence[int]) -> Repair | None:
+    """Let a subgraph return an outer value, at these `positions`, as the spec allows."""
     graph = body.proto
     if not (isinstance(graph, GraphProto) and isinstance(name, str) and body.visible_outside(name)):
         return None
 
     def apply(edits: GraphEdits) -> None:
-        for output in graph.output:
-            if output.name == name:
-                output.name = edits.fresh_name(name)
-                identity = helper.make_node("Identity", [name], [output.name])
-                edits.insert(body, len(body.nodes), identity)
+        for position in positions:
+            own = graph.output[position].name = edits.fresh_name(name)
+            edits.insert(body, len(body.nodes), helper.make_node("Identity", [name], [own]))
 
     return Repair(
         f"passed {quoted(name)} through an Identity node",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import AttributeProto, FunctionProto, helper
 
-from onnxforge.model.edits import GraphEdits, remove_these
+from onnxforge.model.edits import GraphEdits
 from onnxforge.model.opsets import imports_of
 from onnxforge.model.outline import Body, Node, Outline
 from onnxforge.operators.schemas import find_operator
@@ -24,7 +24,7 @@ def keep_last_attribute(node: Node, name: str) -> Repair:
     *others, last = (attribute for attribute in node.attributes if attribute.name == name)
     return Repair(
         f"kept the last value of the attribute {quoted(name)}",
-        lambda _: remove_these(node.proto.attribute, others),
+        lambda edits: edits.discard(node.proto.attribute, others),
         safe=all(other == last for other in others),
     )
 
@@ -75,6 +75,6 @@ def keep_first_function(outline: Outline, body: Body, copies: Sequence[FunctionP
     first, *others = copies
     return Repair(
         f"kept the first definition of {body.path}",
-        lambda _: remove_these(outline.proto.functions, others),
+        lambda edits: edits.discard(outline.proto.functions, others),
         safe=all(other == first for other in others),
     )

@@ -8,10 +8,9 @@ from onnx import helper
 
 from onnxforge.inference import infer_node
 from onnxforge.inference.propagate import ModelFacts
-from onnxforge.model.edits import GraphEdits, remove_entries, set_ir_version
+from onnxforge.model.edits import GraphEdits, set_ir_version
 from onnxforge.model.opsets import STANDARD_OPSETS, importer, opsets
 from onnxforge.model.outline import Body, Node, Outline
-from onnxforge.operators.table import canonical_domain
 from onnxforge.validation.checks import Repair
 from onnxforge.wording import quoted
 
@@ -79,14 +78,16 @@ def _fitting_version(
     return next(filter(fits, ordered), None)
 
 
-def import_once(outline: Outline, body: Body, domain: str, *, safe: bool) -> Repair:
-    """Keep the highest import of a domain, which is the one that the spec binds."""
+def import_once(
+    outline: Outline, body: Body, domain: str, positions: Sequence[int], *, safe: bool
+) -> Repair:
+    """Keep the highest of a domain's imports at `positions`, which is what the spec binds."""
     imports = importer(outline.proto, body).opset_import
-    entries = [entry for entry in imports if canonical_domain(entry.domain) == domain]
+    entries = [imports[position] for position in positions]
     kept = max(entries, key=lambda entry: (entry.version, entry.domain == domain))
 
     def apply(edits: GraphEdits) -> None:
-        remove_entries(imports, lambda e: e is not kept and canonical_domain(e.domain) == domain)
+        edits.discard(imports, (entry for entry in entries if entry is not kept))
 
     message = f"kept one import of {quoted(domain or 'ai.onnx')}, at version {kept.version}"
     return Repair(message, apply, safe)

@@ -228,11 +228,14 @@ def undefined_input(body: Body, context: CheckContext) -> Iterator[Issue]:
     last=True,
 )
 def undefined_output(body: Body, context: CheckContext) -> Iterator[Issue]:
-    undefined = [n for n in dict.fromkeys(body.outputs) if n and n not in body.definitions]
+    undefined: dict[str, list[int]] = {}
+    for position, name in enumerate(body.outputs):
+        if name and name not in body.definitions:
+            undefined.setdefault(name, []).append(position)
     for count, name in enumerate(undefined):
         repair = None
         if outer := body.scope_of(name):
-            repair = repairs.return_through_identity(body, name)
+            repair = repairs.return_through_identity(body, name, undefined[name])
             message = (
                 f"the output {quoted(name)} is a value of {outer.path}: "
                 "a subgraph must pass it through an Identity node"

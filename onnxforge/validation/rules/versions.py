@@ -149,14 +149,17 @@ REDUNDANT_OPSET_IMPORT = Rule(
 
 @check(Phase.WIRING)
 def _repeated_imports(body: Body, context: CheckContext) -> Iterator[Issue]:
-    versions_of: dict[str, list[int]] = {}
-    for domain, version in _import_list(body, context.outline):
-        versions_of.setdefault(domain, []).append(version)
-    for domain, versions in versions_of.items():
+    imports_by_domain: dict[str, dict[int, int]] = {}
+    for position, (domain, version) in enumerate(_import_list(body, context.outline)):
+        imports_by_domain.setdefault(domain, {})[position] = version
+    for domain, imports in imports_by_domain.items():
+        versions = list(imports.values())
         if (count := len(versions)) > 1:
             is_clear = _bind_alike(body, domain, max(versions), versions[-1])
             broken = REDUNDANT_OPSET_IMPORT if is_clear else DUPLICATE_OPSET_IMPORT
-            repair = repairs.import_once(context.outline, body, domain, safe=is_clear)
+            repair = repairs.import_once(
+                context.outline, body, domain, list(imports), safe=is_clear
+            )
             message = f"{_describe(domain)} is imported {count} times, at {first_few(versions)}"
             yield Issue(
                 f"{message}: keep one", body if body.function else None, rule=broken, repair=repair
