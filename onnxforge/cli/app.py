@@ -41,7 +41,7 @@ _COMMANDS = {
 _STOP_POLITELY = ("test", "reduce", "fuzz", "fix", "extract")
 
 _CLOSED_PIPE_STATUS = 141  # What a shell reports for a process that SIGPIPE ended.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 120_000  # More than the imports and a usual model make.
 # These hold one model's graph until they exit, so a search for cycles would only delay that.
 _WITHOUT_COLLECTIONS = frozenset({"strip-weights", "restore-weights", "sparsify"})
 
