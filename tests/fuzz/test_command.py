@@ -11,6 +11,7 @@ import onnxforge
 from onnxforge import ForgeError, fuzz_models
 from onnxforge.backends.reference import Evaluator
 from onnxforge.cli.app import run
+from onnxforge.fuzz import trials
 from onnxforge.fuzz.corpus import CorpusFolder, corpus_case
 from onnxforge.fuzz.mixing import chosen_settings
 from onnxforge.model import load_model
@@ -87,6 +88,17 @@ def test_a_runtime_that_runs_nothing_is_no_success(tmp_path):
 
     with pytest.raises(ForgeError, match=r"ran none of 3 models .*no kernels"):
         fuzz_models(tmp_path, load, count=3, **UNARY)
+
+
+def test_that_nothing_is_left_to_draw_is_found_out_once(tmp_path, monkeypatch):
+    def load(path):
+        raise NotImplementedError("no kernels")
+
+    drawn, draw = [], trials.mixed_draft
+    monkeypatch.setattr(trials, "mixed_draft", lambda *a: drawn.append(a) or draw(*a))
+    with pytest.raises(ForgeError, match="ran none of 20 models"):
+        fuzz_models(tmp_path, load, count=20, jobs=1, **UNARY)
+    assert len(drawn) == 21
 
 
 def test_a_runtime_that_fails_on_everything_gets_one_folder(tmp_path):
