@@ -38,7 +38,7 @@ _SPARE_VISITS = 300_000
 # Where the calls are past their limit, more work would hardly reach their end either.
 _SPARE_VISITS_PAST_LIMIT = 2_000
 # A call is followed only with new arguments, so its nodes are seldom in any cache.
-_SPARE_VISITS_IN_CALLS = 60_000
+_SPARE_VISITS_IN_CALLS = 30_000
 _VISITS_PER_NODE = 10
 
 FactsByName = dict[str, ValueFacts]

@@ -73,7 +73,7 @@ _CHECKER_ERRORS = (
     "coverage",
     "Part of a check was left out, because it would take too long or cannot judge this model.",
     why="Calls are followed 100 deep, and following calls and trying branches together visit at "
-    "most 300,000 nodes beyond ten times the model's own. Calls alone visit 60,000, or 2,000 if "
+    "most 300,000 nodes beyond ten times the model's own. Calls alone visit 30,000, or 2,000 if "
     "they are past the limit on unfolding. Every node is still checked once. "
     "onnx's inference also refuses a few sound nodes, such as an Attention with symbolic lengths.",
     fix="Nothing need be wrong. Inline the functions to have all their calls checked.",
