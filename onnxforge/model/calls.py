@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from onnxforge.model.components import components
-from onnxforge.system.limits import CALLED_NODES_VARIABLE, max_called_nodes
+from onnxforge.system.limits import CALLED_NODES_VARIABLE, MAX_CALLED_NODES, max_called_nodes
 
 if TYPE_CHECKING:
     from onnxforge.model.outline import Body, Node, Outline
@@ -54,9 +54,9 @@ class CallGraph:
                 depth[caller] = max((depth[callee] + 1 for callee in callees), default=0)
         return sum(added[root] for root in roots), max(depth[root] for root in roots)
 
-    def excess(self, *roots: Body) -> str | None:
+    def excess(self, *roots: Body, default_limit: int = MAX_CALLED_NODES) -> str | None:
         """Say why the calls in `roots` are too many to unfold or to run, if they are."""
-        limit = max_called_nodes(sum(self._sizes.values()))
+        limit = max_called_nodes(sum(self._sizes.values()), default_limit)
         if self.inlined(*roots)[0] <= limit:
             return None
         return (

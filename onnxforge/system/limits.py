@@ -38,13 +38,15 @@ MAX_TOKENS = 2_000_000
 MAX_CALLED_NODES = 200_000
 """What function calls may unfold to, beyond ten times the model's own nodes. Calls that double
 at each level make billions of nodes from a small file."""
+MAX_CALLED_NODES_FOR_WEIGHTS = 2_000_000
+"""The same for the weight commands, which scripts rely on to take this many."""
 CALLED_NODES_VARIABLE = "ONNXFORGE_MAX_CALLED_NODES"
-"""Takes the place of `MAX_CALLED_NODES`. It is no flag, since nearly every command needs it."""
+"""Takes the place of both. It is no flag, since nearly every command needs it."""
 
 
-def max_called_nodes(own_nodes: int) -> int:
+def max_called_nodes(own_nodes: int, default: int) -> int:
     """Return how many nodes the calls of a model with `own_nodes` may unfold to."""
-    text = os.environ.get(CALLED_NODES_VARIABLE) or str(MAX_CALLED_NODES)
+    text = os.environ.get(CALLED_NODES_VARIABLE) or str(default)
     try:
         return int(text) + 10 * own_nodes
     except ValueError:

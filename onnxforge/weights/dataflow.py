@@ -20,6 +20,7 @@ from onnxforge.operators import OperatorKey, Passes, traits
 from onnxforge.operators.families.common import IN_PLACE, MOVED
 from onnxforge.operators.registry import PLAIN, OperandTraits, Traits
 from onnxforge.operators.roles import NO_ROLE, Role
+from onnxforge.system.limits import MAX_CALLED_NODES_FOR_WEIGHTS
 from onnxforge.weights.stored_values import StoredValues
 
 _UNBOUND = Binding({})
@@ -98,7 +99,8 @@ class Dataflow:
         self._called = {callee for root in calls.calls for callee in calls.callees(root)}
         self._called -= calls.recursive
         uncalled = [body for body in outline.functions.values() if body not in self._called]
-        if excess := calls.excess(outline.main, *uncalled):
+        excess = calls.excess(outline.main, *uncalled, default_limit=MAX_CALLED_NODES_FOR_WEIGHTS)
+        if excess:
             raise ForgeError(f"{label}: {excess}")
 
         main = _Unfolding(outline.main)

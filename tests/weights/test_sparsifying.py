@@ -219,7 +219,7 @@ def test_calls_that_double_at_each_level_are_refused():
             node(f"F{level}", "h", domain="local"),
         ]
         functions.append(function(f"F{level + 1}", "a", calls))
-    with pytest.raises(ForgeError, match="unfold to more than the limit of 201,220 nodes"):
+    with pytest.raises(ForgeError, match="unfold to more than the limit of 2,001,220 nodes"):
         sparsify(model([node("F60", "x", domain="local")], functions=functions))
 
 
