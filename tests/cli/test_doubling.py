@@ -31,7 +31,8 @@ def test_what_would_unfold_the_calls_states_the_limit(forge, tmp_path, command, 
     words = {"MODEL": doubling(tmp_path / "m.onnx", 40), "OUT": tmp_path / "out.onnx"}
     result = forge(*(words.get(word, word) for word in command.split()))
     said = result.stdout + result.stderr
-    assert (result.status, f"{LIMIT} 200,820 nodes" in said, VARIABLE in said) == (
+    limit = "2,000,820" if command.startswith("strip-weights") else "200,820"
+    assert (result.status, f"{LIMIT} {limit} nodes" in said, VARIABLE in said) == (
         status,
         True,
         True,
