@@ -19,7 +19,7 @@ _MAX_SWEEPS = 4
 # For each node and each size of the model, in the units of `SizeSearch`.
 _BUDGET_PER_ITEM = 50
 
-InputMaker = Callable[[str, SizeByName], TracedValue | None]
+SizedInput = Callable[[str, SizeByName], TracedValue | None]
 """Gives the input of this name with these sizes, or None if no such input is fed."""
 
 
@@ -27,7 +27,7 @@ class SizeSweep:
     """Goes through the main graph in order, and mends each node that the sizes do not suit."""
 
     def __init__(
-        self, main: Body, dimensions: Dimensions, tracer: Tracer, make_input: InputMaker
+        self, main: Body, dimensions: Dimensions, tracer: Tracer, make_input: SizedInput
     ) -> None:
         self._main, self._dimensions = main, dimensions
         self._tracer, self._make_input = tracer, make_input

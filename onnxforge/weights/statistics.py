@@ -18,7 +18,7 @@ SAMPLE_SIZE = _RUNS * _RUN_LENGTH
 # With fewer values than this, a mean and a deviation would say too much about each.
 _FEW = 32
 
-_Floats = NDArray[Any]
+_Moments = NDArray[Any]
 
 
 class Statistics(NamedTuple):
@@ -58,7 +58,7 @@ def measure_rows(rows: NDArray[np.float64], dtype: DType) -> list[Statistics | N
     return [each if is_finite else None for each, is_finite in zip(found, finite, strict=True)]
 
 
-def _coarse(mean: _Floats, rms: _Floats, *, is_float: bool) -> tuple[_Floats, _Floats]:
+def _coarse(mean: _Moments, rms: _Moments, *, is_float: bool) -> tuple[_Moments, _Moments]:
     # The floor hides the value of a tensor whose elements are all alike. Quantized values can
     # truly lie close around a large zero point, so theirs is lower.
     floor = rms / 8 if is_float else rms / 32
@@ -69,7 +69,7 @@ def _coarse(mean: _Floats, rms: _Floats, *, is_float: bool) -> tuple[_Floats, _F
     return np.where(is_slight, 0.0, np.rint(mean / step) * step), std
 
 
-def _round_to_bits(values: _Floats, bits: int) -> _Floats:
+def _round_to_bits(values: _Moments, bits: int) -> _Moments:
     """Round to so many significant binary digits: one gives a power of two."""
     fraction, exponent = np.frexp(values)
     return np.asarray(np.ldexp(np.rint(fraction * 2**bits), exponent - bits))
