@@ -34,6 +34,11 @@ def listed(words: Iterable[str], conjunction: str = "and") -> str:
     return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
+def one_message(lines: Iterable[str]) -> str:
+    """Join lines, and indent all but the first. A terminal gets any other line end spelt out."""
+    return "\n".join(lines).replace("\n", "\n  ")
+
+
 def first_few(items: Sequence[object], most: int = 3) -> str:
     """List up to `most` of `items`, and count the rest: "a, b, c and 2 more"."""
     shown = ", ".join(str(item) for item in items[:most])

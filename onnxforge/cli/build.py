@@ -129,7 +129,7 @@ def _print_messages(result: "BuildResult") -> None:
 
 
 def _explained(item: "RecipeResult") -> str:
-    return f"{item.name}: " + "\n".join(item.messages)
+    return f"{item.name}: " + "\n  ".join(item.messages)
 
 
 def _print_changes(result: "BuildResult", folder: Path, output: Path) -> None:

@@ -22,6 +22,7 @@ from onnxforge.recipes.tracebacks import definition_of, describe_exception
 from onnxforge.system.abrupt_exit import abrupt_exit_raises
 from onnxforge.validation import Finding, Report, check_expectations, validate
 from onnxforge.validation.waivers import check_waivers
+from onnxforge.wording import one_message
 
 Reports = Mapping[str, Report]
 
@@ -107,7 +108,7 @@ def _describe(name: str, report: Report, product: Product, recipe: Recipe) -> st
     if causes and definition_of(recipe):
         actual = [str(finding.expectation) for finding in report.errors if finding not in untyped]
         lines.append(f"If that is on purpose, declare it: expect={actual}")
-    return "\n".join(lines)
+    return one_message(lines)
 
 
 def _with_source(finding: Finding, graph: Any, recipe: Recipe) -> str:

@@ -12,6 +12,7 @@ from onnxforge.errors import ForgeError
 from onnxforge.graph import SourceLine
 from onnxforge.recipes.definition import Recipe
 from onnxforge.recipes.signature import innermost
+from onnxforge.wording import one_message
 
 _MOST_LINES = 4
 
@@ -52,7 +53,7 @@ def _headline(error: BaseException) -> str:
     if isinstance(error, ForgeError):
         return str(error)
     text = error.msg if isinstance(error, SyntaxError) else str(error)
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return one_message([f"{type(error).__name__}: {text}"]) if text else type(error).__name__
 
 
 def _source_line(file: str, line: int) -> SourceLine:

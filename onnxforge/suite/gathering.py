@@ -179,7 +179,7 @@ def _build(
         raise _no_such_name(choice, [job.recipe.name for job in whole.jobs])
     built = build_folder(selection, folder, choice.settings, prune=False, processes=jobs)
     for result in built.with_status("failed", "refused"):
-        gathered.problems.append(f"{result.name}: " + "\n".join(result.messages))
+        gathered.problems.append(f"{result.name}: " + "\n  ".join(result.messages))
     if left_out := len(built.with_status("left-out")):
         gathered.warnings.append(f"left out {count_of(left_out, 'recipe')} for a newer opset")
     entries = read_index(folder).models

@@ -148,6 +148,23 @@ def test_a_newline_in_a_name_starts_no_line_of_an_error(forge):
     assert (refused.status, len(refused.stderr.splitlines())) == (2, 1)
 
 
+@pytest.mark.parametrize("command", [["build", "-o", "out"], ["test", "--runtime", "reference"]])
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        ("g.output('y', g.MatMul(x, x))", "error[shape-mismatch]: MatMul 'MatMul_0' in main"),
+        ("raise ValueError('first\\nsecond')", "second"),
+    ],
+)
+def test_a_failed_recipe_is_explained_on_several_lines(forge, command, body, line):
+    Path("models.py").write_text(
+        "from onnxforge import Graph, recipe\n"
+        "@recipe(opset=13)\n"
+        f"def m(g: Graph):\n    x = g.input('x', 'float32', [2, 3])\n    {body}\n"
+    )
+    assert f"  {line}" in forge(*command, "models.py").stderr.splitlines()
+
+
 @pytest.mark.parametrize(
     "place", ["os._exit(0)", "@recipe(opset=13)\ndef m(g: Graph):\n    os._exit(0)"]
 )

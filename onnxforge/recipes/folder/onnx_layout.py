@@ -26,6 +26,7 @@ from onnxforge.recipes.product import MAIN, MODEL_IN_FOLDER, Product, Sample
 from onnxforge.system.payloads import MemoryPayload
 from onnxforge.testdata.case_folders import TOLERANCES_FILE, tolerances_file
 from onnxforge.testdata.runtime_values import RuntimeValue, decode_value
+from onnxforge.wording import one_message
 
 # The runner knows no random case. With this tolerance it checks only shapes and dtypes.
 _ANY_VALUE = 1e30
@@ -54,7 +55,7 @@ def lay_out_for_onnx(
         whole.cases += part.cases
         whole.warnings += [f"{name}: {text}" if stem else text for text in part.warnings]
     if not whole.cases:
-        raise UnsupportedError("\n".join(causes))
+        raise UnsupportedError(one_message(causes))
     whole.warnings += causes
     return whole
 
