@@ -77,5 +77,8 @@ def rows(result: FuzzResult, cpu: float, wall: float) -> Iterator[Figure]:
     for finding, fault in zip(result.findings, labels, strict=True):
         passes = ", ".join(finding.passes)
         yield Figure(
-            f"`{finding.folder}`", count_of(finding.nodes, "node"), passes, fault or "none"
+            f"`{finding.folder}`",
+            count_of(finding.nodes, "node"),
+            passes,
+            fault or "counted as false",
         )
