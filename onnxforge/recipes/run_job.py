@@ -20,6 +20,7 @@ from onnxforge.recipes.folder.staging import Staging, Stamp, stamp_of
 from onnxforge.recipes.jobs import Job, Settings
 from onnxforge.recipes.product import MODEL_IN_FOLDER, Product
 from onnxforge.recipes.results import Built, RecipeResult, Status
+from onnxforge.system.garbage_collection import paused_gc
 
 if TYPE_CHECKING:
     from onnxforge.backends.witnesses import Oracles
@@ -132,6 +133,7 @@ def check(folder: Path, index: Index, result: RecipeResult, artifacts: list[Arti
     )
 
 
+@paused_gc()
 def build_in_memory(job: Job, settings: Settings) -> Built:
     """Build one recipe with no file written. Its failure is raised."""
     recipe = job.recipe
