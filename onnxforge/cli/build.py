@@ -10,7 +10,7 @@ from onnxforge.system.limits import MAX_LAYERS, BuildLimits
 from onnxforge.system.streams import stdout_to_stderr
 
 if TYPE_CHECKING:
-    from onnxforge.recipes import BuildResult, RecipeResult
+    from onnxforge.recipes import BuildResult
 
 _MOST_SKIPS_NAMED = 10
 
@@ -113,23 +113,21 @@ def build(
 
 
 def _print_messages(result: "BuildResult") -> None:
+    from onnxforge.recipes.results import why_not_built
+
     for item in result.recipes:
         for warning in item.warnings:
             if warning not in item.caveats:
                 console.warn(f"{item.name}: {warning}")
     skipped = result.with_status("skipped")
     for item in skipped[:_MOST_SKIPS_NAMED]:
-        console.warn(f"skipped {_explained(item)}")
+        console.warn(f"skipped {why_not_built(item)}")
     if len(skipped) > _MOST_SKIPS_NAMED:
         console.warn(f"skipped {len(skipped) - _MOST_SKIPS_NAMED:,} more; --json names them")
     for warning in result.warnings:
         console.warn(warning)
     for item in result.with_status("failed", "refused"):
-        console.error(_explained(item))
-
-
-def _explained(item: "RecipeResult") -> str:
-    return f"{item.name}: " + "\n  ".join(item.messages)
+        console.error(why_not_built(item))
 
 
 def _print_changes(result: "BuildResult", folder: Path, output: Path) -> None:

@@ -63,6 +63,11 @@ class RecipeResult:
         }
 
 
+def why_not_built(result: RecipeResult) -> str:
+    """Return a recipe's name and messages as one message, with its further lines indented."""
+    return f"{result.name}: " + "\n  ".join(result.messages)
+
+
 @dataclass(frozen=True)
 class BuildResult:
     """What a build did to a folder, or with `check` what it found there."""

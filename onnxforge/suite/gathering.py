@@ -17,6 +17,7 @@ from onnxforge.recipes.folder.building import SelectedJobs, build_folder
 from onnxforge.recipes.folder.portable_paths import is_glob, parents
 from onnxforge.recipes.jobs import DEFAULT_SEED, Job, Settings
 from onnxforge.recipes.parameters import as_text
+from onnxforge.recipes.results import why_not_built
 from onnxforge.suite.folders import SuiteCase, cases_in_folder, cases_of_entry
 from onnxforge.system.globs import Globs
 from onnxforge.targets import RecipeFilter, Target, Targets
@@ -179,7 +180,7 @@ def _build(
         raise _no_such_name(choice, [job.recipe.name for job in whole.jobs])
     built = build_folder(selection, folder, choice.settings, prune=False, processes=jobs)
     for result in built.with_status("failed", "refused"):
-        gathered.problems.append(f"{result.name}: " + "\n  ".join(result.messages))
+        gathered.problems.append(why_not_built(result))
     if left_out := len(built.with_status("left-out")):
         gathered.warnings.append(f"left out {count_of(left_out, 'recipe')} for a newer opset")
     entries = read_index(folder).models
