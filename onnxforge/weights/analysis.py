@@ -111,7 +111,7 @@ def analyse(model: Model) -> Analysis:
         roles = Role.STRUCTURE if stored.is_indices else flow.attribute_roles.get(stored, NO_ROLE)
         for edge in edges:
             roles |= edge.roles
-        weight = Weight(stored, edges, roles, [])
+        weight = Weight(stored, edges, roles)
         weight.uses += _trace(weight, analysis.sources)
         if stored in flow.attribute_roles:
             route = _untouched(len(stored.shape))
@@ -153,7 +153,7 @@ def _mark_converted(nodes: list[FlatNode]) -> None:
 
 
 def _converts_to_float(node: FlatNode) -> bool:
-    if node.key.name in ("Cast", "BitCast") and not node.key.domain:
+    if node.key.is_standard("Cast", "BitCast"):
         target = DTYPES.get(node.integer("to"))
         return target is not None and target.kind == "float"
     return node.traits.operand(0).passes is Passes.DEQUANTIZED

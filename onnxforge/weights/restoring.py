@@ -104,7 +104,7 @@ def _fill(model: Model, analysis: Analysis, seed: int, draw: int) -> _Filled:
     reports = restorer.restore(stripped)
     for weight in analysis.weights:
         holder = weight.stored.holder
-        if holder.doc_string and markers.has_marker(holder):
+        if markers.has_marker(holder):
             unmark(holder)
             reports[weight] = describe(weight, "kept", "it had values, so only its marker went")
     markers.unmark_model(model.proto)

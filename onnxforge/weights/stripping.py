@@ -172,7 +172,7 @@ def _new_marks(weight: Weight, analysis: Analysis, survey: _Survey | None, stats
         tensor = stored.tensor  # Missing data is an error with or without statistics.
         survey = _Survey(measure(tensor) if stats else None, is_mostly_nonzero=False)
     doc_string = as_text(stored.holder.doc_string)
-    if doc_string and markers.has_marker(stored.holder):  # Polygraphy leaves it on what it fills.
+    if markers.has_marker(stored.holder):  # Polygraphy leaves it on what it fills.
         doc_string = (read_record(stored.holder) or Record()).doc_string
     record = Record(survey.statistics if stats else None, doc_string)
     if (survey.is_mostly_nonzero and counts_from_zero(weight)) or not _is_sparse(weight, analysis):
