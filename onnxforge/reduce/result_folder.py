@@ -20,7 +20,12 @@ from onnxforge.system.file_groups import commit_together
 from onnxforge.system.payloads import FileSpan, MemoryPayload, Payload
 from onnxforge.system.text_files import read_text
 from onnxforge.tensors.encoding import element_count
-from onnxforge.testdata.case_folders import MODEL_FILE, TOLERANCES_FILE, tolerances_file
+from onnxforge.testdata.case_folders import (
+    MODEL_FILE,
+    TOLERANCES_FILE,
+    data_set_names,
+    tolerances_file,
+)
 from onnxforge.testdata.runtime_values import data_files
 
 TEXT_FILE = "model.onnxtxt"
@@ -32,6 +37,7 @@ RECORD_FILE = ".onnxforge-reduce.json"
 _DATA_FILE = f"{MODEL_FILE}.data"
 _WORKING_FILES = (WEIGHTS_FILE, CANDIDATE_FILE)
 _NAMES = (MODEL_FILE, _DATA_FILE, TEXT_FILE, SCRIPT_FILE, TOLERANCES_FILE, *_WORKING_FILES)
+(_DATA_SET,) = data_set_names(1)
 _DATA_SET_FILE = re.compile(r"test_data_set_?\d*/(?:input|output)_\d+\.pb")
 _MOST_PRINTED_BYTES = 2**18
 _MOST_PRINTED_ITEMS = 128
@@ -56,7 +62,7 @@ class ResultFolder:
             data = [file.relative_to(path).as_posix() for file in path.glob("test_data_set*/*")]
             for name in (*_NAMES, *filter(_DATA_SET_FILE.fullmatch, data)):
                 self._refuse_foreign(name)
-            if (folder := path / "test_data_set_0").is_symlink() or folder.is_file():
+            if (folder := path / _DATA_SET).is_symlink() or folder.is_file():
                 raise _in_the_way(folder)
 
     def holds(self, file: Path) -> bool:
@@ -117,7 +123,7 @@ class ResultFolder:
                 (self.path / name).unlink(missing_ok=True)
             del self._hashes[name]
         with suppress(OSError):  # Empty after a failed write, it would pass for a damaged case.
-            (self.path / "test_data_set_0").rmdir()
+            (self.path / _DATA_SET).rmdir()
         self._record({})
 
     def _record(self, hashes: Mapping[str, list[str]]) -> None:

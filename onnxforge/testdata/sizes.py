@@ -93,8 +93,10 @@ class SizeSearch:
 
     def _crowds(self, symbols: Sequence[str]) -> list[list[str]]:
         """Group the sizes by their role, if they are too many to try one by one."""
+        if len(symbols) <= MANY_SIZES:
+            return []
         crowds: dict[str, list[str]] = {}
-        for symbol in symbols if len(symbols) > MANY_SIZES else ():
+        for symbol in symbols:
             crowds.setdefault(self._dimensions.roles[symbol], []).append(symbol)
         return list(crowds.values())
 
